@@ -1,0 +1,1 @@
+"""Write and run Kubernetes operators in Python."""

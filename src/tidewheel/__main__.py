@@ -1,0 +1,3 @@
+from tidewheel.cli import main
+
+main(prog_name="tidewheel")

@@ -1,0 +1,34 @@
+"""The `tidewheel` command. Each subcommand is imported only when it runs, to keep start-up short."""
+
+import importlib
+from typing import Any
+
+import click
+
+from tidewheel.objects.errors import TidewheelError
+
+# A subcommand is the attribute of its own name in the module of its own name.
+_COMMANDS = ("cluster", "run")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TidewheelError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group("tidewheel", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tidewheel")
+def main() -> None:
+    """Write and run Kubernetes operators in Python."""

@@ -1,0 +1,1 @@
+"""A thin Kubernetes client: credentials, requests, discovery, list and watch."""

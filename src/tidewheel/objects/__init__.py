@@ -1,0 +1,1 @@
+"""Kubernetes objects as plain values. Nothing here does I/O."""

@@ -1,0 +1,20 @@
+"""The root of the errors that are the user's to fix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class TidewheelError(Exception):
+    """A failure whose message names the cause and the fix, so it is shown without a traceback."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports of an optional dependency, so that its absence names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TidewheelError(
+            f"This needs the package {error.name!r}, which is not installed. "
+            f"Install Tidewheel with its {extra!r} extra: tidewheel[{extra}]."
+        ) from error

@@ -1,0 +1,1 @@
+"""What every operator runs on: cache, queue, timers, guarded writes, Events and logs."""
