@@ -1,0 +1,45 @@
+"""`tidewheel cluster`: a control plane on loopback that stays up between commands."""
+
+import shlex
+
+import click
+
+from tidewheel.local import standing
+
+
+@click.group()
+def cluster() -> None:
+    """Run a real Kubernetes control plane on this machine."""
+
+
+@cluster.command()
+def up() -> None:
+    """Start the local cluster, unless it is running."""
+    found, started = standing.up()
+    click.echo(f"Kubernetes {found.version} is {'ready' if started else 'already running'} at {found.server}.")
+    click.echo('To use it in this shell: eval "$(tidewheel cluster env)"')
+
+
+@cluster.command()
+def down() -> None:
+    """Stop the local cluster and delete everything in it."""
+    click.echo("The local cluster is deleted." if standing.down() else "The local cluster was not running.")
+
+
+@cluster.command()
+def status() -> None:
+    """Show the local cluster. Exits with 1 unless it is ready."""
+    found = standing.find()
+    click.echo(f"Kubernetes {found.version} is ready at {found.server}.")
+    click.echo(f"Kubeconfig: {found.kubeconfig}")
+    click.echo(f"Logs: {found.folder}")
+
+
+@cluster.command()
+def env() -> None:
+    """Print the commands that point a shell at the local cluster.
+
+    They set KUBECONFIG and put kubectl on PATH. Run them with: eval "$(tidewheel cluster env)"
+    """
+    for name, value in standing.find().variables().items():
+        click.echo(f"unset {shlex.quote(name)}" if value is None else f"export {name}={shlex.quote(value)}")

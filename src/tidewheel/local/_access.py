@@ -1,0 +1,58 @@
+"""How to reach a local cluster: its kubeconfig, and the few requests that tell whether it is ready."""
+
+import base64
+import http.client
+import ssl
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+import yaml
+
+from tidewheel.runtime.certificates import write_private
+
+_NAME = "tidewheel-local"
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    server: str
+    ca: bytes
+    token: str = field(repr=False)
+
+    @classmethod
+    def read(cls, kubeconfig: Path) -> Self:
+        """Read what `write` wrote. kubectl may have added entries since."""
+        config = yaml.safe_load(kubeconfig.read_bytes())
+        cluster, user = (
+            {entry["name"]: entry[part] for entry in config[f"{part}s"]}[_NAME] for part in ("cluster", "user")
+        )
+        return cls(cluster["server"], base64.b64decode(cluster["certificate-authority-data"]), user["token"])
+
+    def write(self, kubeconfig: Path) -> Path:
+        cluster = {"server": self.server, "certificate-authority-data": base64.b64encode(self.ca).decode()}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": _NAME,
+            "clusters": [{"name": _NAME, "cluster": cluster}],
+            "users": [{"name": _NAME, "user": {"token": self.token}}],
+            "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME, "namespace": "default"}}],
+        }
+        return write_private(kubeconfig, yaml.safe_dump(config, sort_keys=False).encode())
+
+    def get(self, path: str) -> bytes | None:
+        """Return the body of a successful reply, or None for any other outcome."""
+        tls = ssl.create_default_context(cadata=self.ca.decode())
+        with closing(http.client.HTTPSConnection(urlsplit(self.server).netloc, context=tls, timeout=5)) as connection:
+            try:
+                connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
+                response = connection.getresponse()
+                return response.read() if response.status == http.HTTPStatus.OK else None
+            except (OSError, http.client.HTTPException):
+                return None
+
+    def has(self, *paths: str) -> bool:
+        return all(self.get(path) is not None for path in paths)
