@@ -1,0 +1,248 @@
+"""Requests to one API server.
+
+Every failure is a `RequestError`. A request is repeated here only where that is safe and likely to work at once;
+waiting out an outage is left to the caller, who knows whether the request is still wanted.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+from urllib.parse import urlencode
+
+import aiohttp
+from yarl import URL
+
+from tidewheel.client.connections import open_session, request_options
+from tidewheel.client.credentials import Credentials, CredentialsError, CredentialSource, Endpoint
+from tidewheel.client.errors import ApiError, RequestError, Unauthorized, Unreachable, api_error
+from tidewheel.client.gate import Gate
+from tidewheel.objects.codec import encode
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+
+# A request stops counting against the limit after this long, so a hanging webhook on one kind cannot take every place.
+_SLOW = 1.0
+# The API server gives up on a request after 60 s.
+_LONGEST_SILENCE = 70.0
+_ATTEMPTS = 3
+
+
+@dataclass(slots=True)
+class Limits:
+    silence: float = 25.0
+    """Seconds without a byte after which a connection is taken to be dead."""
+    connect: float = 10.0
+    request: float | None = 300.0
+    in_flight: int = 16
+    """Reads at once, and writes at once."""
+
+
+class Reply(NamedTuple):
+    code: int
+    headers: Mapping[str, str]
+    content: bytes
+
+
+class _Silent(Unreachable):
+    pass
+
+
+class _Pool:
+    """The connections to one endpoint. A replaced pool is closed when its last request ends."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.session = endpoint.session or open_session(endpoint)
+        self.options = request_options(endpoint)
+        self.users = 0
+
+    async def close(self) -> None:
+        if self.session is not self.endpoint.session:
+            await self.session.close()
+
+
+class Client:
+    def __init__(self, source: CredentialSource, limits: Limits | None = None, user_agent: str = "tidewheel") -> None:
+        self.source = source
+        self.limits = limits or Limits()
+        self._headers = {"User-Agent": user_agent, "Accept": JSON}
+        self._reads = Gate(self.limits.in_flight)
+        self._writes = Gate(self.limits.in_flight)
+        self._pool: _Pool | None = None
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._pool is not None:
+            await self._retire(self._pool)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = JSON,
+    ) -> bytes:
+        if body is None:
+            return (await self.send(method, path, params)).content
+        return (await self.send(method, path, params, {"Content-Type": content_type}, encode(body))).content
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        data: bytes | None = None,
+    ) -> Reply:
+        gate = self._reads if method == "GET" else self._writes
+        await gate.enter()
+        inside = True
+
+        def leave() -> None:
+            nonlocal inside
+            if inside:
+                inside = False
+                gate.leave()
+
+        lapse = asyncio.get_running_loop().call_later(_SLOW, leave)
+        try:
+            silence, attempt = self.limits.silence, 0
+            while True:
+                attempt += 1
+                timeout = self._timeout(silence, self.limits.request)
+                try:
+                    async with self._open(method, path, params, headers, data, timeout) as response:
+                        return Reply(response.status, response.headers, await response.read())
+                except RequestError as error:
+                    if attempt == _ATTEMPTS or not _worth_repeating(error, method, attempt):
+                        raise
+                    if isinstance(error, _Silent):
+                        # On a new connection, silence more likely means a slow server than a dead path.
+                        silence = max(silence, _LONGEST_SILENCE)
+                    await asyncio.sleep(error.retry_after)
+        finally:
+            lapse.cancel()
+            leave()
+
+    async def stream(
+        self, path: str, params: Mapping[str, str], headers: Mapping[str, str] | None = None
+    ) -> AsyncGenerator[list[bytes], None]:
+        """Yield the lines of a long reply as they arrive, and first an empty batch once it has begun."""
+        timeout = self._timeout(self.limits.silence, None)
+        async with self._open("GET", path, params, headers, None, timeout) as response:
+            yield []
+            unfinished: list[bytes] = []
+            while chunk := await response.content.readany():
+                *lines, rest = chunk.split(b"\n")
+                if lines:
+                    lines[0] = b"".join((*unfinished, lines[0]))
+                    unfinished.clear()
+                    yield lines
+                unfinished.append(rest)
+
+    def _timeout(self, silence: float, total: float | None) -> aiohttp.ClientTimeout:
+        return aiohttp.ClientTimeout(total=total, connect=self.limits.connect, sock_read=silence)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        headers: Mapping[str, str] | None,
+        data: bytes | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            credentials = await self.source.get()
+        except CredentialsError as error:
+            raise Unreachable(str(error)) from error
+        pool = await self._pool_for(credentials.endpoint)
+        url = credentials.endpoint.server + (f"{path}?{urlencode(params)}" if params else path)
+        try:
+            async with pool.session.request(
+                method,
+                URL(url, encoded=True),
+                data=data,
+                headers={**self._headers, **credentials.headers, **(headers or {})},
+                timeout=timeout,
+                allow_redirects=False,
+                raise_for_status=False,
+                **pool.options,
+            ) as response:
+                if response.status >= 300 and response.status != 304:
+                    content = await response.read()
+                    if response.status == 401:
+                        self.source.reject(credentials)
+                    raise api_error(method, path, response.status, content, response.headers, credentials.origin)
+                yield response
+        except aiohttp.SocketTimeoutError as error:
+            # Whatever silenced one connection has probably silenced the idle ones too.
+            await self._retire(pool)
+            if params and "watch" in params:
+                # A watch is never merely slow, so do not let the other requests find out one by one.
+                await pool.close()
+            raise _Silent(f"The connection to {credentials.endpoint.server} went silent.") from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unreachable(_explain(error, credentials)) from error
+        finally:
+            pool.users -= 1
+            if pool is not self._pool and not pool.users:
+                await pool.close()
+
+    async def _pool_for(self, endpoint: Endpoint) -> _Pool:
+        if self._closed:
+            raise Unreachable("The client is closed.")
+        old = pool = self._pool
+        if pool is None or (pool.endpoint is not endpoint and pool.endpoint != endpoint):
+            pool = self._pool = _Pool(endpoint)
+        pool.users += 1
+        if old is not None and old is not pool:
+            await self._retire(old)
+        return pool
+
+    async def _retire(self, pool: _Pool) -> None:
+        if self._pool is pool:
+            self._pool = None
+        if not pool.users:
+            await pool.close()
+
+
+def _worth_repeating(error: RequestError, method: str, attempt: int) -> bool:
+    if isinstance(error, Unauthorized):
+        return attempt == 1
+    if isinstance(error, ApiError):
+        return 0 < error.retry_after <= 10 and (error.code == 429 or method == "GET")
+    # The request may have landed. Only a create is not idempotent or guarded.
+    lost = isinstance(error, _Silent) or isinstance(error.__cause__, aiohttp.ServerDisconnectedError)
+    return lost and attempt == 1 and method != "POST"
+
+
+def _explain(error: Exception, credentials: Credentials) -> str:
+    server, origin = credentials.endpoint.server, credentials.origin
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = getattr(error.certificate_error, "verify_message", error.certificate_error)
+        return f"Cannot trust the API server at {server}: {cause}. Check the certificate authority in {origin}."
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        os_error = getattr(error, "os_error", None)
+        cause = (os_error.strerror or type(os_error).__name__) if os_error else "no answer in time"
+        return (
+            f"Cannot reach the API server at {server}: {cause}. "
+            f"Check that the cluster is running, and that {origin} is the one you mean."
+        )
+    if isinstance(error, aiohttp.ClientResponseError):
+        # Its own text includes the request's URL, and with it a proxy's password.
+        return f"The request to {server} failed on the way: {error.status} {error.message}."
+    return f"The connection to {server} broke: {str(error) or type(error).__name__}."

@@ -1,0 +1,152 @@
+"""Which kinds the server serves. A group that fails to answer keeps the kinds last seen in it."""
+
+import asyncio
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tidewheel.client.api import Client
+from tidewheel.client.errors import NotFound, RequestError, Unreachable
+from tidewheel.objects.codec import Json, decode
+from tidewheel.objects.resources import ApiResource
+
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+
+
+class Discovery:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._etags: dict[str, str] = {}
+        self._roots: dict[str, list[ApiResource]] = {"/api": [], "/apis": []}
+
+    @property
+    def resources(self) -> list[ApiResource]:
+        """As of the last refresh. Each kind is `preferred` in the best version that has it."""
+        return [resource for found in self._roots.values() for resource in found]
+
+    async def refresh(self) -> list[ApiResource]:
+        for root in self._roots:
+            await self._refresh(root)
+        return self.resources
+
+    async def _refresh(self, root: str) -> None:
+        headers = {"Accept": _AGGREGATED}
+        if root in self._etags:
+            headers["If-None-Match"] = self._etags[root]
+        reply = await self._client.send("GET", root, None, headers)
+        if reply.code == 304:
+            return
+        document = _parse(reply.content, root)
+        if document.get("kind") == "APIGroupDiscoveryList":
+            self._roots[root] = _mark_preferred(self._read_aggregated(document))
+            if etag := reply.headers.get("ETag"):
+                self._etags[root] = etag
+        else:
+            self._etags.pop(root, None)
+            found = await asyncio.gather(*(self._ask_version(*pair) for pair in _group_versions(document)))
+            self._roots[root] = _mark_preferred(resource for part in found for resource in part)
+
+    def _last_seen(self, group: str, version: str) -> list[ApiResource]:
+        return [resource for resource in self.resources if (resource.group, resource.version) == (group, version)]
+
+    def _read_aggregated(self, document: Json) -> Iterator[ApiResource]:
+        for item in document.get("items") or ():
+            group = (item.get("metadata") or {}).get("name", "")
+            for entry in item.get("versions") or ():
+                if entry.get("freshness") == "Stale" and not entry.get("resources"):
+                    yield from self._last_seen(group, entry["version"])
+                for found in entry.get("resources") or ():
+                    if kind := (found.get("responseKind") or {}).get("kind"):
+                        names = found["resource"], kind, found.get("singularResource")
+                        parts = [sub["subresource"] for sub in found.get("subresources") or ()]
+                        yield _describe(group, entry["version"], *names, found["scope"] == "Namespaced", parts, found)
+
+    async def _ask_version(self, group: str, version: str) -> list[ApiResource]:
+        path = f"/apis/{group}/{version}" if group else f"/api/{version}"
+        try:
+            entries = _parse(await self._client.request("GET", path), path).get("resources") or ()
+        except NotFound:
+            return []
+        except RequestError:
+            return self._last_seen(group, version)
+        paths = [entry["name"].partition("/") for entry in entries]
+        return [
+            _describe(
+                group,
+                version,
+                entry["name"],
+                entry["kind"],
+                entry.get("singularName"),
+                entry["namespaced"],
+                [sub for plural, _, sub in paths if sub and plural == entry["name"]],
+                entry,
+            )
+            for entry in entries
+            if "/" not in entry["name"]
+        ]
+
+
+def nearest_name(name: str, resources: Iterable[ApiResource]) -> str | None:
+    """The served kind that a mistyped name most likely means, as `plural.group`."""
+    spellings = {
+        spelling.lower(): f"{resource.plural}.{resource.group}".rstrip(".")
+        for resource in reversed(list(resources))
+        for base in (resource.plural, resource.kind or resource.plural)
+        for spelling in (base, f"{base}.{resource.group}".rstrip("."))
+    }
+    close = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.8)
+    return spellings[close[0]] if close else None
+
+
+def _parse(content: bytes, path: str) -> Json:
+    try:
+        document = decode(content)
+    except ValueError:
+        document = None
+    if not isinstance(document, dict):
+        raise Unreachable(f"The reply to GET {path} is not a Kubernetes API server's. Check the server's address.")
+    return document
+
+
+def _group_versions(document: Json) -> Iterator[tuple[str, str]]:
+    for version in document.get("versions") or ():
+        yield "", version
+    for group in document.get("groups") or ():
+        best = (group.get("preferredVersion") or {}).get("version")
+        for entry in sorted(group["versions"], key=lambda entry: entry["version"] != best):
+            yield group["name"], entry["version"]
+
+
+def _describe(
+    group: str,
+    version: str,
+    plural: str,
+    kind: str,
+    singular: str | None,
+    namespaced: bool,
+    subresources: list[str],
+    entry: Json,
+) -> ApiResource:
+    return ApiResource(
+        group,
+        version,
+        plural,
+        kind=kind,
+        singular=singular or kind.lower(),
+        shortcuts=frozenset(entry.get("shortNames") or ()),
+        categories=frozenset(entry.get("categories") or ()),
+        subresources=frozenset(subresources),
+        namespaced=namespaced,
+        verbs=frozenset(entry.get("verbs") or ()),
+    )
+
+
+def _mark_preferred(resources: Iterable[ApiResource]) -> list[ApiResource]:
+    """The server lists a group's versions best first."""
+    best: dict[tuple[str, str], str] = {}
+    return [
+        replace(
+            resource, preferred=best.setdefault((resource.group, resource.plural), resource.version) == resource.version
+        )
+        for resource in resources
+    ]

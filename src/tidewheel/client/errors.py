@@ -1,0 +1,105 @@
+"""Why a request failed, in terms of what the caller should do about it."""
+
+import re
+from collections.abc import Mapping
+
+from tidewheel.objects.codec import Json, decode
+from tidewheel.objects.errors import TidewheelError
+
+_DENIED = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?')
+_TOO_LARGE = re.compile(r"request is too large|larger than max")
+_SECRETS = re.compile(r"^/api/v1/(namespaces/[^/]+/)?secrets\b")
+
+
+class RequestError(TidewheelError):
+    retry_after: float = 0.0
+    """The seconds that the server asked us to wait."""
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may succeed later. If not, the server objects to what it says."""
+        return True
+
+
+class Unreachable(RequestError):
+    """No whole answer came. A write may have landed all the same."""
+
+
+class ApiError(RequestError):
+    """The server answered with an error, which `status` holds."""
+
+    def __init__(self, text: str, code: int, status: Json) -> None:
+        super().__init__(text)
+        self.code = code
+        self.status = status
+        self.reason: str = status.get("reason") or ""
+
+    @property
+    def transient(self) -> bool:
+        if self.code >= 500:
+            return not _TOO_LARGE.search(self.status.get("message") or "")
+        return self.code in (401, 408, 409, 429)
+
+
+class Unauthorized(ApiError):
+    pass
+
+
+class Forbidden(ApiError):
+    @property
+    def transient(self) -> bool:
+        # A missing right can be granted. Any other 403 is an admission policy's verdict on the content.
+        return _DENIED.search(self.status.get("message") or "") is not None
+
+
+class NotFound(ApiError):
+    pass
+
+
+class Conflict(ApiError):
+    """A precondition failed, or the name is taken."""
+
+
+class Expired(ApiError):
+    """The resourceVersion or continue token is of no use any more: list again."""
+
+
+_BY_CODE: dict[int, type[ApiError]] = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired}
+
+
+def api_error(method: str, path: str, code: int, content: bytes, headers: Mapping[str, str], origin: str) -> ApiError:
+    """Make the error for a reply. `origin` says whose credentials were used."""
+    status = _parse_status(content)
+    message = status.get("message") or "no reason given"
+    if code in (400, 422) and method != "GET" and _SECRETS.match(path):
+        # The server quotes the values that it rejects.
+        fields = [cause.get("field", "") for cause in (status.get("details") or {}).get("causes") or ()]
+        message = f"the Secret is not valid ({', '.join(fields) or 'no field is named'})"
+        status = {"message": message, "reason": status.get("reason")}
+    text = f"{method} {path} failed with {code}: {message[:1000].rstrip('.')}.{_advice(code, message, origin)}"
+    kind = Expired if code == 504 and "Too large resource version" in message else _BY_CODE.get(code, ApiError)
+    error = kind(text, code, status)
+    if (wait := headers.get("Retry-After", "")).isdigit():
+        error.retry_after = float(wait)
+    return error
+
+
+def _parse_status(content: bytes) -> Json:
+    try:
+        status = decode(content)
+    except ValueError:
+        status = None
+    if isinstance(status, dict) and status.get("kind") == "Status":
+        return status
+    # Priority and fairness, and proxies on the way, answer in plain text.
+    return {"message": " ".join(content[:300].decode(errors="replace").split())}
+
+
+def _advice(code: int, message: str, origin: str) -> str:
+    if code == 401:
+        return f" The server does not accept {origin}: renew the token or log in again."
+    if code == 403 and (denied := _DENIED.search(message)):
+        verb, resource, group, namespace = denied.groups()
+        role = f"a Role in the namespace {namespace!r}" if namespace else "a ClusterRole"
+        return f" Grant the verb {verb!r} on the resource {resource!r} of the API group {group!r} in {role}."
+    return ""

@@ -1,0 +1,73 @@
+"""Bounded concurrency in which urgent work goes first.
+
+The priority is that of the current `Work`, so that it need not be passed down to each request. A gate also tells the
+work when it is held up, which is how a queue knows to admit no more.
+"""
+
+import asyncio
+import heapq
+import itertools
+from contextvars import ContextVar
+from typing import Protocol
+
+BACKLOG = -100
+"""Objects that were there at the start, and housekeeping."""
+NORMAL = 0
+URGENT = 100
+"""Someone is waiting for it, or a deadline is."""
+
+
+class Work(Protocol):
+    priority: int
+
+    def held_up(self, change: int) -> None:
+        """Called with 1 when the work begins to wait at a gate, and with -1 when it stops waiting."""
+
+
+current_work: ContextVar[Work | None] = ContextVar("current_work", default=None)
+
+
+class _Chore:
+    def __init__(self, priority: int) -> None:
+        self.priority = priority
+
+    def held_up(self, change: int) -> None:
+        """No queue is behind a chore, so there is nobody to tell."""
+
+
+def set_priority(priority: int) -> None:
+    """Set the priority of a task that no work queue runs."""
+    current_work.set(_Chore(priority))
+
+
+class Gate:
+    def __init__(self, width: int) -> None:
+        self._free = width
+        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._order = itertools.count()
+
+    async def enter(self) -> None:
+        if self._free > 0:
+            self._free -= 1
+            return
+        work = current_work.get() or _Chore(NORMAL)
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (-work.priority, next(self._order), turn))
+        work.held_up(1)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if turn.done() and not turn.cancelled():
+                # Cancelled after being given the place: pass it on, or it is lost for good.
+                self.leave()
+            raise
+        finally:
+            work.held_up(-1)
+
+    def leave(self) -> None:
+        while self._waiting:
+            turn = heapq.heappop(self._waiting)[2]
+            if not turn.done():
+                turn.set_result(None)
+                return
+        self._free += 1

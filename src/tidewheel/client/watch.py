@@ -1,0 +1,154 @@
+"""Listing and watching: a whole snapshot, then every change after it, through any failure."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from tidewheel.client.api import Client
+from tidewheel.client.errors import Expired, RequestError, Unreachable, api_error
+from tidewheel.objects.backoff import backoff, jittered
+from tidewheel.objects.codec import decode, decode_with
+from tidewheel.objects.records import Record, parse_record
+from tidewheel.objects.resources import ApiResource, Scope
+
+PAGE_SIZE = 500
+
+_T = TypeVar("_T")
+_METADATA = "application/json;as={};g=meta.k8s.io;v=v1,application/json"
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Everything in the scope. It replaces whatever was known before."""
+
+    records: list[Record]
+    version: str
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    type: str
+    """ADDED, MODIFIED or DELETED. The last also means "left the selector"."""
+    record: Record
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """A list is about to be asked for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Watching:
+    """A watch has been opened."""
+
+
+class _ListMetadata(msgspec.Struct):
+    version: str = msgspec.field(default="", name="resourceVersion")
+    token: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _Line(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_page = msgspec.json.Decoder(_Page)
+_line = msgspec.json.Decoder(_Line)
+
+
+async def list_objects(client: Client, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE) -> Snapshot:
+    """Read one consistent snapshot, in pages. Raises `Expired` if it aged out between two of them."""
+    path = resource.path(scope.namespace)
+    params = {**scope.params(), "limit": str(page_size)}
+    headers = {"Accept": _METADATA.format("PartialObjectMetadataList")} if scope.metadata_only else None
+    records: list[Record] = []
+    while True:
+        page = _parse(_page, (await client.send("GET", path, params, headers)).content, path)
+        records.extend(parse_record(bytes(item), resource) for item in page.items or ())
+        if not page.metadata.token:
+            return Snapshot(records, page.metadata.version)
+        params["continue"] = page.metadata.token
+
+
+async def follow(
+    client: Client, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE
+) -> AsyncGenerator[Snapshot | Change | Listing | Watching | RequestError, None]:
+    """Yield a snapshot, then its changes, and a new snapshot whenever some were missed. It never ends.
+
+    An error is yielded, not raised. To ask for the next item is to back off and try again.
+    """
+    version: str | None = None
+    failures = 0
+    while True:
+        began, wait = time.monotonic(), 0.0
+        try:
+            if version is None:
+                yield Listing()
+                snapshot = await list_objects(client, resource, scope, page_size)
+                version = snapshot.version
+                yield snapshot
+                del snapshot  # Or it would keep each listed state alive for as long as the watch runs.
+                began = time.monotonic()
+            async with aclosing(_watch(client, resource, scope, version)) as items:
+                async for item in items:
+                    if isinstance(item, Change):
+                        version, failures = item.record.version, 0
+                        if item.type == "BOOKMARK":
+                            continue
+                    yield item
+            if time.monotonic() - began >= 0.9:
+                failures = 0
+                continue
+        except Expired:
+            version = None
+        except RequestError as error:
+            wait = error.retry_after
+            yield error
+        # The first failure after a healthy spell is usually one dropped connection, so it costs no wait.
+        if failures or wait:
+            await asyncio.sleep(max(wait, jittered(backoff(failures, 0.8, 30.0))))
+        failures += 1
+
+
+async def _watch(
+    client: Client, resource: ApiResource, scope: Scope, version: str
+) -> AsyncGenerator[Change | Watching, None]:
+    # A dead connection looks idle, and bookmarks are no heartbeat. So the server is asked to end the watch before
+    # the client's limit on silence: a watch that outlasts it is dead.
+    seconds = max(1, int(jittered(client.limits.silence * 0.8)))
+    params = {
+        **scope.params(),
+        "watch": "true",
+        "resourceVersion": version,
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": str(seconds),
+    }
+    path = resource.path(scope.namespace)
+    headers = {"Accept": _METADATA.format("PartialObjectMetadata")} if scope.metadata_only else None
+    async with aclosing(client.stream(path, params, headers)) as batches:
+        async for lines in batches:
+            if not lines:
+                yield Watching()
+            for line in filter(None, lines):
+                event = _parse(_line, line, path)
+                raw = bytes(event.object)
+                if event.type == "ERROR":
+                    raise api_error("WATCH", path, decode(raw).get("code") or 500, raw, {}, "these credentials")
+                yield Change(event.type, parse_record(raw, resource))
+
+
+def _parse(decoder: msgspec.json.Decoder[_T], content: bytes, path: str) -> _T:
+    try:
+        return decode_with(decoder, content)
+    except msgspec.DecodeError as error:
+        raise Unreachable(f"The reply to GET {path} is not a Kubernetes API server's: {error}.") from error

@@ -1,0 +1,62 @@
+"""JSON to and from plain values."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+
+Json: TypeAlias = dict[str, Any]
+
+_T = TypeVar("_T")
+_TOKEN = re.compile(rb'"(?:[^"\\]+|\\.)*+"|[\[\]{}]')
+_DEEPEST = 100
+
+logger = logging.getLogger("tidewheel.objects")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    for base in (str, int, float):
+        if isinstance(value, base):
+            return base(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
+
+
+_any = msgspec.json.Decoder()
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
+encode_sorted = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").encode
+
+
+def decode(data: bytes | str) -> Any:
+    return decode_with(_any, data.encode() if isinstance(data, str) else data)
+
+
+def decode_with(decoder: msgspec.json.Decoder[_T], data: bytes) -> _T:
+    try:
+        return decoder.decode(data)
+    except RecursionError:
+        # The API server stores deeper nesting than Python can decode, and one such object would block its whole list.
+        logger.warning("An object is nested too deeply to decode. Its values below level %d read as null.", _DEEPEST)
+        return decoder.decode(b"".join(_shallow_parts(data)))
+
+
+def _shallow_parts(data: bytes) -> Iterator[bytes]:
+    depth = start = 0
+    for token in _TOKEN.finditer(data):
+        if token[0] in (b"{", b"["):
+            depth += 1
+            if depth == _DEEPEST + 1:
+                yield data[start : token.start()] + b"null"
+        elif token[0] in (b"}", b"]"):
+            depth -= 1
+            if depth == _DEEPEST:
+                start = token.end()
+    yield data[start:]
+
+
+def plain_copy(value: object) -> Any:
+    """A deep copy made of dicts, lists and scalars: the value as it would come back from the server."""
+    return _any.decode(encode(value))

@@ -1,0 +1,71 @@
+"""One state of one object, kept as the server's own bytes.
+
+A decoded object is about six times the size of its JSON, and decoding takes microseconds. So records hold the JSON,
+and each reader decodes a copy of its own, which it is free to change.
+"""
+
+import sys
+from typing import TypeAlias
+
+import msgspec
+
+from tidewheel.objects.codec import Json, decode, decode_with, encode
+from tidewheel.objects.resources import ApiResource
+
+Key: TypeAlias = tuple[str | None, str]
+"""Namespace and name."""
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    namespace: str | None
+    name: str
+    uid: str
+    version: str
+    deleting: bool
+    raw: bytes
+
+    @property
+    def key(self) -> Key:
+        return (self.namespace, self.name)
+
+    def body(self) -> Json:
+        body: Json = decode(self.raw)
+        return body
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def __repr__(self) -> str:
+        # The default would print the content, which may be a Secret's.
+        return f"<Record {self} at {self.version}>"
+
+
+class _Metadata(msgspec.Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str | None = None
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+
+
+class _Head(msgspec.Struct, gc=False):
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    kind: str | None = None
+
+
+_head = msgspec.json.Decoder(_Head)
+
+
+def parse_record(raw: bytes, resource: ApiResource) -> Record:
+    head = decode_with(_head, raw)
+    if head.kind is None:
+        # The items of a built-in kind's list say neither what they are nor their version.
+        raw = encode({"kind": resource.kind, "apiVersion": resource.api_version})[:-1] + b"," + raw.lstrip()[1:]
+    meta = head.metadata
+    namespace = sys.intern(meta.namespace) if meta.namespace else None
+    return Record(namespace, meta.name, meta.uid, meta.resource_version, meta.deletion_timestamp is not None, raw)
+
+
+def is_older(version: str, other: str) -> bool:
+    """Whether `version` is known to come before `other`. Versions that are not numbers have no order."""
+    return version.isdigit() and other.isdigit() and (len(version), version) < (len(other), other)

@@ -1,0 +1,80 @@
+"""What the API serves, and which part of it a list or watch covers."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import quote, urlencode
+
+
+@dataclass(frozen=True, repr=False)
+class ApiResource:
+    """One version of one kind. Two are equal if they have the same URL, whatever else discovery says of them."""
+
+    group: str
+    version: str
+    plural: str
+    kind: str | None = field(default=None, compare=False)
+    singular: str | None = field(default=None, compare=False)
+    shortcuts: frozenset[str] = field(default=frozenset(), compare=False)
+    categories: frozenset[str] = field(default=frozenset(), compare=False)
+    subresources: frozenset[str] = field(default=frozenset(), compare=False)
+    namespaced: bool | None = field(default=None, compare=False)
+    preferred: bool = field(default=True, compare=False)
+    verbs: frozenset[str] = field(default=frozenset(), compare=False)
+
+    def __repr__(self) -> str:
+        return f"{self.plural}.{self.version}.{self.group}".rstrip(".")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((self.group, self.version, self.plural))
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    def path(self, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
+        path = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
+        if namespace and self.namespaced is not False:
+            path += f"/namespaces/{quote(namespace, safe='')}"
+        path += f"/{self.plural}"
+        if name:
+            path += f"/{quote(name, safe='')}"
+        return f"{path}/{subresource}" if subresource else path
+
+    def get_url(
+        self,
+        *,
+        server: str | None = None,
+        namespace: str | None = None,
+        name: str | None = None,
+        subresource: str | None = None,
+        params: Mapping[str, str] | None = None,
+    ) -> str:
+        if subresource and not name:
+            raise ValueError(f"The subresource {subresource!r} of {self} needs an object's name.")
+        if self.namespaced and name and not namespace:
+            raise ValueError(f"{self} are namespaced, so {name!r} needs a namespace.")
+        query = f"?{urlencode(params)}" if params else ""
+        return (server or "").rstrip("/") + self.path(namespace, name, subresource) + query
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """A namespace (None for all of them) and the selectors that the server applies."""
+
+    namespace: str | None = None
+    labels: str | None = None
+    fields: str | None = None
+    shard: str | None = None
+    metadata_only: bool = False
+
+    def params(self) -> dict[str, str]:
+        named = {"labelSelector": self.labels, "fieldSelector": self.fields, "shardSelector": self.shard}
+        return {key: value for key, value in named.items() if value}
+
+
+NAMESPACES = ApiResource("", "v1", "namespaces", "Namespace", namespaced=False)
+EVENTS = ApiResource("", "v1", "events", "Event", namespaced=True)
+CRDS = ApiResource(
+    "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", namespaced=False
+)
+API_SERVICES = ApiResource("apiregistration.k8s.io", "v1", "apiservices", "APIService", namespaced=False)

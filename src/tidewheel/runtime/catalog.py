@@ -1,0 +1,146 @@
+"""The kinds that are served and the namespaces that match, kept current as they come and go."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+
+from tidewheel.client.api import Client
+from tidewheel.client.discovery import Discovery
+from tidewheel.client.errors import Forbidden, RequestError, Unreachable
+from tidewheel.client.watch import Change
+from tidewheel.objects import namespaces
+from tidewheel.objects.backoff import backoff, jittered
+from tidewheel.objects.records import Record
+from tidewheel.objects.resources import API_SERVICES, CRDS, NAMESPACES, ApiResource, Scope
+from tidewheel.runtime.informers import Informer, Informers
+from tidewheel.runtime.logs import Notices
+from tidewheel.runtime.timers import Timers
+
+# Discovery trails the event that announces a change, so look again after each of these waits.
+_SETTLING = (0.05, 0.2, 0.75, 2.0, 7.0)
+_FIRST_CONTACT_ATTEMPTS = 3
+
+logger = logging.getLogger("tidewheel.discovery")
+
+
+class _Trigger:
+    """Calls back on any change in a watch that the operator can do without."""
+
+    def __init__(self, changed: Callable[[], None], forbidden: Callable[[Forbidden], None]) -> None:
+        self._changed = changed
+        self._forbidden = forbidden
+
+    def listed(self, record: Record, changed: bool) -> None:
+        """`synced` follows, and speaks for them all."""
+
+    def observed(self, change: Change) -> None:
+        self._changed()
+
+    def synced(self) -> None:
+        self._changed()
+
+    def failed(self, error: RequestError) -> bool:
+        if isinstance(error, Forbidden):
+            self._forbidden(error)
+        return isinstance(error, Forbidden)
+
+
+class Catalog:
+    def __init__(self, client: Client, informers: Informers, timers: Timers, notices: Notices) -> None:
+        self.resources: list[ApiResource] = []
+        self.namespaces: frozenset[str | None] = frozenset()
+        """The names to serve, or only None for the whole cluster."""
+        self.complete = False
+        """Whether the first discovery, and the first list of namespaces if one is needed, are in."""
+        self._discovery = Discovery(client)
+        self._informers = informers
+        self._timers = timers
+        self._notices = notices
+        self._listeners: list[Callable[[], None]] = []
+        self._stale = asyncio.Event()
+        informers.on_unserved = self._stale.set
+
+    def subscribe(self, listener: Callable[[], None]) -> None:
+        """Call back after each change, and now if the catalog is complete."""
+        self._listeners.append(listener)
+        if self.complete:
+            listener()
+
+    async def connect(self) -> None:
+        """Make the first discovery. A server that answers is waited for; one that cannot be reached is an error."""
+        await self._refresh(attempts=_FIRST_CONTACT_ATTEMPTS)
+
+    async def follow(self, patterns: Sequence[str], scanning: bool = True) -> None:
+        """Run for good. With no patterns the whole cluster is served. Without `scanning`, nothing is watched."""
+        self._follow_namespaces(patterns, scanning)
+        if scanning:
+            self._follow_kinds(CRDS, logging.WARNING)
+            self._follow_kinds(API_SERVICES, logging.DEBUG)
+        waits: list[float] = []
+        while True:
+            if await self._timers.wait(self._stale, waits.pop(0) if waits else None):
+                await self._timers.sleep(_SETTLING[0])
+                self._stale.clear()
+                waits = list(_SETTLING[1:])
+            await self._refresh()
+
+    def _follow_kinds(self, resource: ApiResource, level: int) -> None:
+        def forbidden(error: Forbidden) -> None:
+            logger.log(level, "Kinds that are installed from now on will not be noticed until a restart. %s", error)
+            self._informers.unsubscribe(informer, trigger)
+
+        trigger = _Trigger(self._stale.set, forbidden)
+        informer = self._informers.subscribe(resource, Scope(metadata_only=True), trigger)
+
+    def _follow_namespaces(self, patterns: Sequence[str], scanning: bool) -> None:
+        plain = frozenset(filter(namespaces.is_plain, patterns))
+        globs = [pattern for pattern in patterns if pattern not in plain]
+        for pattern in globs:
+            for name in namespaces.unreachable(pattern):
+                logger.warning("The pattern %r never matches %r. Give each namespace its own -n.", pattern, name)
+        if globs and not scanning:
+            logger.warning("Scanning is disabled, so these namespace patterns match nothing: %s", ", ".join(globs))
+        if not globs or not scanning:
+            self._set_namespaces(plain if patterns else frozenset([None]))
+            return
+        informer: Informer | None = None
+
+        def changed() -> None:
+            if informer is not None:
+                names = (record.name for record in informer.cache)
+                self._set_namespaces(plain | {n for n in names if any(namespaces.matches(g, n) for g in globs)})
+
+        def forbidden(error: Forbidden) -> None:
+            self._notices.give(logger, logging.ERROR, f"Namespace patterns need the list of namespaces. {error}")
+            changed()
+
+        informer = self._informers.subscribe(NAMESPACES, Scope(metadata_only=True), _Trigger(changed, forbidden))
+        if informer.synced:
+            changed()
+
+    def _set_namespaces(self, names: frozenset[str | None]) -> None:
+        if names != self.namespaces or not self.complete:
+            self.namespaces, self.complete = names, True
+            self._announce()
+
+    def _announce(self) -> None:
+        for listener in self._listeners if self.complete else ():
+            listener()
+
+    async def _refresh(self, attempts: int | None = None) -> None:
+        failures = 0
+        while True:
+            try:
+                found = await self._discovery.refresh()
+                break
+            except RequestError as error:
+                failures += 1
+                if attempts is None or not isinstance(error, Unreachable):
+                    attempts = None
+                    self._notices.give(logger, logging.ERROR, f"{error} Tidewheel keeps trying.")
+                elif failures == attempts:
+                    raise
+                await self._timers.sleep(max(error.retry_after, jittered(backoff(failures, 0.8, 30.0))))
+        if list(map(vars, found)) != list(map(vars, self.resources)):
+            self.resources = found
+            self._announce()

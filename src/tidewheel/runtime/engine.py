@@ -1,0 +1,56 @@
+"""The parts that all the handlers of one operator share, and their common end."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from tidewheel.client.api import Client
+from tidewheel.runtime.catalog import Catalog
+from tidewheel.runtime.events import Events
+from tidewheel.runtime.informers import Informers
+from tidewheel.runtime.logs import Notices
+from tidewheel.runtime.tasks import end_tasks
+from tidewheel.runtime.timers import Clock, Timers
+from tidewheel.runtime.writes import Writer
+
+
+class Engine:
+    def __init__(self, client: Client, field_manager: str, clock: Clock | None = None) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.client = client
+        self.clock = clock or Clock()
+        self.timers = Timers(self.clock)
+        self.notices = Notices(self.clock)
+        self.informers = Informers(client, self.notices, self.stop)
+        self.catalog = Catalog(client, self.informers, self.timers, self.notices)
+        self.writer = Writer(client, self.informers, field_manager)
+        self.events = Events(client, self.timers, self.notices)
+        self.stopping = asyncio.Event()
+        self.failure: BaseException | None = None
+        """Why the operator stops, if it was not asked to."""
+        self.stuck_checks: list[Callable[[], float]] = []
+        """Each says for how many seconds some work has been waiting with no progress."""
+        self._services: set[asyncio.Task[None]] = set()
+
+    def spawn(self, service: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+        """Run a task until it returns or the engine closes. If it fails, the operator stops with its error."""
+        task = asyncio.create_task(service, name=name)
+        self._services.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def stop(self, failure: BaseException | None = None) -> None:
+        self.failure = self.failure or failure
+        self.stopping.set()
+
+    async def close(self) -> None:
+        await end_tasks(self._services)
+        await self.informers.close()
+        await self.events.close()
+        self.timers.close()
+        await self.client.close()
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._services.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.stop(error)

@@ -1,0 +1,156 @@
+"""One watch and one cache for each kind and scope, shared by all who subscribe to it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Protocol
+
+from tidewheel.client.api import Client
+from tidewheel.client.errors import NotFound, RequestError
+from tidewheel.client.gate import NORMAL, set_priority
+from tidewheel.client.watch import PAGE_SIZE, Change, Listing, Snapshot, Watching, follow
+from tidewheel.objects.records import Record
+from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.runtime.cache import Cache
+from tidewheel.runtime.logs import Notices
+from tidewheel.runtime.tasks import end_tasks
+
+logger = logging.getLogger("tidewheel.watch")
+
+
+class Subscriber(Protocol):
+    """The cache already shows whatever a subscriber is told. None of these may block."""
+
+    def listed(self, record: Record, changed: bool) -> None:
+        """An object is in a list. It is `changed` if it differs from what an earlier list and watch had shown."""
+
+    def observed(self, change: Change) -> None:
+        """The watch reported a change, or a list revealed a deletion."""
+
+    def synced(self) -> None:
+        """Every object of a list has been reported."""
+
+    def failed(self, error: RequestError) -> bool:
+        """A list or watch failed, and will be tried again. Return True to keep that out of the log."""
+
+
+class Informer:
+    def __init__(self, resource: ApiResource, scope: Scope) -> None:
+        self.resource = resource
+        self.scope = scope
+        self.cache = Cache()
+        self.subscribers: list[Subscriber] = []
+        self.synced = False
+        self.task: asyncio.Task[None] | None = None
+        self._listed_before = False
+
+    def take_snapshot(self, snapshot: Snapshot) -> None:
+        known = {(record.uid, record.version) for record in self.cache}
+        missing = self.cache.replace(snapshot.records, snapshot.version)
+        again, self._listed_before, self.synced = self._listed_before, True, True
+        for subscriber in list(self.subscribers):
+            for record in missing:
+                subscriber.observed(Change("DELETED", record))
+            for record in self.cache:
+                subscriber.listed(record, again and (record.uid, record.version) not in known)
+            subscriber.synced()
+
+    def take_change(self, change: Change) -> None:
+        known = self.cache.get(change.record.key)
+        if known is not None and known.uid != change.record.uid and change.type != "DELETED":
+            self.take_change(Change("DELETED", known))
+        self.cache.observe(change.record, deleted=change.type == "DELETED")
+        for subscriber in self.subscribers:
+            subscriber.observed(change)
+
+
+class Informers:
+    def __init__(self, client: Client, notices: Notices, on_crash: Callable[[BaseException], None]) -> None:
+        self.page_size = PAGE_SIZE
+        self.on_unserved: Callable[[], None] | None = None
+        """Called when a kind that is being watched turns out not to be served."""
+        self._client = client
+        self._notices = notices
+        self._on_crash = on_crash
+        self._informers: dict[tuple[ApiResource, str | None], dict[Scope, Informer]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._suspended: set[tuple[Informer, int]] = set()
+
+    def subscribe(self, resource: ApiResource, scope: Scope, subscriber: Subscriber) -> Informer:
+        """If the watch is running already, the subscriber is told its objects before this returns."""
+        scopes = self._informers.setdefault((resource, scope.namespace), {})
+        informer = scopes.get(scope) or scopes.setdefault(scope, Informer(resource, scope))
+        informer.subscribers.append(subscriber)
+        if informer.synced:
+            for record in informer.cache:
+                subscriber.listed(record, False)
+            subscriber.synced()
+        self._start_or_stop(informer)
+        return informer
+
+    def unsubscribe(self, informer: Informer, subscriber: Subscriber) -> None:
+        informer.subscribers.remove(subscriber)
+        self._suspended.discard((informer, id(subscriber)))
+        self._start_or_stop(informer)
+        if not informer.subscribers:
+            key = (informer.resource, informer.scope.namespace)
+            del self._informers[key][informer.scope]
+            if not self._informers[key]:
+                del self._informers[key]
+
+    def suspend(self, informer: Informer, subscriber: Subscriber, suspended: bool) -> None:
+        """A watch closes while all its subscribers are suspended. It keeps its cache, and resumes with a list."""
+        (self._suspended.add if suspended else self._suspended.discard)((informer, id(subscriber)))
+        self._start_or_stop(informer)
+
+    def learn(self, resource: ApiResource, record: Record) -> None:
+        """Show each cache of the object a state that a write or a live read returned."""
+        for namespace in {None, record.namespace}:
+            for scope, informer in self._informers.get((resource, namespace), {}).items():
+                if not scope.metadata_only:
+                    informer.cache.learn(record)
+
+    async def close(self) -> None:
+        await end_tasks(self._tasks)
+
+    def _start_or_stop(self, informer: Informer) -> None:
+        wanted = any((informer, id(subscriber)) not in self._suspended for subscriber in informer.subscribers)
+        if wanted and informer.task is None:
+            informer.task = asyncio.create_task(self._run(informer), name=f"watch {informer.resource}")
+            self._tasks.add(informer.task)
+            informer.task.add_done_callback(self._ended)
+        elif not wanted and informer.task is not None:
+            informer.task.cancel()
+            informer.task, informer.synced = None, False
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            # To run on without a watch would lose its events for good, and silently.
+            self._on_crash(error)
+
+    async def _run(self, informer: Informer) -> None:
+        set_priority(NORMAL)
+        reported: str | None = None
+        async with aclosing(follow(self._client, informer.resource, informer.scope, self.page_size)) as items:
+            async for item in items:
+                if isinstance(item, Change):
+                    informer.take_change(item)
+                elif isinstance(item, Listing):
+                    informer.cache.expect_list()
+                elif isinstance(item, Snapshot):
+                    informer.take_snapshot(item)
+                elif isinstance(item, Watching):
+                    if reported is not None and self._notices.withdraw(reported):
+                        logger.info("Watching %s again.", informer.resource)
+                    reported = None
+                elif not any([subscriber.failed(item) for subscriber in informer.subscribers]):  # noqa: C419
+                    reported = self._report(item)
+
+    def _report(self, error: RequestError) -> str:
+        if isinstance(error, NotFound) and self.on_unserved is not None:
+            self.on_unserved()
+        text = f"{error} Tidewheel keeps trying."
+        self._notices.give(logger, logging.WARNING if isinstance(error, NotFound) else logging.ERROR, text)
+        return text

@@ -1,0 +1,95 @@
+"""Text and JSON logs. A record about an object carries the object's reference as its attribute `k8s_ref`."""
+
+import json
+import logging
+import sys
+import time
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+from tidewheel.runtime.timers import Clock
+
+FULL = "[%(asctime)s] %(name)-20.20s [%(levelname)-8.8s] %(message)s"
+
+_SEVERITIES = ((logging.DEBUG, "debug"), (logging.INFO, "info"), (logging.WARNING, "warn"), (logging.ERROR, "error"))
+_NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "k8s_ref", "k8s_skip", "settings"}
+
+
+def _message(record: logging.LogRecord, prefix: bool) -> str:
+    reference = getattr(record, "k8s_ref", None) if prefix else None
+    if not reference:
+        return record.getMessage()
+    namespace, name = reference.get("namespace"), reference.get("name") or ""
+    return f"[{namespace}/{name}] {record.getMessage()}" if namespace else f"[{name}] {record.getMessage()}"
+
+
+class TextFormatter(logging.Formatter):
+    def __init__(self, layout: str = FULL, prefix: bool = True) -> None:
+        super().__init__(layout)
+        self._prefix = prefix
+        self._second = (0, "")
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        plain, record.message = record.message, _message(record, self._prefix)
+        try:
+            return super().formatMessage(record)
+        finally:
+            record.message = plain
+
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        if self._second[0] != (second := int(record.created)):
+            self._second = (second, time.strftime(self.default_time_format, self.converter(second)))
+        return f"{self._second[1]},{int(record.msecs):03d}"
+
+
+class JsonFormatter(logging.Formatter):
+    def __init__(self, reference_key: str = "object", prefix: bool = False) -> None:
+        super().__init__()
+        self._reference_key = reference_key
+        self._prefix = prefix
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry: dict[str, Any] = {"message": _message(record, self._prefix)}
+        if record.exc_info:
+            entry["exc_info"] = self.formatException(record.exc_info)
+        if record.stack_info:
+            entry["stack_info"] = record.stack_info
+        entry.update((key, value) for key, value in vars(record).items() if key not in _NOT_EXTRA)
+        entry["timestamp"] = datetime.fromtimestamp(record.created, UTC).isoformat()
+        if reference := getattr(record, "k8s_ref", None):
+            entry[self._reference_key] = reference
+        entry.setdefault("severity", next((name for top, name in _SEVERITIES if record.levelno <= top), "fatal"))
+        return json.dumps(entry, default=str, skipkeys=True)
+
+
+class _StandardError(logging.StreamHandler[TextIO]):
+    """Marks the handler as ours, so that configuring again replaces it."""
+
+
+def configure_logging(level: int, formatter: logging.Formatter) -> None:
+    root = logging.getLogger()
+    handler = _StandardError(sys.stderr)
+    handler.setFormatter(formatter)
+    root.handlers[:] = [*(other for other in root.handlers if not isinstance(other, _StandardError)), handler]
+    root.setLevel(level)
+
+
+class Notices:
+    """Says each thing once, however often it recurs, and again every ten minutes while it does."""
+
+    _INTERVAL = 600.0
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._given: dict[str, float] = {}
+
+    def give(self, logger: logging.Logger, level: int, text: str) -> None:
+        now = self._clock.monotonic()
+        if text not in self._given or now - self._given[text] >= self._INTERVAL:
+            self._given = {other: when for other, when in self._given.items() if now - when < self._INTERVAL}
+            self._given[text] = now
+            logger.log(level, "%s", text)
+
+    def withdraw(self, text: str) -> bool:
+        """Note that the trouble is over, so that its return is news. Say whether it had been reported."""
+        return self._given.pop(text, None) is not None

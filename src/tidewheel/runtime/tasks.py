@@ -1,0 +1,78 @@
+"""Ending tasks, and running a user's blocking functions beside the loop."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future
+from typing import Any, TypeVar
+
+from tidewheel.client.gate import Gate
+
+_T = TypeVar("_T")
+
+
+async def end_tasks(tasks: Iterable[asyncio.Task[Any]], grace: float = 0.0) -> None:
+    """Give the tasks `grace` seconds to finish, then cancel them until they do."""
+    pending = set(tasks)
+    if pending and grace:
+        _, pending = await asyncio.wait(pending, timeout=grace)
+    while pending:
+        for task in pending:
+            task.cancel()
+        _, pending = await asyncio.wait(pending, timeout=1.0)
+
+
+class Threads:
+    """Runs functions in an executor, by priority, with the caller's context variables."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.width = executor_width(executor)
+        self._gate = Gate(self.width)
+
+    async def run(self, function: Callable[[], _T]) -> _T:
+        """A thread cannot be cancelled. So once the function has begun, its result is returned, not thrown away."""
+        await self._gate.enter()
+        try:
+            job = self.executor.submit(contextvars.copy_context().run, _call, function)
+            done = asyncio.wrap_future(job)
+            while not done.done():
+                try:
+                    await asyncio.wait([done])
+                except asyncio.CancelledError:
+                    if job.cancel():
+                        raise
+                    if task := asyncio.current_task():
+                        task.uncancel()
+            return done.result()
+        finally:
+            self._gate.leave()
+
+
+def executor_width(executor: Executor) -> int:
+    # Executors do not publish their size. One that hides it gets a bound that only keeps a backlog's memory down.
+    return int(getattr(executor, "_max_workers", 256))
+
+
+async def in_own_thread(function: Callable[[], _T], name: str) -> _T:
+    """Run a long-lived function in a thread that takes no place in a pool and does not hold up the exit."""
+    job: Future[_T] = Future()
+    job.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            job.set_result(_call(function))
+        except BaseException as error:
+            job.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name=name, daemon=True).start()
+    return await asyncio.wrap_future(job)
+
+
+def _call(function: Callable[[], _T]) -> _T:
+    try:
+        return function()
+    except StopIteration as error:
+        # An asyncio future cannot carry this one, and would never finish.
+        raise RuntimeError(f"The function raised {error!r}.") from error

@@ -1,0 +1,95 @@
+"""Guarded writes.
+
+A write lands on the object that it was meant for, in a state that it was worked out from, or not at all. One that
+would change nothing is not sent. The caches show each write as soon as it returns.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from tidewheel.client.api import MERGE_PATCH, Client
+from tidewheel.client.errors import ApiError, Conflict, NotFound, RequestError
+from tidewheel.objects.codec import Json
+from tidewheel.objects.patches import json_patch, merge_patch
+from tidewheel.objects.paths import get_path
+from tidewheel.objects.records import Record, parse_record
+from tidewheel.objects.resources import ApiResource
+from tidewheel.runtime.informers import Informers
+
+_JSON_PATCH = "application/json-patch+json"
+_ATTEMPTS = 8
+
+
+class ObjectGone(RequestError):
+    """The object was deleted, or replaced by another of the same name."""
+
+
+class Writer:
+    def __init__(self, client: Client, informers: Informers, field_manager: str) -> None:
+        self._client = client
+        self._informers = informers
+        self._params = {"fieldManager": field_manager}
+
+    async def edit(
+        self,
+        resource: ApiResource,
+        record: Record,
+        change: Callable[[Json], Json],
+        *,
+        subresource: str | None = None,
+        exact: bool = False,
+    ) -> Record:
+        """Make the object what `change` returns for its current body, which `change` must leave as it is.
+
+        After a conflict the object is read again and `change` is asked again. With `exact`, the result is sure to
+        differ from the last body that `change` saw by this write alone.
+        """
+        path = resource.path(record.namespace, record.name, subresource)
+        for attempt in itertools.count(1):
+            body = record.body()
+            wanted = change(body)
+            if not (patch := merge_patch(body, wanted)):
+                break
+            # On an object that others write all the time, the version would never hold for a whole round trip.
+            by_field = not exact and attempt > 2 and attempt % 2 == 1
+            try:
+                if by_field:
+                    reply = await self._patch(path, list(_tested_patch(body, wanted)), _JSON_PATCH)
+                else:
+                    # The UID would not do: the status subresource ignores it.
+                    patch["metadata"] = {**(patch.get("metadata") or {}), "resourceVersion": record.version}
+                    reply = await self._patch(path, patch, MERGE_PATCH)
+                return self._learn(resource, reply)
+            except ApiError as error:
+                # A failed test is a 422, like an invalid value. The next attempt, by version, tells them apart.
+                outdated = isinstance(error, Conflict | NotFound) or (by_field and error.code == 422)
+                if not outdated or attempt == _ATTEMPTS:
+                    raise
+            record = await self.reread(resource, record)
+        return record
+
+    async def reread(self, resource: ApiResource, record: Record) -> Record:
+        try:
+            live = self._learn(resource, await self._client.request("GET", resource.path(*record.key)))
+        except NotFound as error:
+            raise ObjectGone(f"{resource.kind} {record} no longer exists.") from error
+        if live.uid != record.uid:
+            raise ObjectGone(f"{resource.kind} {record} has been replaced by another of that name.")
+        return live
+
+    async def _patch(self, path: str, patch: object, content_type: str) -> bytes:
+        return await self._client.request("PATCH", path, params=self._params, body=patch, content_type=content_type)
+
+    def _learn(self, resource: ApiResource, reply: bytes) -> Record:
+        record = parse_record(reply, resource)
+        self._informers.learn(resource, record)
+        return record
+
+
+def _tested_patch(body: Json, wanted: Json) -> Iterator[Json]:
+    """A JSON Patch that holds only if the UID, and each value that it changes, are still as in `body`."""
+    yield {"op": "test", "path": "/metadata/uid", "value": body["metadata"]["uid"]}
+    for operation in json_patch(body, wanted):
+        keys = [key.replace("~1", "/").replace("~0", "~") for key in operation["path"].split("/")[1:]]
+        yield {"op": "test", "path": operation["path"], "value": get_path(body, keys)}
+        yield operation
