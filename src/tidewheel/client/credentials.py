@@ -29,13 +29,15 @@ class Endpoint:
     """An http, https or socks5 URL, with the proxy variables already taken into account."""
     session: "aiohttp.ClientSession | None" = None
     """A session that the user made, to be used in place of our own connections."""
+    impersonation: tuple[tuple[str, str], ...] = ()
+    """Headers that `open_session` adds to each request. Their names repeat, which a mapping cannot hold."""
 
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
     endpoint: Endpoint
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Sent with each request: authorization and impersonation."""
+    """Sent with each request: the authorization."""
     namespace: str | None = None
     """The namespace of the context or the service account."""
     origin: str = "the given credentials"
