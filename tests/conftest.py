@@ -18,6 +18,7 @@ from tests.support import Api, Operator  # noqa: E402
 from tests.support.kinds import define_kind, remove_kind, served_kind  # noqa: E402
 from tidewheel.local import Cluster  # noqa: E402
 from tidewheel.local._isolation import changes  # noqa: E402
+from tidewheel.testing._proxy import Proxy  # noqa: E402
 
 _OPERATORS = pytest.StashKey[list]()
 _SCOPE_FLAGS = ("-n", "--namespace", "-A", "--all-namespaces")
@@ -129,6 +130,13 @@ def widgets(make_kind):
 def builtin(api, namespace):
     """The helper for a kind that is already served: `builtin("secrets")`, `builtin("deployments", "apps/v1")`."""
     return lambda plural, api_version="v1": served_kind(api, api_version, plural, namespace)
+
+
+@pytest.fixture
+def proxy(cluster):
+    """A fault-injecting proxy. Give `proxy.kubeconfig` to the client under test; `api` goes round it."""
+    with Proxy(cluster) as proxy:
+        yield proxy
 
 
 @pytest.fixture
