@@ -10,11 +10,17 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _ORIGIN = "the pod's service account"
 
 
-def service_account_profile(directory: Path, environ: Mapping[str, str]) -> Profile | None:
-    """Return None if no token is mounted."""
-    if not (directory / "token").exists():
+def in_pod(environ: Mapping[str, str]) -> bool:
+    # The mounted files do not decide: clearing the variable is how a process is kept from the cluster around it.
+    return bool(environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def pod_profile(environ: Mapping[str, str], proxy_environ: Mapping[str, str]) -> Profile | None:
+    """Return None outside a pod, or if no token is mounted."""
+    directory = SERVICE_ACCOUNT
+    if not in_pod(environ) or not (directory / "token").exists():
         return None
-    host = environ.get("KUBERNETES_SERVICE_HOST", "").strip("[]") or "kubernetes.default.svc"
+    host = environ["KUBERNETES_SERVICE_HOST"].strip("[]")
     port = environ.get("KUBERNETES_SERVICE_PORT") or "443"
     server = server_url(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", _ORIGIN)
     namespace = environ.get("POD_NAMESPACE")
@@ -26,5 +32,5 @@ def service_account_profile(directory: Path, environ: Mapping[str, str]) -> Prof
         namespace=namespace or None,
         ca=directory / "ca.crt" if (directory / "ca.crt").exists() else None,
         token_file=directory / "token",
-        proxy=choose_proxy(server, None, environ, _ORIGIN),
+        proxy=choose_proxy(server, None, proxy_environ, _ORIGIN),
     )

@@ -25,6 +25,10 @@ _EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.
 _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
+class LegacyLoginError(CredentialsError):
+    """The user logs in by a way that kubectl has dropped, and that an older client library may still know."""
+
+
 class _Section(msgspec.Struct, rename="kebab"):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
@@ -222,7 +226,9 @@ def context_profile(config: Kubeconfig, name: str, environ: Mapping[str, str]) -
         return profile
     if user.exec:
         return replace(profile, plugin=_plugin(user.exec, path, cluster, profile))
-    return replace(profile, token=_provider_token(user.auth_provider, origin)) if user.auth_provider else profile
+    if user.auth_provider:
+        return replace(profile, token=_provider_token(user.auth_provider, origin), provider=user.auth_provider.name)
+    return profile
 
 
 def _pem(data: str, file: str, defined_in: Path, key: str) -> Pem | None:
@@ -251,7 +257,7 @@ def _impersonation(user: _User, origin: str) -> tuple[tuple[str, str], ...]:
 def _provider_token(provider: _Named, origin: str) -> str:
     token = provider.config.get("id-token") or provider.config.get("access-token")
     if not token or not isinstance(token, str):
-        raise CredentialsError(
+        raise LegacyLoginError(
             f"The auth-provider {provider.name!r} of {origin} has stored no token, and Tidewheel cannot get one. "
             "Run any kubectl command to store one, or change to the provider's exec plugin."
         )
@@ -262,7 +268,7 @@ def _plugin(section: _Exec, defined_in: Path, cluster: _Cluster, profile: Profil
     if not section.command:
         raise CredentialsError(f"The exec plugin of {profile.origin} has no command. Add one.")
     if section.api_version not in _EXEC_VERSIONS:
-        raise CredentialsError(
+        raise LegacyLoginError(
             f"The exec plugin of {profile.origin} has the apiVersion {section.api_version!r}. "
             f"Update the plugin and set {' or '.join(_EXEC_VERSIONS)}."
         )

@@ -1,6 +1,6 @@
 """How to reach one cluster as one user, as a kubeconfig, a service account or a login handler describes it.
 
-A profile only names files and plugins. `sources` reads and runs them.
+A profile only names files and plugins. `renewal` reads and runs them.
 """
 
 from collections.abc import Mapping
@@ -44,6 +44,8 @@ class Profile:
     token_file: Path | None = None
     basic: tuple[str, str] | None = field(default=None, repr=False)
     plugin: ExecPlugin | None = None
+    provider: str | None = None
+    """The auth-provider that stored the token, which we cannot renew."""
     impersonation: tuple[tuple[str, str], ...] = ()
     """Header names and values. A name may repeat."""
 

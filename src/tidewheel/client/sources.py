@@ -20,26 +20,33 @@ def load_credentials(
     kubeconfig: str | None = None,
     context: str | None = None,
     *,
+    prefer_pod: bool = False,
+    proxy_variables: bool = True,
     environ: Mapping[str, str] | None = None,
     clock: Callable[[], float] = time.time,
 ) -> ProfileSource:
     """Use the given file, else those in KUBECONFIG, else ~/.kube/config; if that selects no cluster, the pod's own.
 
-    The kubeconfig is read now. The files and plugins that it names are read and run by the first `get`.
+    With `prefer_pod`, the pod's own cluster goes before the default files. The kubeconfig is read now. The files and
+    plugins that it names are read and run by the first `get`.
     """
     environ = dict(os.environ if environ is None else environ)
+    proxy_environ = environ if proxy_variables else {}
+    in_pod = not kubeconfig and not context and in_cluster.in_pod(environ)
+    if in_pod and prefer_pod and (account := in_cluster.pod_profile(environ, proxy_environ)):
+        return ProfileSource(account, environ=environ, clock=clock)
     paths = [absolute_path(kubeconfig)] if kubeconfig else default_paths(environ)
     config = read_kubeconfig(paths, required=bool(kubeconfig))
     if config.paths and (name := context or config.current_context):
-        profile = context_profile(config, name, environ)
-        return ProfileSource(profile, environ=environ, reload=reloader(profile, paths, name, environ), clock=clock)
-    in_pod = not kubeconfig and not context and bool(environ.get("KUBERNETES_SERVICE_HOST"))
-    if in_pod and (account := in_cluster.service_account_profile(in_cluster.SERVICE_ACCOUNT, environ)):
+        profile = context_profile(config, name, proxy_environ)
+        reload = _reloader(profile, paths, name, proxy_environ)
+        return ProfileSource(profile, environ=environ, reload=reload, clock=clock)
+    if in_pod and (account := in_cluster.pod_profile(environ, proxy_environ)):
         return ProfileSource(account, environ=environ, clock=clock)
     raise NoClusterError(_explain_absence(config, paths, in_pod))
 
 
-def reloader(first: Profile, paths: Sequence[Path], context: str, environ: Mapping[str, str]) -> Callable[[], Profile]:
+def _reloader(first: Profile, paths: Sequence[Path], context: str, environ: Mapping[str, str]) -> Callable[[], Profile]:
     """Rereads one context. Switching contexts in another terminal must not move a running operator."""
 
     def reload() -> Profile:

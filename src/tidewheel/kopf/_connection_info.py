@@ -1,0 +1,111 @@
+"""What a login handler returns. Secrets are left out of the `repr`, since results get logged."""
+
+import base64
+import os
+import ssl
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+import aiohttp
+
+from tidewheel.client.credentials import CredentialsError
+from tidewheel.client.profile import Pem, Profile, server_url
+from tidewheel.client.proxies import choose_proxy
+from tidewheel.client.renewal import build_headers, read_tls_files
+from tidewheel.client.tls import build_context
+
+AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+_ORIGIN = "the ConnectionInfo"
+
+
+class LoginError(CredentialsError):
+    """The operator cannot log in to the cluster."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoginResult:
+    server: str
+    priority: int = 0
+    """Of several results, the one with the highest is used first."""
+    default_namespace: str | None = None
+    expiration: datetime | None = None
+    """When to log in again. A time without a zone is in UTC."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AiohttpSession(LoginResult):
+    """A session that authenticates by itself. The operator closes it when it is no longer needed."""
+
+    aiohttp_session: aiohttp.ClientSession
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConnectionInfo(LoginResult):
+    """A server and the credentials for it. Each `*_data` is PEM text, or the base64 of that."""
+
+    ca_path: AnyPath | None = None
+    ca_data: str | bytes | None = field(default=None, repr=False)
+    insecure: bool | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    scheme: str | None = None
+    token: str | None = field(default=None, repr=False)
+    certificate_path: AnyPath | None = None
+    certificate_data: str | bytes | None = field(default=None, repr=False)
+    private_key_path: AnyPath | None = None
+    private_key_data: str | bytes | None = field(default=None, repr=False)
+    proxy_url: str | None = field(default=None, repr=False)
+    trust_env: bool = False
+    """Whether the proxy variables apply."""
+
+    def __post_init__(self) -> None:
+        for name, what in (("ca", "CA"), ("certificate", "certificate"), ("private_key", "private key")):
+            if getattr(self, f"{name}_path") and getattr(self, f"{name}_data"):
+                raise ValueError(f"Both {what} path & data are set. Need only one.")
+
+    def as_aiohttp_basic_auth(self) -> aiohttp.BasicAuth | None:
+        """Return None: `as_http_headers` carries a user name and password, and aiohttp refuses to have both."""
+        return None
+
+    def as_http_headers(self) -> dict[str, str]:
+        return build_headers(_identity(self, self.server, _ORIGIN, None))
+
+    def as_ssl_context(self) -> ssl.SSLContext:
+        ca, certificate, key = read_tls_files(_identity(self, self.server, _ORIGIN, None))
+        return build_context(ca=ca, insecure=bool(self.insecure), certificate=certificate, key=key, origin=_ORIGIN)
+
+
+def profile_of(info: ConnectionInfo, origin: str) -> Profile:
+    server = server_url(info.server, origin)
+    proxy = choose_proxy(server, info.proxy_url, os.environ if info.trust_env else {}, origin)
+    return _identity(info, server, origin, proxy)
+
+
+def _identity(info: ConnectionInfo, server: str, origin: str, proxy: str | None) -> Profile:
+    certificate = _pem(info.certificate_path, info.certificate_data, f"The certificate_data of {origin}")
+    key = _pem(info.private_key_path, info.private_key_data, f"The private_key_data of {origin}")
+    return Profile(
+        origin=origin,
+        server=server,
+        namespace=info.default_namespace,
+        ca=_pem(info.ca_path, info.ca_data, f"The ca_data of {origin}"),
+        insecure=bool(info.insecure),
+        proxy=proxy,
+        certificate=certificate if key else None,
+        key=key if certificate else None,
+        # A scheme alone is the whole header.
+        scheme=(info.scheme or "Bearer") if info.token else "",
+        token=info.token or info.scheme,
+        basic=(info.username, info.password) if info.username and info.password else None,
+    )
+
+
+def _pem(path: AnyPath | None, data: str | bytes | None, subject: str) -> Pem | None:
+    if not data:
+        return Path(os.fsdecode(path)) if path else None
+    data = data.encode() if isinstance(data, str) else data
+    try:
+        return data if b"-----BEGIN" in data else base64.b64decode(data)
+    except ValueError:
+        raise LoginError(f"{subject} is neither PEM text nor base64. Correct it.") from None

@@ -1,0 +1,69 @@
+"""Kopf's login API, and the choice of where an operator's credentials come from."""
+
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+from tidewheel.client.credentials import CredentialSource
+from tidewheel.kopf._connection_info import AiohttpSession, ConnectionInfo, LoginError, LoginResult
+from tidewheel.kopf._login_default import DefaultLogin
+from tidewheel.kopf._login_handlers import HandlerLogin, RunHandlers
+from tidewheel.kopf._login_helpers import (
+    login_via_async_client,
+    login_via_client,
+    login_via_pykube,
+    login_with_kubeconfig,
+    login_with_service_account,
+)
+
+__all__ = [
+    "AiohttpSession",
+    "ConnectionInfo",
+    "Login",
+    "LoginError",
+    "credential_source",
+    "login_via_async_client",
+    "login_via_client",
+    "login_via_pykube",
+    "login_with_kubeconfig",
+    "login_with_service_account",
+]
+
+
+class Login(CredentialSource, Protocol):
+    async def close(self) -> None:
+        """End a login under way, close the sessions that handlers gave, and stop watching for imports."""
+
+
+def credential_source(run_handlers: RunHandlers | None, *, vault: object = None, trust_env: bool = False) -> Login:
+    """Return the source of an operator's credentials. It logs in at its first `get`.
+
+    `run_handlers` gives each login handler's result by its id, and is None if there are no such handlers. `vault` holds
+    results to use before they are first run: one, an iterable or a mapping. `trust_env` lets the proxy variables apply
+    to the default login; a handler's result has its own say.
+    """
+    initial = _vault_results(vault)
+    if run_handlers is not None:
+        return HandlerLogin(run_handlers, initial)
+    if not initial:
+        return DefaultLogin(trust_env=trust_env)
+
+    async def same_again() -> Mapping[str, object]:
+        # Not the default login, which could lead to another cluster.
+        return initial
+
+    return HandlerLogin(same_again, initial)
+
+
+def _vault_results(vault: object) -> Mapping[str, object]:
+    if vault is None:
+        return {}
+    if isinstance(vault, LoginResult):
+        return {"vault": vault}
+    if isinstance(vault, Mapping):
+        return dict(vault)
+    if isinstance(vault, Iterable):
+        return {f"vault[{number}]": result for number, result in enumerate(vault)}
+    raise LoginError(
+        f"The vault is a {type(vault).__name__}. Give a kopf.ConnectionInfo, or a list or mapping of them, "
+        "or use a login handler."
+    )
