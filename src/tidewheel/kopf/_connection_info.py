@@ -3,6 +3,7 @@
 import base64
 import os
 import ssl
+import warnings
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -64,9 +65,12 @@ class ConnectionInfo(LoginResult):
             if getattr(self, f"{name}_path") and getattr(self, f"{name}_data"):
                 raise ValueError(f"Both {what} path & data are set. Need only one.")
 
-    def as_aiohttp_basic_auth(self) -> aiohttp.BasicAuth | None:
-        """Return None: `as_http_headers` carries a user name and password, and aiohttp refuses to have both."""
-        return None
+    def as_aiohttp_basic_auth(self) -> None:
+        warnings.warn(
+            "as_aiohttp_basic_auth() is deprecated: as_http_headers() carries the user name and password.",
+            DeprecationWarning,
+            stacklevel=2,
+        )
 
     def as_http_headers(self) -> dict[str, str]:
         return build_headers(_identity(self, self.server, _ORIGIN, None))
