@@ -25,6 +25,7 @@ MAX_ALIASED_VALUES = 500_000
 _Parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} levels deep"
+_BAD_ESCAPE = "an escape (\\u...) does not stand for a whole character"
 _TAG = "tag:yaml.org,2002:"
 _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -37,7 +38,15 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 _JSON_GAP = re.compile(r"[ \t\r\n]*")
+_SURROGATE_ESCAPE = re.compile(r"\\(u|U0000)[dD][89a-fA-F]")
 _MERGE = object()
+# What text that was pasted or edited by hand tends to have on the line of a syntax error, or just before it.
+_HINTS = (
+    (re.compile("\xa0"), "replace the no-break spaces with ordinary ones"),
+    (re.compile(r"^\s*```", re.MULTILINE), "remove the Markdown fence (```)"),
+    (re.compile(r"^\s*(//|/\*)", re.MULTILINE), "remove the comment (// or /*)"),
+    (re.compile(r"^ *\t", re.MULTILINE), "indent with spaces, not tabs"),
+)
 
 
 class DocumentError(TidewheelError):
@@ -55,7 +64,11 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
     try:
         if len(data) > MAX_BYTES:
             raise _Fault(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
-        return [document for document in _parse(_decode(data)) if document is not None]
+        text = _decode(data)
+        documents = [document for document in _parse(text) if document is not None]
+        if _SURROGATE_ESCAPE.search(text):
+            _check_encodable(documents)
+        return documents
     except _Fault as fault:
         place = source if fault.line is None else f"{source}, line {fault.line}"
         message = f"Cannot read {place}: {fault.cause}."
@@ -74,13 +87,23 @@ def _decode(data: bytes) -> str:
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
+def _check_encodable(documents: list[Any]) -> None:
+    try:
+        json.dumps(documents, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise _Fault(_BAD_ESCAPE) from None
+
+
 def _parse(text: str) -> list[Any]:
     if not text.lstrip().startswith(("{", "[")):
         return _parse_yaml(text)
     try:
         return _parse_json(text)
     except json.JSONDecodeError as error:
-        as_json = _Fault(f"invalid JSON ({error.msg.removesuffix(' at').removesuffix(' starting')})", error.lineno)
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        # JSON may be indented with tabs.
+        hint = _hint(text.replace("\t", " "), error.lineno)
+        as_json = _Fault(f"invalid JSON ({cause}){hint}", error.lineno)
     try:
         return _parse_yaml(text)
     except _Fault as as_yaml:
@@ -140,6 +163,8 @@ def _parse_yaml(text: str) -> list[Any]:
                 raise _Fault(fault.cause, event.start_mark.line + 1 if event.start_mark else None) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(error, text) from None
+    except (ValueError, OverflowError):  # Only without libyaml.
+        raise _Fault(_BAD_ESCAPE) from None
     return builder.documents
 
 
@@ -150,11 +175,13 @@ def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> _Fault:
     line = error.problem_mark.line + 1 if error.problem_mark else None
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         cause += f", {error.context} that starts on line {error.context_mark.line + 1}"
-    cause += ")"
-    lines = text.split("\n", line or 0)
-    if line and line <= len(lines) and lines[line - 1].lstrip(" ").startswith("\t"):
-        cause += "; indent with spaces, not tabs"
-    return _Fault(cause, line)
+    return _Fault(f"{cause}){_hint(text, line or 1)}", line)
+
+
+def _hint(text: str, line: int) -> str:
+    lines = text.split("\n", line)
+    nearby = "\n".join(lines[max(line - 3, 0) : line])
+    return next((f"; {hint}" for pattern, hint in _HINTS if pattern.search(nearby)), "")
 
 
 @dataclass(slots=True)
