@@ -1,11 +1,16 @@
 """Where an operator's credentials come from, with login handlers and without."""
 
 import asyncio
+import base64
+import json
 import logging
 from datetime import UTC, datetime
 
 import aiohttp
+import kubernetes
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from tests.client.credentials.rig import Clock, account_token, b64, config, entry, mount_service_account, whoami, write
 from tests.support import eventually_async
@@ -231,3 +236,50 @@ async def test_an_auth_provider_without_a_library_is_explained(tmp_path, monkeyp
     monkeypatch.setenv("KUBECONFIG", write(tmp_path / "config", config({"server": "https://127.0.0.1:1"}, user)))
     with pytest.raises(TidewheelError, match=r"auth-provider 'oidc' .* has stored no token"):
         await make_source(None).get()
+
+
+@pytest.fixture
+def client_configuration(monkeypatch):
+    monkeypatch.setattr(kubernetes.client.Configuration, "_default", None)
+    return kubernetes.client.Configuration.get_default_copy
+
+
+async def test_the_official_client_follows_a_replaced_token(
+    cluster, api, namespace, tmp_path, monkeypatch, make_source, client_configuration
+):
+    monkeypatch.setenv("KUBECONFIG", write(tmp_path / "config", config(entry(cluster), {"token": "unknown"})))
+    source = make_source(None)
+    await source.get()
+    assert list(client_configuration().api_key.values()) == ["Bearer unknown"]
+    token = account_token(api, namespace, "renewed")
+    write(tmp_path / "config", config(entry(cluster), {"token": token}))
+    assert await whoami(source) == "renewed"
+    assert list(client_configuration().api_key.values()) == [f"Bearer {token}"]
+
+
+@pytest.mark.usefixtures("client_configuration")
+async def test_a_library_runs_a_plugin_too_old_for_us(cluster, api, namespace, tmp_path, monkeypatch, make_source):
+    version = "client.authentication.k8s.io/v1alpha1"
+    reply = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": account_token(api, namespace, "old")}}
+    user = {"exec": {"apiVersion": version, "command": "echo", "args": [json.dumps(reply)]}}
+    monkeypatch.setenv("KUBECONFIG", write(tmp_path / "config", config(entry(cluster), user)))
+    assert await whoami(make_source(None)) == "old"
+
+
+@pytest.mark.usefixtures("client_configuration")
+async def test_a_library_renews_an_auth_providers_token(cluster, api, namespace, tmp_path, monkeypatch, make_source):
+    token = account_token(api, namespace, "renewed")
+
+    async def issue(request):
+        tokens = {"id_token": token, "access_token": "a", "refresh_token": "r", "token_type": "Bearer"}
+        return web.json_response(tokens if request.method == "POST" else {"token_endpoint": str(request.url)})
+
+    async with RawTestServer(issue, host="127.0.0.1") as issuer:
+        claims = base64.urlsafe_b64encode(b'{"exp": 1000000}').decode().rstrip("=")
+        stored = {"id-token": f"e30.{claims}.e30", "refresh-token": "r", "client-id": "c", "client-secret": "s"}
+        provider = {"name": "oidc", "config": {**stored, "idp-issuer-url": f"http://127.0.0.1:{issuer.port}"}}
+        monkeypatch.setenv(
+            "KUBECONFIG", write(tmp_path / "config", config(entry(cluster), {"auth-provider": provider}))
+        )
+        monkeypatch.setenv("OAUTHLIB_INSECURE_TRANSPORT", "1")
+        assert await whoami(make_source(None)) == "renewed"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import aiohttp
+from aiohttp.connector import Connection
 
 from tidewheel.client.credentials import Endpoint
 
@@ -22,6 +23,8 @@ def open_session(endpoint: Endpoint) -> aiohttp.ClientSession:
         from tidewheel.client.socks import SocksConnector
 
         connector: aiohttp.TCPConnector = SocksConnector(endpoint.proxy, _keep_alive, **options)
+    elif endpoint.proxy:
+        connector = _HttpProxyConnector(socket_factory=_open_socket, **options)
     else:
         connector = aiohttp.TCPConnector(socket_factory=_open_socket, **options)
     return aiohttp.ClientSession(
@@ -40,6 +43,26 @@ def request_options(endpoint: Endpoint) -> dict[str, Any]:
     if endpoint.server_name and endpoint.tls:
         options["server_hostname"] = endpoint.server_name
     return options
+
+
+class _HttpProxyConnector(aiohttp.TCPConnector):
+    """Says when the fault is the proxy's, since aiohttp's errors read as if the API server had failed."""
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
+        assert req.proxy is not None
+        proxy = req.proxy.raw_host, req.proxy.port
+        try:
+            return await super().connect(req, *args, **kwargs)
+        except aiohttp.ClientHttpProxyError as error:
+            cause = f"{error.status} {error.message}"
+        except (aiohttp.ClientResponseError, aiohttp.ServerDisconnectedError):
+            cause = "it did not answer as an HTTP proxy does"
+        except aiohttp.ClientConnectorError as error:
+            if (error.host, error.port) != proxy:
+                raise
+            cause = str(error.__cause__ or error)
+        # Raised out here so that it has no context: aiohttp's errors carry the request, and so the proxy's password.
+        raise aiohttp.ClientConnectionError(f"the proxy at {proxy[0]}:{proxy[1]} failed: {cause}")
 
 
 def _is_socks(proxy: str) -> bool:

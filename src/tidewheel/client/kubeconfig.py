@@ -197,6 +197,7 @@ def context_profile(config: Kubeconfig, name: str, environ: Mapping[str, str]) -
     user = _User()
     if context.user:
         user, path = _entry(config, "user", context.user, _User, f" of context {name!r}")
+        _refuse_placeholder(user.token, "token", path)
     certificate = _pem(user.client_certificate_data, user.client_certificate, path, "client-certificate")
     secure = ca or certificate or cluster.insecure_skip_tls_verify
     server = server_url(cluster.server, origin, default_scheme="https" if secure else "http")
@@ -234,12 +235,20 @@ def context_profile(config: Kubeconfig, name: str, environ: Mapping[str, str]) -
 def _pem(data: str, file: str, defined_in: Path, key: str) -> Pem | None:
     if not data:
         return defined_in.parent / file if file else None
+    _refuse_placeholder(data, key, defined_in)
     if "-----BEGIN" in data:
         return data.encode()
     try:
         return base64.b64decode("".join(data.split()), validate=True)
     except ValueError:
         raise CredentialsError(f"The {key}-data in {defined_in} is not base64. Copy it again, whole.") from None
+
+
+def _refuse_placeholder(value: str, key: str, defined_in: Path) -> None:
+    if value in ("DATA+OMITTED", "REDACTED"):
+        raise CredentialsError(
+            f"The {key} in {defined_in} was left out when the file was made. Make it with `kubectl config view --raw`."
+        )
 
 
 def _impersonation(user: _User, origin: str) -> tuple[tuple[str, str], ...]:

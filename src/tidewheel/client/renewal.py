@@ -9,6 +9,7 @@ import base64
 import json
 import logging
 import math
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -47,6 +48,7 @@ class ProfileSource:
         self._rejected = False
         self._endpoint: tuple[object, Endpoint] | None = None
         self._complaint: str | None = None
+        self._token_file_seen: Path | None = None
         self._plugin = _PluginRuns(environ, clock)
 
     async def get(self) -> Credentials:
@@ -75,6 +77,9 @@ class ProfileSource:
         if profile.plugin is not None:
             grant = await self._plugin.grant(profile)
             profile = replace(profile, token=grant.token, certificate=grant.certificate, key=grant.key)
+        elif profile.token_file and profile.token_file == self._token_file_seen:
+            # The token beside it in the kubeconfig is older than the one last read from the file.
+            profile = replace(profile, token=None)
         due = min(self._clock() + _REREAD_INTERVAL, self._plugin.due if profile.plugin else math.inf)
         try:
             fresh = Credentials(self._endpoint_for(profile), build_headers(profile), profile.namespace, profile.origin)
@@ -86,6 +91,8 @@ class ProfileSource:
             self._complain(error)
             fresh, due = self._current, min(due, self._clock() + 5)
         self._due = due
+        if profile.token_file and os.access(profile.token_file, os.R_OK):
+            self._token_file_seen = profile.token_file
         if self._current is None or fresh != self._current:
             self._current, self._complaint = fresh, None
         return self._current
