@@ -1,0 +1,45 @@
+# Each target does its own set-up. All that is needed is Python 3.11 or later.
+
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+VENV = $(or $(PYTHON),$(error No Python 3.11 or later is on PATH. Install one, or name it: make PYTHON=/path/to/python)) -m venv
+
+DEV := .venv
+# Kopf imports the `kubernetes` client if it is installed, which would count against it. So this one lacks it.
+LEAN := .venv-bench
+
+.PHONY: test lint demo bench constraints clean
+
+test: lint
+	$(DEV)/bin/pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(DEV)/.installed
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+demo: $(LEAN)/.installed
+	$(LEAN)/bin/python examples/demo.py
+
+bench: $(LEAN)/.installed
+	$(LEAN)/bin/python -m benchmarks $(ARGS)
+
+$(DEV)/.installed: EXTRA := dev
+$(LEAN)/.installed: EXTRA := bench
+$(DEV)/.installed $(LEAN)/.installed: pyproject.toml constraints.txt
+	$(@D)/bin/python -m pip --version >/dev/null 2>&1 || $(VENV) --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$(EXTRA)]'
+	touch $@
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	$(VENV) --clear .venv-pins
+	.venv-pins/bin/python -m pip install --quiet --disable-pip-version-check -e '.[dev]'
+	echo '# Written by `make constraints`.' > .venv-pins/pins
+	.venv-pins/bin/python -m pip list --format freeze --exclude tidewheel --exclude pip --exclude setuptools >> .venv-pins/pins
+	mv .venv-pins/pins constraints.txt
+	rm -rf .venv-pins
+
+clean:
+	rm -rf $(DEV) $(LEAN) .venv-pins .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
