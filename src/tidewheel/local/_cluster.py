@@ -28,17 +28,27 @@ class _PortTaken(ClusterError):
 class Component:
     """One program of a running cluster, which can be stopped and started alone. Stored objects are kept."""
 
-    def __init__(self, processes: Processes, command: list[str], folder: Path, ready: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        processes: Processes,
+        command: list[str],
+        folder: Path,
+        ready: Callable[[], bool],
+        leftover: Path | None = None,
+    ) -> None:
         self.name = Path(command[0]).name
         self.log = folder / f"{self.name}.log"
         self.pid: int | None = None
         self._processes = processes
         self._command = command
         self._ready = ready
+        self._leftover = leftover
 
     def start(self) -> None:
         """Start the program unless it is running, and wait until it serves."""
         if not self._processes.running(self.name):
+            if self._leftover is not None:
+                self._leftover.unlink(missing_ok=True)
             self.pid = self._processes.start(self.name, self._command)
         deadline = time.monotonic() + _START_SECONDS
         while not self._ready():
@@ -131,7 +141,10 @@ class Cluster:
         self.kubectl.symlink_to(programs.kubectl)
 
     def _start_components(self, processes: Processes, programs: Programs) -> None:
-        self.etcd = Component(processes, _commands.etcd(programs.etcd), self.folder, self._etcd_listens)
+        # Connecting would say more than looking, but the socket's full path can be longer than an address may be.
+        # A killed etcd leaves its socket behind, and will not listen there again.
+        listener = self.folder / _commands.ETCD_SOCKET
+        self.etcd = Component(processes, _commands.etcd(programs.etcd), self.folder, listener.is_socket, listener)
         self.etcd.start()
         # Another process can take the port between our choosing it and the server binding it.
         for attempt in range(1, _PORT_ATTEMPTS + 1):
@@ -166,10 +179,6 @@ class Cluster:
         )
         self.api_server.start()
         return access
-
-    def _etcd_listens(self) -> bool:
-        # Connecting would say more, but the socket's full path can be longer than an address may be.
-        return (self.folder / _commands.ETCD_SOCKET).is_socket()
 
 
 def _free_port() -> int:

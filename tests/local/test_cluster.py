@@ -1,0 +1,104 @@
+import socket
+import stat
+import subprocess
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+import yaml
+
+from tests.support import Api, ApiError, eventually
+from tidewheel.local import Cluster, ClusterError, _cluster
+from tidewheel.runtime.certificates import Authority
+
+REVIEW = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+
+def identity(api):
+    return api.create(REVIEW, {})["status"]["userInfo"]
+
+
+def test_the_kubeconfig_is_private_and_names_one_cluster(cluster):
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    assert [entry["cluster"]["server"] for entry in config["clusters"]] == [cluster.server]
+    assert [entry["user"] for entry in config["users"]] == [{"token": cluster.token}]
+    assert stat.S_IMODE(cluster.kubeconfig.stat().st_mode) == 0o600
+    assert stat.S_IMODE(cluster.folder.stat().st_mode) == 0o700
+
+
+def test_the_only_port_is_the_api_servers_on_loopback(cluster, api):
+    listening = [
+        (component.name, *connection.laddr)
+        for component in (cluster.etcd, cluster.api_server, cluster.controller_manager)
+        for connection in psutil.Process(component.pid).net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    ]
+    assert listening == [("kube-apiserver", "127.0.0.1", urlsplit(cluster.server).port)]
+
+
+def test_a_client_certificate_names_a_user_whom_rbac_limits(cluster, tmp_path):
+    certificate, key = cluster.authority.issue_client("ada", ["team"]).write(tmp_path, "ada")
+    with Api(cluster.kubeconfig, token="", cert_file=certificate, key_file=key) as ada:
+        assert (identity(ada)["username"], identity(ada)["groups"][0]) == ("ada", "team")
+        with pytest.raises(ApiError, match="403"):
+            ada.list("/api/v1/secrets")
+
+
+def test_a_certificate_from_another_authority_is_refused(cluster, tmp_path):
+    certificate, key = Authority("tidewheel-local").issue_client("ada").write(tmp_path, "ada")
+    with (
+        Api(cluster.kubeconfig, token="", cert_file=certificate, key_file=key) as ada,
+        pytest.raises(ApiError, match="401"),
+    ):
+        identity(ada)
+
+
+def test_a_service_account_gets_a_working_token(cluster, api, builtin, namespace):
+    accounts = builtin("serviceaccounts")
+    eventually(lambda: accounts.get("default"))
+    token = api.create(accounts.path("default", "token"), {"spec": {}})["status"]["token"]
+    with Api(cluster.kubeconfig, token=token) as account:
+        assert identity(account)["username"] == f"system:serviceaccount:{namespace}:default"
+
+
+def test_workloads_make_pods_and_garbage_is_collected(builtin):
+    deployments, pods = builtin("deployments", "apps/v1"), builtin("pods")
+    template = {"metadata": {"labels": {"app": "a"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+    deployments.create("a", {"selector": {"matchLabels": {"app": "a"}}, "template": template})
+    assert eventually(pods.list)
+    deployments.delete("a")
+    assert eventually(lambda: not pods.list(), timeout=60)
+
+
+def test_a_deleted_namespace_goes_away(builtin, namespace):
+    builtin("secrets").create("a")
+    namespaces = builtin("namespaces")
+    namespaces.delete(namespace)
+    assert eventually(lambda: namespaces.get(namespace) is None, timeout=60)
+
+
+@pytest.mark.parametrize("part", ["api_server", "etcd"])
+def test_objects_survive_a_restart(cluster, builtin, part):
+    secrets, component = builtin("secrets"), getattr(cluster, part)
+    created, before = secrets.create("a"), component.pid
+    component.restart()
+    assert not psutil.pid_exists(before)
+    assert secrets.get("a") == created
+
+
+def test_starting_twice_is_refused(cluster):
+    with pytest.raises(ClusterError, match="already running"):
+        cluster.start()
+
+
+def test_a_taken_port_is_passed_over_and_stopping_leaves_nothing(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ports = iter([taken.getsockname()[1], _cluster._free_port()])
+        monkeypatch.setattr(_cluster, "_free_port", lambda: next(ports))
+        with Cluster() as cluster:
+            command = [cluster.kubectl, "--kubeconfig", cluster.kubeconfig, "get", "--raw", "/readyz"]
+            assert subprocess.check_output(command, text=True) == "ok"
+            pids = [cluster.etcd.pid, cluster.api_server.pid, cluster.controller_manager.pid]
+    assert not any(map(psutil.pid_exists, pids))
+    assert not cluster.folder.exists()
+    cluster.stop()

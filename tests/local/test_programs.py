@@ -1,0 +1,117 @@
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import rattler
+
+from tests.support import Api
+from tidewheel.local import Cluster, ClusterError, _commands, _install
+from tidewheel.local._programs import find_programs, is_installed
+from tidewheel.objects.errors import TidewheelError
+
+NAMES = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
+
+
+def script(path, text=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def assets(tmp_path, monkeypatch):
+    """A KUBEBUILDER_ASSETS folder as setup-envtest makes it."""
+    programs, folder = find_programs(), tmp_path / "assets"
+    folder.mkdir()
+    for program in (programs.etcd, programs.api_server, programs.kubectl):
+        (folder / program.name).symlink_to(program)
+    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(folder))
+    return folder
+
+
+def test_supplied_programs_run_with_a_warning_about_the_controller_manager(assets, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("ETCD_DATA_DIR", "would conflict with the flag")
+    with Cluster() as cluster, Api(cluster.kubeconfig) as api:
+        assert api.get("/readyz") == "ok"
+        assert cluster.controller_manager is None
+    assert "will not collect garbage" in caplog.text
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_missing_program_is_named(assets):
+    (assets / "etcd").unlink()
+    with pytest.raises(ClusterError, match=r"no executable etcd\. .* unset the variable"):
+        Cluster().start()
+
+
+def test_a_program_that_fails_shows_its_log_and_leaves_nothing(assets, tmp_path, monkeypatch):
+    script(assets / "kube-apiserver", "echo unknown flag; exit 1")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(ClusterError, match=r"kube-apiserver ended while starting.*\nunknown flag"):
+        Cluster().start()
+    assert list(tmp_path.iterdir()) == [assets]
+
+
+@pytest.mark.parametrize("name", ["etcd", "kube-apiserver"])
+def test_a_program_for_another_machine_is_explained(assets, name):
+    script(assets / name).write_bytes(b"\0not a program")
+    with pytest.raises(ClusterError, match=f"{name}.*built for this machine"):
+        Cluster().start()
+
+
+@pytest.mark.parametrize(("version", "start"), [("3.5.21", "--experimental-"), ("3.6.4", "--")])
+def test_the_progress_flag_is_spelled_for_the_version_of_etcd(tmp_path, version, start):
+    etcd = script(tmp_path / "etcd", f"echo etcd Version: {version}")
+    assert f"{start}watch-progress-notify-interval=500ms" in _commands.etcd(etcd)
+
+
+def test_simultaneous_installations_download_once_over_an_interrupted_one(tmp_path, monkeypatch):
+    prefix, downloads, together = tmp_path / "kubernetes", [], threading.Barrier(4)
+    leftover = script(prefix / "bin" / "half-written")
+
+    async def download(prefix):
+        downloads.append([script(prefix / "bin" / name) for name in NAMES])
+
+    def install(_):
+        together.wait()
+        _install.install(prefix)
+        return is_installed(prefix)
+
+    monkeypatch.setattr(_install, "_download", download)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(install, range(4)))
+    assert len(downloads) == 1
+    assert not leftover.exists()
+
+
+def test_a_platform_with_no_build_is_told_so(tmp_path, monkeypatch):
+    channel = tmp_path / "channel"
+    (channel / "noarch").mkdir(parents=True)
+    (channel / "noarch" / "repodata.json").write_text('{"packages": {}}')
+    monkeypatch.setattr(_install, "_CHANNEL", rattler.Channel(channel.as_uri()))
+    with pytest.raises(ClusterError, match=r"has no build of Kubernetes.*KUBEBUILDER_ASSETS"):
+        _install.install(tmp_path / "kubernetes")
+
+
+def test_a_channel_that_cannot_be_read_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setattr(_install, "_CHANNEL", rattler.Channel((tmp_path / "absent").as_uri()))
+    with pytest.raises(ClusterError, match="Check the network"):
+        _install.install(tmp_path / "kubernetes")
+
+
+def test_without_the_extra_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    with pytest.raises(TidewheelError, match=r"tidewheel\[local\]"):
+        _install.install(tmp_path / "kubernetes")
+
+
+def test_a_cache_that_cannot_be_written_is_explained(tmp_path, monkeypatch):
+    monkeypatch.delenv("KUBEBUILDER_ASSETS", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(script(tmp_path / "a-file")))
+    with pytest.raises(ClusterError, match="Set XDG_CACHE_HOME"):
+        find_programs()
