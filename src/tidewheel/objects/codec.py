@@ -19,7 +19,9 @@ logger = logging.getLogger("tidewheel.objects")
 def _plain(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
-    for base in (str, int, float):
+    if isinstance(value, str):
+        return str.__str__(value)  # A subclass may show itself as something other than its characters.
+    for base in (int, float):
         if isinstance(value, base):
             return base(value)
     raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
@@ -31,7 +33,11 @@ encode_sorted = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").enc
 
 
 def decode(data: bytes | str) -> Any:
-    return decode_with(_any, data.encode() if isinstance(data, str) else data)
+    """Raises ValueError if the data is not JSON."""
+    try:
+        return decode_with(_any, data.encode() if isinstance(data, str) else data)
+    except msgspec.DecodeError as error:  # Not itself a ValueError in msgspec 0.19.
+        raise ValueError(str(error)) from error
 
 
 def decode_with(decoder: msgspec.json.Decoder[_T], data: bytes) -> _T:

@@ -1,0 +1,61 @@
+import copy
+import json
+
+import jsonpatch
+import pytest
+from hypothesis import given
+
+from tests.support.values import maps, maps_with_nulls, quick
+from tidewheel.objects.patches import json_patch, merge_patch, merged, same
+
+
+def text(value):
+    return json.dumps(value, sort_keys=True)
+
+
+@pytest.mark.parametrize(
+    ("target", "patch", "result"),
+    [
+        ({"a": 1}, {"b": 2}, {"a": 1, "b": 2}),
+        ({"a": 1, "b": 2}, {"a": None, "c": None}, {"b": 2}),
+        ({"a": {"b": 1, "c": 2}}, {"a": {"b": None}}, {"a": {"c": 2}}),
+        ({"a": [1, 2]}, {"a": [None]}, {"a": [None]}),
+        ({"a": "text"}, {"a": {"b": {"c": None}}}, {"a": {"b": {}}}),
+        ({"a": None}, {}, {"a": None}),
+        ({"a": 1}, [1], [1]),
+    ],
+)
+def test_merging(target, patch, result):
+    assert merged(target, patch) == result
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "patch"),
+    [
+        ({"a": {"b": 1, "c": [1]}}, {"a": {"b": 2, "c": [1]}}, {"a": {"b": 2}}),
+        ({"a": {"b": 1}}, {"a": {}}, {"a": {"b": None}}),
+        ({}, {"a": {}}, {"a": {}}),
+        ({}, {"a": None}, {}),
+        ({"a": [1]}, {"a": [True]}, {"a": [True]}),
+        ({"a": 1}, {"a": 1.0}, {}),
+    ],
+)
+def test_a_merge_patch_holds_only_what_changes(old, new, patch):
+    assert text(merge_patch(old, new)) == text(patch)
+
+
+@quick
+@given(maps, maps)
+def test_a_merge_patch_leads_from_old_to_new_and_changes_neither(old, new):
+    before = text([old, new])
+    assert text(merged(old, merge_patch(old, new))) == text(new)
+    assert text([old, new]) == before
+    assert merge_patch(new, copy.deepcopy(new)) == {}
+
+
+@quick
+@given(maps_with_nulls, maps_with_nulls)
+def test_another_implementation_applies_our_json_patch(old, new):
+    operations = list(json_patch(old, new))
+    assert text(jsonpatch.apply_patch(old, operations)) == text(new)
+    assert same(old, new) == (text(old) == text(new)) == (not operations)
