@@ -15,7 +15,10 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import Api, Operator  # noqa: E402
+from tests.support.clock import ManualClock  # noqa: E402
 from tests.support.kinds import define_kind, remove_kind, served_kind  # noqa: E402
+from tidewheel.client.api import Client  # noqa: E402
+from tidewheel.client.sources import load_credentials  # noqa: E402
 from tidewheel.local import Cluster  # noqa: E402
 from tidewheel.local._isolation import changes  # noqa: E402
 from tidewheel.testing._proxy import Proxy  # noqa: E402
@@ -137,6 +140,18 @@ def proxy(cluster):
     """A fault-injecting proxy. Give `proxy.kubeconfig` to the client under test; `api` goes round it."""
     with Proxy(cluster) as proxy:
         yield proxy
+
+
+@pytest.fixture
+async def client(proxy):
+    """The product's client, as an administrator, by way of the proxy."""
+    async with Client(load_credentials(str(proxy.kubeconfig))) as client:
+        yield client
+
+
+@pytest.fixture
+def clock():
+    return ManualClock()
 
 
 @pytest.fixture

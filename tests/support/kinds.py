@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tests.support.api import Api, ApiError
 from tests.support.waiting import eventually
+from tidewheel.objects.resources import ApiResource
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
@@ -23,6 +24,11 @@ class Kind:
     @property
     def api_version(self):
         return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def resource(self):
+        """The kind as the product names it."""
+        return ApiResource(self.group, self.version, self.plural, self.kind)
 
     def within(self, namespace):
         """The same kind in another namespace."""

@@ -16,7 +16,7 @@ from yarl import URL
 
 from tidewheel.client.connections import open_session, request_options
 from tidewheel.client.credentials import Credentials, CredentialsError, CredentialSource, Endpoint
-from tidewheel.client.errors import ApiError, RequestError, Unauthorized, Unreachable, api_error
+from tidewheel.client.errors import ApiError, Expired, RequestError, Unauthorized, Unreachable, api_error
 from tidewheel.client.gate import Gate
 from tidewheel.objects.codec import encode
 
@@ -28,6 +28,7 @@ _SLOW = 1.0
 # The API server gives up on a request after 60 s.
 _LONGEST_SILENCE = 70.0
 _ATTEMPTS = 3
+_BROKEN = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 
 
 @dataclass(slots=True)
@@ -139,9 +140,12 @@ class Client:
     async def stream(
         self, path: str, params: Mapping[str, str], headers: Mapping[str, str] | None = None
     ) -> AsyncGenerator[list[bytes], None]:
-        """Yield the lines of a long reply as they arrive, and first an empty batch once it has begun."""
+        """Yield the lines of a long reply as they arrive, and first an empty batch once it has begun.
+
+        Ask the server to end the reply within `limits.silence`: a longer silence drops every connection.
+        """
         timeout = self._timeout(self.limits.silence, None)
-        async with self._open("GET", path, params, headers, None, timeout) as response:
+        async with self._open("GET", path, params, headers, None, timeout, never_slow=True) as response:
             yield []
             unfinished: list[bytes] = []
             while chunk := await response.content.readany():
@@ -164,6 +168,7 @@ class Client:
         headers: Mapping[str, str] | None,
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
+        never_slow: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             credentials = await self.source.get()
@@ -191,8 +196,8 @@ class Client:
         except aiohttp.SocketTimeoutError as error:
             # Whatever silenced one connection has probably silenced the idle ones too.
             await self._retire(pool)
-            if params and "watch" in params:
-                # A watch is never merely slow, so do not let the other requests find out one by one.
+            if never_slow:
+                # The path is surely dead, so do not let the other requests find out one by one.
                 await pool.close()
             raise _Silent(f"The connection to {credentials.endpoint.server} went silent.") from error
         except (aiohttp.ClientError, OSError) as error:
@@ -223,10 +228,14 @@ class Client:
 def _worth_repeating(error: RequestError, method: str, attempt: int) -> bool:
     if isinstance(error, Unauthorized):
         return attempt == 1
+    if isinstance(error, Expired):
+        return False
     if isinstance(error, ApiError):
         return 0 < error.retry_after <= 10 and (error.code == 429 or method == "GET")
     # The request may have landed. Only a create is not idempotent or guarded.
-    lost = isinstance(error, _Silent) or isinstance(error.__cause__, aiohttp.ServerDisconnectedError)
+    cause = error.__cause__
+    broke = isinstance(cause, _BROKEN) and not isinstance(cause, aiohttp.ClientConnectorError)
+    lost = broke or isinstance(error, _Silent)
     return lost and attempt == 1 and method != "POST"
 
 

@@ -204,5 +204,5 @@ def _end_to_end(headers: Mapping[str, str]) -> list[tuple[str, str]]:
 def _decode(content: bytes) -> Any:
     try:
         return json.loads(content)
-    except ValueError:
+    except (ValueError, RecursionError):
         return content or None
