@@ -27,7 +27,8 @@ class Cache:
         if known is None or known.uid != record.uid or is_older(record.version, known.version):
             return
         self._records[record.key] = record
-        if record.version != known.version and not is_older(record.version, self._position):
+        unreached = record.version != known.version and not is_older(record.version, self._position)
+        if unreached or record.key in self._ahead:
             self._ahead[record.key] = record
 
     def observe(self, record: Record, deleted: bool = False) -> None:
@@ -67,4 +68,5 @@ class Cache:
         if ahead.uid == record.uid and (unordered or is_older(record.version, ahead.version)):
             return ahead
         del self._ahead[record.key]
-        return record
+        # Removing the last finalizer makes no new version, so what we learned may be later than the event.
+        return ahead if (ahead.uid, ahead.version) == (record.uid, record.version) else record

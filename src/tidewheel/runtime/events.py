@@ -50,6 +50,9 @@ class _Series:
     queued_at: float = 0.0
     backoffs: Iterator[float] | None = None
 
+    def path(self, name: str | None = None) -> str:
+        return EVENTS.path(self.involved.get("namespace") or "default", name)
+
 
 class Events:
     def __init__(self, client: Client, timers: Timers, notices: Notices) -> None:
@@ -115,20 +118,22 @@ class Events:
             self._drained.set()
 
     async def _write(self, series: _Series) -> None:
-        namespace = series.involved.get("namespace") or "default"
         if series.stored:
-            patch = {"count": series.count, "lastTimestamp": series.last}
             try:
-                path = EVENTS.path(namespace, series.name)
-                await self._client.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
+                await self._update(series)
                 return
             except NotFound:
                 series.stored = False  # Events expire after an hour.
         try:
-            await self._client.request("POST", EVENTS.path(namespace), body=self._body(series))
+            await self._client.request("POST", series.path(), body=self._body(series))
         except Conflict:
-            logger.debug("The Event %s was stored by an attempt whose reply was lost.", series.name)
+            # An attempt whose reply was lost stored it, perhaps with a lower count.
+            await self._update(series)
         series.stored = True
+
+    async def _update(self, series: _Series) -> None:
+        patch = {"count": series.count, "lastTimestamp": series.last}
+        await self._client.request("PATCH", series.path(series.name), body=patch, content_type=MERGE_PATCH)
 
     def _body(self, series: _Series) -> Json:
         return {

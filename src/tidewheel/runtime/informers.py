@@ -41,6 +41,7 @@ class Informer:
         self.scope = scope
         self.cache = Cache()
         self.subscribers: list[Subscriber] = []
+        """Replaced, never changed in place, so that one may come or go while the others are being told."""
         self.synced = False
         self.task: asyncio.Task[None] | None = None
         self._listed_before = False
@@ -49,7 +50,7 @@ class Informer:
         known = {(record.uid, record.version) for record in self.cache}
         missing = self.cache.replace(snapshot.records, snapshot.version)
         again, self._listed_before, self.synced = self._listed_before, True, True
-        for subscriber in list(self.subscribers):
+        for subscriber in self.subscribers:
             for record in missing:
                 subscriber.observed(Change("DELETED", record))
             for record in self.cache:
@@ -81,7 +82,7 @@ class Informers:
         """If the watch is running already, the subscriber is told its objects before this returns."""
         scopes = self._informers.setdefault((resource, scope.namespace), {})
         informer = scopes.get(scope) or scopes.setdefault(scope, Informer(resource, scope))
-        informer.subscribers.append(subscriber)
+        informer.subscribers = [*informer.subscribers, subscriber]
         if informer.synced:
             for record in informer.cache:
                 subscriber.listed(record, False)
@@ -90,7 +91,7 @@ class Informers:
         return informer
 
     def unsubscribe(self, informer: Informer, subscriber: Subscriber) -> None:
-        informer.subscribers.remove(subscriber)
+        informer.subscribers = [other for other in informer.subscribers if other is not subscriber]
         self._suspended.discard((informer, id(subscriber)))
         self._start_or_stop(informer)
         if not informer.subscribers:

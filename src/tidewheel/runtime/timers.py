@@ -1,6 +1,7 @@
 """The clock, and the one heap in which every deadline waits. A deadline costs no task and no loop timer."""
 
 import asyncio
+import contextvars
 import heapq
 import itertools
 import math
@@ -45,6 +46,7 @@ class Deadline:
 class Timers:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
+        self._context = contextvars.copy_context()
         self._heap: list[tuple[float, int, Deadline]] = []
         self._order = itertools.count()
         self._dead = 0
@@ -101,7 +103,8 @@ class Timers:
         now = self.clock.monotonic()
         # Loops refuse very long delays. Waking early is harmless.
         self._alarm_at = math.ceil(min(when, now + 3600) / _GRAIN) * _GRAIN
-        self._alarm = self.clock.call_later(max(self._alarm_at - now, 0.001), self._fire)
+        # Or every callback would run in the context of whichever handler happened to set the alarm.
+        self._alarm = self._context.run(self.clock.call_later, max(self._alarm_at - now, 0.001), self._fire)
 
     def _fire(self) -> None:
         self._alarm, self._alarm_at = None, -math.inf

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from tidewheel.client.api import MERGE_PATCH, Client
 from tidewheel.client.errors import ApiError, Conflict, NotFound, RequestError
 from tidewheel.objects.codec import Json
-from tidewheel.objects.patches import json_patch, merge_patch
+from tidewheel.objects.patches import json_patch, merge_patch, merged
 from tidewheel.objects.paths import get_path
 from tidewheel.objects.records import Record, parse_record
 from tidewheel.objects.resources import ApiResource
@@ -47,14 +47,13 @@ class Writer:
         path = resource.path(record.namespace, record.name, subresource)
         for attempt in itertools.count(1):
             body = record.body()
-            wanted = change(body)
-            if not (patch := merge_patch(body, wanted)):
+            if not (patch := merge_patch(body, change(body))):
                 break
             # On an object that others write all the time, the version would never hold for a whole round trip.
             by_field = not exact and attempt > 2 and attempt % 2 == 1
             try:
                 if by_field:
-                    reply = await self._patch(path, list(_tested_patch(body, wanted)), _JSON_PATCH)
+                    reply = await self._patch(path, list(_tested_patch(body, merged(body, patch))), _JSON_PATCH)
                 else:
                     # The UID would not do: the status subresource ignores it.
                     patch["metadata"] = {**(patch.get("metadata") or {}), "resourceVersion": record.version}

@@ -1,0 +1,113 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.values import quick, record
+from tidewheel.runtime.cache import Cache
+
+KEY = ("ns", "a")
+
+
+@pytest.fixture
+def cache():
+    cache = Cache()
+    cache.replace([record("a", 1)], "1")
+    return cache
+
+
+def test_the_watch_adds_changes_and_removes(cache):
+    cache.observe(record("b", 2))
+    cache.observe(record("b", 3))
+    cache.observe(record("a", 4), deleted=True)
+    assert (list(cache), len(cache), cache.get(KEY)) == ([record("b", 3)], 1, None)
+
+
+def test_a_write_shows_until_the_watch_passes_it(cache):
+    cache.learn(record("a", 10))
+    cache.observe(record("a", 9))
+    assert cache.get(KEY) == record("a", 10)
+    cache.observe(record("a", 11))
+    assert cache.get(KEY) == record("a", 11)
+
+
+@pytest.mark.parametrize("late", [record("a", 4), record("a", 9, uid="other"), record("b", 9)])
+def test_a_reply_that_is_old_or_about_another_object_changes_nothing(cache, late):
+    cache.observe(record("a", 5))
+    cache.learn(late)
+    assert list(cache) == [record("a", 5)]
+
+
+def test_a_late_reply_does_not_bring_back_a_deleted_object(cache):
+    cache.learn(record("a", 2))
+    cache.observe(record("a", 3), deleted=True)
+    cache.learn(record("a", 2))
+    assert list(cache) == []
+
+
+@pytest.mark.parametrize("lag", ["watch", "list"])
+def test_a_removed_last_finalizer_stays_removed_though_it_got_no_version_of_its_own(cache, lag):
+    held, released = record("a", 3, raw=b"held"), record("a", 3, raw=b"released")
+    cache.learn(held)
+    cache.learn(released)
+    for late in (record("a", 2), held):
+        if lag == "watch":
+            cache.observe(late)
+        else:
+            cache.replace([late], late.version)
+        assert cache.get(KEY) == released
+
+
+def test_a_list_returns_the_deleted_and_the_replaced(cache):
+    cache.observe(record("b", 2))
+    cache.observe(record("c", 3))
+    listed = [record("b", 5, uid="new"), record("c", 6)]
+    assert cache.replace(listed, "6") == [record("a", 1), record("b", 2)]
+    assert list(cache) == listed
+
+
+def test_a_write_made_during_a_list_outlives_it(cache):
+    cache.expect_list()
+    cache.learn(record("a", 5))
+    cache.replace([record("a", 2)], "3")
+    cache.observe(record("a", 4))
+    assert cache.get(KEY) == record("a", 5)
+
+
+def test_a_list_after_a_restore_of_etcd_is_believed(cache):
+    cache.learn(record("a", 50))
+    cache.expect_list()
+    cache.replace([record("a", 2)], "2")
+    assert cache.get(KEY) == record("a", 2)
+
+
+def test_versions_without_an_order_are_compared_for_equality(cache):
+    cache.learn(record("a", "written"))
+    shown = []
+    for version in ("zzz", "written", "aaa"):
+        cache.observe(record("a", version))
+        shown.append(cache.get(KEY).version)
+    assert shown == ["written", "written", "aaa"]
+
+
+@quick
+@given(st.lists(st.sampled_from(["our write", "their write", "reply", "event", "ask for list", "get list"])))
+def test_in_any_order_of_arrival_it_shows_the_newest_state_it_was_told(steps):
+    cache, stored, watched, newest, replies, listed = Cache(), 1, 1, 1, [], None
+    cache.replace([record("a", 1)], "1")
+    for step in steps:
+        if step.endswith("write"):
+            stored += 1
+            replies += [stored] * (step == "our write")
+        elif step == "reply" and replies:
+            newest = max(newest, replies[-1])
+            cache.learn(record("a", replies.pop()))
+        elif step == "event" and listed is None and watched < stored:
+            watched += 1
+            cache.observe(record("a", watched))
+        elif step == "ask for list":
+            cache.expect_list()
+            listed = stored
+        elif step == "get list" and listed is not None:
+            cache.replace([record("a", listed)], str(listed))
+            watched, listed = listed, None
+        assert cache.get(KEY).version == str(max(newest, watched))

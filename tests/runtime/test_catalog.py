@@ -1,0 +1,118 @@
+import asyncio
+
+import pytest
+
+from tests.support import eventually_async
+from tests.support.kinds import remove_kind
+from tidewheel.client.errors import Unreachable
+from tidewheel.objects.resources import NAMESPACES
+
+
+@pytest.fixture
+def in_time(clock):
+    """Wait for a condition while the engine's time passes."""
+
+    async def in_time(condition):
+        async def check():
+            await clock.advance(0.5)
+            return condition()
+
+        return await eventually_async(check)
+
+    return in_time
+
+
+@pytest.fixture
+def follow(engine):
+    """Start the catalog, and return the list of the namespaces that it had at each announcement."""
+
+    async def follow(*patterns, scanning=True):
+        announced = []
+        engine.catalog.subscribe(lambda: announced.append(engine.catalog.namespaces))
+        await engine.catalog.connect()
+        engine.spawn(engine.catalog.follow(patterns, scanning), "catalog")
+        await eventually_async(lambda: announced)
+        return announced
+
+    return follow
+
+
+async def test_kinds_are_followed_as_they_come_and_go(engine, follow, make_kind, in_time):
+    announced = await follow()
+    widgets = make_kind()
+    await in_time(lambda: widgets.resource in engine.catalog.resources)
+    remove_kind(widgets)
+    await in_time(lambda: widgets.resource not in engine.catalog.resources)
+    assert len(announced) >= 3
+    assert set(announced) == {frozenset([None])}
+
+
+async def test_a_settled_catalog_does_not_poll(engine, follow, proxy, clock):
+    await follow()
+    await eventually_async(lambda: len(proxy.requests(watch=True)) >= 2)
+
+    async def quiet():
+        before = len(proxy.requests(watch=False))
+        await clock.advance(3600)
+        await engine.client.request("GET", "/version")
+        return len(proxy.requests(watch=False)) == before + 1 and not len(engine.timers)
+
+    assert await eventually_async(quiet)
+
+
+async def test_plain_names_need_no_list_of_namespaces(engine, follow, proxy):
+    assert (await follow("one", "two"))[0] == {"one", "two"}
+    assert proxy.requests(path="namespaces") == []
+    late = []
+    engine.catalog.subscribe(lambda: late.append(NAMESPACES in engine.catalog.resources))
+    assert late == [True]
+
+
+async def test_patterns_follow_namespaces(engine, follow, namespace, make_namespace, builtin):
+    first = make_namespace(f"{namespace}-a")
+    assert (await follow("plain", f"{namespace}-*,!*-skip"))[0] == {"plain", first}
+    make_namespace(f"{namespace}-skip")
+    second = make_namespace(f"{namespace}-b")
+    namespaces = builtin("namespaces")
+    # Finalizing it by hand saves waiting for the namespace controller.
+    namespaces.replace({**namespaces.delete(first), "spec": {"finalizers": []}}, "finalize")
+    await eventually_async(lambda: engine.catalog.namespaces == {"plain", second})
+
+
+async def test_without_the_right_to_list_namespaces_plain_names_are_served(follow, proxy, caplog):
+    proxy.answer(403, path="/namespaces$")
+    assert (await follow("plain", "team-*"))[0] == {"plain"}
+    assert "Grant the verb 'list' on the resource 'namespaces'" in caplog.text
+
+
+async def test_without_the_right_to_watch_crds_it_says_so_once_and_stops_asking(engine, follow, proxy, caplog):
+    proxy.answer(403, path="/(customresourcedefinitions|apiservices)$")
+    await follow()
+    await eventually_async(lambda: caplog.messages)
+    await eventually_async(lambda: not any(task.get_name().startswith("watch ") for task in asyncio.all_tasks()))
+    (message,) = caplog.messages
+    assert "will not be noticed until a restart" in message
+    assert NAMESPACES in engine.catalog.resources
+
+
+async def test_without_scanning_nothing_is_watched_and_useless_patterns_are_pointed_out(follow, proxy, caplog):
+    assert await follow("plain", "a,b", scanning=False) == [{"plain"}]
+    assert {request.path for request in proxy.requests()} == {"/api", "/apis"}
+    assert "never matches 'b'" in caplog.text
+    assert "match nothing: a,b" in caplog.text
+
+
+async def test_a_server_that_answers_with_errors_is_waited_for(engine, proxy, in_time, caplog):
+    proxy.answer(503, times=4)
+    connecting = asyncio.create_task(engine.catalog.connect())
+    await in_time(connecting.done)
+    await connecting
+    assert NAMESPACES in engine.catalog.resources
+    assert caplog.text.count("keeps trying") == 1
+
+
+async def test_a_server_that_never_answered_is_an_error(engine, proxy, in_time):
+    proxy.lose_reply(times=None)
+    connecting = asyncio.create_task(engine.catalog.connect())
+    await in_time(connecting.done)
+    assert isinstance(connecting.exception(), Unreachable)

@@ -1,0 +1,92 @@
+import json
+import logging
+import sys
+
+import pytest
+
+from tidewheel.runtime.logs import JsonFormatter, Notices, TextFormatter, configure_logging
+
+REFERENCE = {"kind": "Widget", "namespace": "ns", "name": "a"}
+logger = logging.getLogger("tests.notices")
+
+
+def entry(level=logging.INFO, **attributes):
+    basics = {"msg": "%d%% done", "args": (5,), "levelno": level, "created": 86_400.25, "msecs": 250.0}
+    return logging.makeLogRecord(basics | attributes)
+
+
+def failure():
+    try:
+        raise ValueError("no")
+    except ValueError:
+        return sys.exc_info()
+
+
+@pytest.mark.parametrize(
+    ("reference", "prefix", "text"),
+    [
+        (REFERENCE, True, "[ns/a] 5% done"),
+        ({"name": "a"}, True, "[a] 5% done"),
+        (REFERENCE, False, "5% done"),
+        (None, True, "5% done"),
+    ],
+)
+def test_text_names_the_object_and_leaves_the_record_for_other_handlers(reference, prefix, text):
+    record = entry(k8s_ref=reference)
+    assert TextFormatter("%(message)s", prefix).format(record) == text
+    assert record.message == "5% done"
+
+
+def test_text_has_the_standard_time_and_traceback():
+    ours, standard = TextFormatter("%(asctime)s %(message)s"), logging.Formatter("%(asctime)s %(message)s")
+    for attributes in ({}, {"msecs": 7.0}, {"created": 86_401.25}, {"exc_info": failure()}):
+        assert ours.format(entry(**attributes)) == standard.format(entry(**attributes))
+
+
+def test_json_has_the_object_and_the_callers_extras():
+    record = entry(k8s_ref=REFERENCE, k8s_skip=True, attempt=2, odd=1j)
+    assert json.loads(JsonFormatter("about").format(record)) == {
+        "message": "5% done",
+        "timestamp": "1970-01-02T00:00:00.250000+00:00",
+        "severity": "info",
+        "about": REFERENCE,
+        "attempt": 2,
+        "odd": "1j",
+    }
+
+
+def test_a_traceback_stays_on_one_line_of_json():
+    (line,) = JsonFormatter().format(entry(exc_info=failure())).splitlines()
+    assert json.loads(line)["exc_info"].endswith("ValueError: no")
+
+
+@pytest.mark.parametrize(("level", "name"), [(5, "debug"), (20, "info"), (25, "warn"), (40, "error"), (50, "fatal")])
+def test_severities(level, name):
+    assert json.loads(JsonFormatter().format(entry(level)))["severity"] == name
+
+
+def test_configuring_again_replaces_our_handler_and_keeps_others(monkeypatch, caplog, capsys):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
+    configure_logging(logging.DEBUG, JsonFormatter())
+    configure_logging(logging.INFO, TextFormatter("%(message)s"))
+    logger.debug("hidden")
+    logger.info("shown")
+    assert (capsys.readouterr().err, caplog.messages) == ("shown\n", ["shown"])
+
+
+def test_a_notice_is_repeated_only_every_ten_minutes(clock, caplog):
+    notices = Notices(clock)
+    for _ in range(11):
+        notices.give(logger, logging.ERROR, "100% down")
+        clock.tick(60)
+    notices.give(logger, logging.ERROR, "other")
+    assert caplog.messages == ["100% down", "100% down", "other"]
+
+
+def test_a_withdrawn_notice_is_news_again(clock, caplog):
+    notices = Notices(clock)
+    notices.give(logger, logging.ERROR, "down")
+    assert [notices.withdraw("down"), notices.withdraw("down")] == [True, False]
+    notices.give(logger, logging.ERROR, "down")
+    assert caplog.messages == ["down", "down"]
