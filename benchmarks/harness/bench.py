@@ -1,0 +1,70 @@
+"""One run of one benchmark, on a cluster that nothing else has used."""
+
+import asyncio
+import os
+import ssl
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import aiohttp
+
+from benchmarks.harness.process import BenchmarkError, running
+from tidewheel.local import Cluster, isolate
+
+_OPERATORS = Path(__file__).parent.parent / "operators"
+_POD_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    runtime: str
+    """The module to run: tidewheel or kopf."""
+    env: dict = field(default_factory=dict)
+    scale: int = 1
+    """Multiplies the number of objects."""
+
+
+TIDEWHEEL = Run("Tidewheel", "tidewheel")
+KOPF = Run("Kopf", "kopf")
+KOPF_TUNED = Run("Kopf tuned", "kopf", {"BENCH_TUNED": "1"})
+
+
+@dataclass(frozen=True)
+class Bench:
+    run: Run
+    objects: int
+    cluster: Cluster
+    api: aiohttp.ClientSession
+    """An administrator's session that takes paths, and raises on any failure."""
+
+    def operator(self, name, **variables):
+        """A context manager that runs this file of `operators`. `variables` go in its environment."""
+        command = [sys.executable, "-m", self.run.runtime, "run", "--standalone", "-A", _OPERATORS / f"{name}.py"]
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(("BENCH_", "KOPF_"))}
+        own = {key: str(value) for key, value in {"BENCH_OBJECTS": self.objects, **variables}.items()}
+        return running(command, {**inherited, **self.run.env, **own}, self.cluster.folder)
+
+
+async def on_fresh_cluster(measure, run, objects, timeout):
+    if run.runtime == "kopf" and _POD_TOKEN.exists():
+        raise BenchmarkError(
+            "In a Pod, Kopf may log in to the Pod's own cluster. Run this without its account's token."
+        )
+    with Cluster() as cluster:
+        isolate(cluster)
+        session = aiohttp.ClientSession(
+            cluster.server,
+            headers={"Authorization": f"Bearer {cluster.token}"},
+            connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster.ca_file), limit=16),
+            timeout=aiohttp.ClientTimeout(total=None),
+            read_bufsize=2**20,
+            raise_for_status=True,
+        )
+        try:
+            async with session as api, asyncio.timeout(timeout):
+                return await measure(Bench(run, objects * run.scale, cluster, api))
+        except (TimeoutError, aiohttp.ClientError) as error:
+            what = f"did not finish in {timeout:g} s" if isinstance(error, TimeoutError) else f"failed: {error}"
+            raise BenchmarkError(f"The run {what}.") from error
