@@ -1,0 +1,194 @@
+"""Kopf's API. Under `tidewheel run`, or after `install()`, this is what `import kopf` gives."""
+
+import importlib as _importlib
+from typing import Any as _Any
+
+from tidewheel.kopf import _alias, lifecycles, on
+from tidewheel.kopf._alias import install
+from tidewheel.kopf._bodies import Body, Meta, Spec, Status
+from tidewheel.kopf._children import (
+    adjust_namespace,
+    adopt,
+    append_owner_reference,
+    build_object_reference,
+    build_owner_reference,
+    harmonize_naming,
+    label,
+    remove_owner_reference,
+)
+from tidewheel.kopf._diffbase_storage import (
+    AnnotationsDiffBaseStorage,
+    DiffBaseStorage,
+    MultiDiffBaseStorage,
+    StatusDiffBaseStorage,
+)
+from tidewheel.kopf._diffs import Diff, DiffItem, DiffOperation
+from tidewheel.kopf._errors import (
+    AdmissionError,
+    ErrorsMode,
+    HandlerRetriesError,
+    HandlerTimeoutError,
+    PermanentError,
+    TemporaryError,
+)
+from tidewheel.kopf._filters import ABSENT, PRESENT, all_, any_, none_, not_
+from tidewheel.kopf._handlers import OperatorRegistry, get_default_registry, set_default_registry
+from tidewheel.kopf._indexes import Index, Store
+from tidewheel.kopf._login import (
+    AiohttpSession,
+    ConnectionInfo,
+    LoginError,
+    login_via_async_client,
+    login_via_client,
+    login_via_pykube,
+    login_with_kubeconfig,
+    login_with_service_account,
+)
+from tidewheel.kopf._logs import LocalObjectLogger, LogFormat, ObjectLogger, configure
+from tidewheel.kopf._patches import Patch
+from tidewheel.kopf._posting import event, exception, info, warn
+from tidewheel.kopf._progress_storage import (
+    AnnotationsProgressStorage,
+    MultiProgressStorage,
+    ProgressStorage,
+    SmartProgressStorage,
+    StatusProgressStorage,
+)
+from tidewheel.kopf._running import operator, run, run_tasks, spawn_tasks
+from tidewheel.kopf._selectors import EVERYTHING
+from tidewheel.kopf._settings import OperatorSettings
+from tidewheel.kopf._stopping import DaemonStopped, DaemonStoppingReason
+from tidewheel.kopf._subhandlers import execute, register, subhandler
+from tidewheel.kopf._types import (
+    Annotations,
+    BodyEssence,
+    FieldPath,
+    FieldSpec,
+    HandlerId,
+    Labels,
+    Logger,
+    Memo,
+    ObjectReference,
+    OwnerReference,
+    PatchFn,
+    ProgressRecord,
+    RawBody,
+    RawEvent,
+    RawEventType,
+    Reason,
+)
+from tidewheel.kopf.lifecycles import get_default_lifecycle, set_default_lifecycle
+from tidewheel.kopf.on import daemon, index, timer
+from tidewheel.objects.resources import ApiResource as Resource
+
+SyncDaemonStopperChecker = AsyncDaemonStopperChecker = DaemonStopped
+
+__version__ = "1.45.2"
+"""The release of Kopf that this matches."""
+
+__all__ = [
+    "ABSENT",
+    "EVERYTHING",
+    "PRESENT",
+    "AdmissionError",
+    "AiohttpSession",
+    "Annotations",
+    "AnnotationsDiffBaseStorage",
+    "AnnotationsProgressStorage",
+    "AsyncDaemonStopperChecker",
+    "Body",
+    "BodyEssence",
+    "ConnectionInfo",
+    "DaemonStopped",
+    "DaemonStoppingReason",
+    "Diff",
+    "DiffBaseStorage",
+    "DiffItem",
+    "DiffOperation",
+    "ErrorsMode",
+    "FieldPath",
+    "FieldSpec",
+    "HandlerId",
+    "HandlerRetriesError",
+    "HandlerTimeoutError",
+    "Index",
+    "Labels",
+    "LocalObjectLogger",
+    "LogFormat",
+    "Logger",
+    "LoginError",
+    "Memo",
+    "Meta",
+    "MultiDiffBaseStorage",
+    "MultiProgressStorage",
+    "ObjectLogger",
+    "ObjectReference",
+    "OperatorRegistry",
+    "OperatorSettings",
+    "OwnerReference",
+    "Patch",
+    "PatchFn",
+    "PermanentError",
+    "ProgressRecord",
+    "ProgressStorage",
+    "RawBody",
+    "RawEvent",
+    "RawEventType",
+    "Reason",
+    "Resource",
+    "SmartProgressStorage",
+    "Spec",
+    "Status",
+    "StatusDiffBaseStorage",
+    "StatusProgressStorage",
+    "Store",
+    "SyncDaemonStopperChecker",
+    "TemporaryError",
+    "adjust_namespace",
+    "adopt",
+    "all_",
+    "any_",
+    "append_owner_reference",
+    "build_object_reference",
+    "build_owner_reference",
+    "configure",
+    "daemon",
+    "event",
+    "exception",
+    "execute",
+    "get_default_lifecycle",
+    "get_default_registry",
+    "harmonize_naming",
+    "index",
+    "info",
+    "install",
+    "label",
+    "lifecycles",
+    "login_via_async_client",
+    "login_via_client",
+    "login_via_pykube",
+    "login_with_kubeconfig",
+    "login_with_service_account",
+    "none_",
+    "not_",
+    "on",
+    "operator",
+    "register",
+    "remove_owner_reference",
+    "run",
+    "run_tasks",
+    "set_default_lifecycle",
+    "set_default_registry",
+    "spawn_tasks",
+    "subhandler",
+    "timer",
+    "warn",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    if name in ("cli", "testing"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    if name in ("_cogs", "_core", "_kits"):
+        return _alias.private_module(f"kopf.{name}")
+    raise AttributeError(f"module 'kopf' has no attribute {name!r}")

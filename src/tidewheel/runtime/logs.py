@@ -70,8 +70,14 @@ def configure_logging(level: int, formatter: logging.Formatter) -> None:
     root = logging.getLogger()
     handler = _StandardError(sys.stderr)
     handler.setFormatter(formatter)
-    root.handlers[:] = [*(other for other in root.handlers if not isinstance(other, _StandardError)), handler]
+    unconfigure_logging()
+    root.addHandler(handler)
     root.setLevel(level)
+
+
+def unconfigure_logging() -> None:
+    root = logging.getLogger()
+    root.handlers = [other for other in root.handlers if not isinstance(other, _StandardError)]
 
 
 class Notices:
@@ -83,11 +89,12 @@ class Notices:
         self._clock = clock
         self._given: dict[str, float] = {}
 
-    def give(self, logger: logging.Logger, level: int, text: str) -> None:
-        now = self._clock.monotonic()
-        if text not in self._given or now - self._given[text] >= self._INTERVAL:
+    def give(self, logger: logging.Logger, level: int, text: str, topic: str | None = None) -> None:
+        """Texts with one `topic` count as the same thing."""
+        now, topic = self._clock.monotonic(), topic or text
+        if topic not in self._given or now - self._given[topic] >= self._INTERVAL:
             self._given = {other: when for other, when in self._given.items() if now - when < self._INTERVAL}
-            self._given[text] = now
+            self._given[topic] = now
             logger.log(level, "%s", text)
 
     def withdraw(self, text: str) -> bool:

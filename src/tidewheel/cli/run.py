@@ -1,0 +1,28 @@
+"""`tidewheel run`: Kopf's `run`, and a throwaway cluster to run against."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from tidewheel.kopf import cli as kopf_cli
+
+
+@click.command(
+    params=list(kopf_cli.run.params), help=kopf_cli.run.help, context_settings={"auto_envvar_prefix": "KOPF_RUN"}
+)
+@click.option(
+    "--local", is_flag=True, allow_from_autoenv=False, help="Run against a throwaway cluster on this machine."
+)
+@click.pass_context
+def run(ctx: click.Context, /, local: bool, **options: Any) -> None:
+    with ExitStack() as stack:
+        if local:
+            from tidewheel.local import Cluster, isolate
+
+            cluster = stack.enter_context(Cluster())
+            # Before the operator is imported, since some clients read their configuration then.
+            isolate(cluster)
+            click.echo(f"A throwaway cluster is ready. To reach it: export KUBECONFIG={cluster.kubeconfig}", err=True)
+            options["clusterwide"] = options["clusterwide"] or not options["namespaces"]
+        ctx.invoke(kopf_cli.run, **options)

@@ -1,0 +1,3 @@
+from tidewheel.kopf.cli import main
+
+main()

@@ -1,0 +1,150 @@
+"""Read-only views of an object. Nothing is decoded until it is read, and a missing section reads as empty."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tidewheel.objects.codec import Json, plain_copy
+from tidewheel.objects.records import Record
+
+_NOTHING: Mapping[str, Any] = {}
+
+
+class View(Mapping[str, Any]):
+    __slots__ = ("__weakref__",)
+
+    def _content(self) -> Mapping[str, Any]:
+        raise TypeError("A view of nothing cannot be read.")
+
+    def __getitem__(self, key: str) -> Any:
+        return self._content()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._content())
+
+    def __len__(self) -> int:
+        return len(self._content())
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._content()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._content().get(key, default)
+
+    def __repr__(self) -> str:
+        return repr(dict(self._content()))
+
+
+class Section(View):
+    __slots__ = ("_key", "_parent")
+
+    def __init__(self, parent: Mapping[str, Any], key: str) -> None:
+        self._parent = parent
+        self._key = key
+
+    def _content(self) -> Mapping[str, Any]:
+        content = self._parent.get(self._key)
+        return content if type(content) is dict or isinstance(content, Mapping) else _NOTHING
+
+
+class Spec(Section):
+    __slots__ = ()
+
+    def __init__(self, body: Mapping[str, Any], /) -> None:
+        self._parent, self._key = body, "spec"
+
+
+class Status(Section):
+    __slots__ = ()
+
+    def __init__(self, body: Mapping[str, Any], /) -> None:
+        self._parent, self._key = body, "status"
+
+
+class Meta(Section):
+    __slots__ = ()
+
+    def __init__(self, body: Mapping[str, Any], /) -> None:
+        self._parent, self._key = body, "metadata"
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return Section(self, "labels")
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return Section(self, "annotations")
+
+    @property
+    def uid(self) -> str | None:
+        return self._content().get("uid")
+
+    @property
+    def name(self) -> str | None:
+        return self._content().get("name")
+
+    @property
+    def namespace(self) -> str | None:
+        return self._content().get("namespace")
+
+    @property
+    def creation_timestamp(self) -> str | None:
+        return self._content().get("creationTimestamp")
+
+    @property
+    def deletion_timestamp(self) -> str | None:
+        return self._content().get("deletionTimestamp")
+
+
+class Body(View):
+    # The source and its decoded form are replaced together, so that a thread which is decoding the old source cannot
+    # store its result as the new one's.
+    __slots__ = ("_cell",)
+
+    def __init__(self, source: Mapping[str, Any] | Record, /) -> None:
+        self._cell: list[Any] = [source, None if type(source) is Record else source]
+
+    def _content(self) -> Mapping[str, Any]:
+        cell = self._cell
+        if cell[1] is None:
+            cell[1] = cell[0].body()
+        content: Mapping[str, Any] = cell[1]
+        return content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Body, (self._content(),)
+
+    @property
+    def metadata(self) -> Meta:
+        return Meta(self)
+
+    meta = metadata
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self)
+
+    @property
+    def status(self) -> Status:
+        return Status(self)
+
+
+def show(body: Body, record: Record) -> None:
+    """Move the body, and all views of it, on to a newer state."""
+    if body._cell[0] is not record:
+        body._cell = [record, None]
+
+
+def content_of(body: Mapping[str, Any]) -> Mapping[str, Any]:
+    return body._content() if type(body) is Body else body
+
+
+def copy_of(body: Mapping[str, Any]) -> Json:
+    """A deep copy, free of any change that a handler has made to the values it was shown."""
+    if type(body) is Body and type(source := body._cell[0]) is Record:
+        return source.body()
+    copy: Json = plain_copy(body)
+    return copy
+
+
+def annotations_of(body: Mapping[str, Any]) -> Mapping[str, str]:
+    return (content_of(body).get("metadata") or _NOTHING).get("annotations") or _NOTHING

@@ -1,0 +1,250 @@
+"""The objects of one kind in one namespace: what the watch says of them, and when each is worked on."""
+
+import asyncio
+from collections.abc import Callable
+
+from tidewheel.client.errors import RequestError
+from tidewheel.client.gate import BACKLOG, NORMAL
+from tidewheel.client.watch import Change
+from tidewheel.kopf._background import Background, Runner
+from tidewheel.kopf._bodies import show
+from tidewheel.kopf._delivery import Courier
+from tidewheel.kopf._handlers import BackgroundHandler
+from tidewheel.kopf._kinds import Kind
+from tidewheel.kopf._logs import ObjectLogger
+from tidewheel.kopf._operator import Operator
+from tidewheel.kopf._parcels import UnusablePatch
+from tidewheel.kopf._passes import Passes
+from tidewheel.kopf._patches import Patch
+from tidewheel.kopf._settings import endless_delays
+from tidewheel.kopf._stopping import DaemonStoppingReason
+from tidewheel.kopf._tracked import Tracked
+from tidewheel.objects.records import Key, Record
+from tidewheel.objects.resources import Scope
+from tidewheel.runtime.informers import Informer
+from tidewheel.runtime.queue import WorkQueue
+from tidewheel.runtime.tasks import end_tasks
+
+
+class Controller:
+    def __init__(
+        self,
+        operator: Operator,
+        kind: Kind,
+        scope: Scope,
+        make_runner: Callable[[Background, BackgroundHandler], Runner],
+        check_registry: Callable[[], None],
+    ) -> None:
+        self.operator = operator
+        self.kind = kind
+        self.is_active = True
+        """False while paused or closing, when no daemon or timer may start."""
+        self._engine = operator.engine
+        self._check_registry = check_registry
+        self._courier = Courier(operator.engine, operator.settings, kind.resource)
+        self._passes = Passes(self, self._courier, make_runner)
+        self._objects: dict[str | Key, Tracked] = {}
+        self._leaving: set[Tracked] = set()
+        self._drained = asyncio.Event()
+        self._unindexed: set[Tracked] = set()
+        self._synced = self._rejoining = False
+        self.queue: WorkQueue[Tracked] = WorkQueue(
+            self._work, self._engine.timers, operator.settings.queueing.worker_limit
+        )
+        if kind.indexing:
+            operator.indexes.await_from(self)
+        self._informer: Informer | None = None
+        self._informer = self._engine.informers.subscribe(kind.resource, scope, self)
+
+    def rebind(self, kind: Kind) -> None:
+        """The kind's description or its handlers have changed."""
+        changed = kind.handlers != self.kind.handlers
+        self.kind, self._courier.resource = kind, kind.resource
+        for tracked in self._objects.values() if changed else ():
+            tracked.judged = tracked.indexed = None
+            self.queue.add(tracked, BACKLOG)
+
+    def listed(self, record: Record, changed: bool) -> None:
+        tracked = self._take(None, record, record)
+        if self._rejoining and changed and tracked.outbox is not None:
+            # Another replica has had the object meanwhile, and has done what we could not record.
+            tracked.outbox, tracked.released = None, False
+        self.queue.add(tracked, NORMAL if changed else BACKLOG)
+
+    def observed(self, change: Change) -> None:
+        record = change.record
+        if change.type == "DELETED":
+            self._forget(self._take(change.type, record, record))
+            return
+        newest = self._informer and self._informer.cache.get(record.key)
+        tracked = self._take(change.type, record, newest or record)
+        if tracked.events or tracked.judged != tracked.record.version or self.kind.indexing:
+            self.queue.add(tracked)
+
+    def synced(self) -> None:
+        self._synced = True
+        self._report_indexed()
+        if self._rejoining:
+            self._rejoining, self.is_active = False, True
+            for tracked in self._objects.values():
+                tracked.judged = None
+            self.wake_all()
+            self.queue.resume()
+
+    def failed(self, error: RequestError) -> bool:
+        return False
+
+    def wake_all(self) -> None:
+        for tracked in (*self._leaving, *self._objects.values()):
+            self.queue.add(tracked, BACKLOG)
+
+    def reconsider(self, tracked: Tracked) -> None:
+        if not tracked.gone:
+            tracked.due = 0.0
+            self.queue.add(tracked)
+
+    async def send(self, tracked: Tracked, patch: Patch) -> None:
+        self._passes.post(tracked, patch)
+        await self._courier.flush(tracked)
+        if tracked.outbox is not None:
+            self._schedule(tracked)
+
+    def set_paused(self, paused: bool) -> None:
+        """Work resumes only after a new list, since the cache is as old as the pause."""
+        self._rejoining = not paused
+        if paused:
+            self._halt(DaemonStoppingReason.OPERATOR_PAUSING)
+        if self._informer is not None:
+            self._engine.informers.suspend(self._informer, self, paused)
+            if self._informer.synced and not paused:
+                self.synced()
+
+    async def close_as_deleted(self) -> None:
+        """The kind or the namespace is gone, and so are its objects, whether or not the watch has said so."""
+        self._unsubscribe()
+        for tracked in list(self._objects.values()):
+            self.observed(Change("DELETED", tracked.record))
+        self._rejoining = False
+        self.queue.resume()
+        while self._leaving:
+            self._drained.clear()
+            await self._drained.wait()
+        await self.queue.close()
+
+    async def close(self, reason: DaemonStoppingReason) -> None:
+        """Start nothing more, and let what is running finish if it is quick."""
+        self._unsubscribe()
+        self._halt(reason)
+        await self.queue.close(self.operator.settings.queueing.exit_timeout)
+
+    async def flush(self) -> None:
+        """Make one last attempt at whatever is still to be written."""
+        unsent = [tracked for tracked in self._objects.values() if tracked.outbox is not None]
+        tasks = [asyncio.create_task(self._courier.flush(tracked, now=True)) for tracked in unsent]
+        await end_tasks(tasks, max(self.operator.settings.queueing.exit_timeout, 2.0))
+
+    def unindex_all(self) -> None:
+        for tracked in self._objects.values():
+            self._passes.unindex(tracked)
+
+    def _unsubscribe(self) -> None:
+        if self._informer is not None:
+            self._engine.informers.unsubscribe(self._informer, self)
+            self._informer = None
+            self.operator.indexes.received_from(self)
+
+    def _halt(self, reason: DaemonStoppingReason) -> None:
+        self.is_active = False
+        self.queue.pause()
+        for tracked in self._objects.values():
+            if tracked.background is not None:
+                tracked.background.stop(reason)
+
+    def _take(self, event_type: str | None, record: Record, newest: Record) -> Tracked:
+        # A few aggregated kinds have no UIDs.
+        identity = record.uid or record.key
+        if (tracked := self._objects.get(identity)) is None:
+            tracked = self._objects[identity] = Tracked(newest, self.operator.new_memo(), listed=event_type is None)
+            if self.kind.indexing and not self._synced:
+                self._unindexed.add(tracked)
+        tracked.record = newest
+        if tracked.background is not None:
+            show(tracked.background.body, newest)
+            # A change handler may be busy for minutes, and the daemons need not wait for it.
+            if newest.deleting:
+                tracked.background.stop(DaemonStoppingReason.RESOURCE_DELETED)
+        if self.kind.watching:
+            tracked.events = tracked.events or []
+            tracked.events.append((event_type, record))
+        return tracked
+
+    def _forget(self, tracked: Tracked) -> None:
+        del self._objects[tracked.record.uid or tracked.record.key]
+        tracked.gone, tracked.outbox = True, None
+        self._passes.unindex(tracked)
+        if tracked.background is not None:
+            tracked.background.stop(DaemonStoppingReason.RESOURCE_DELETED)
+        self._leaving.add(tracked)
+        self.queue.add(tracked)
+
+    def _report_indexed(self) -> None:
+        if self._synced and not self._unindexed:
+            self.operator.indexes.received_from(self)
+
+    async def _work(self, tracked: Tracked) -> None:
+        self._check_registry()
+        if self.kind.indexing:
+            await self._index(tracked)
+        if not self.operator.indexes.filled.is_set():
+            return
+        patch = await self._passes.announce(tracked) if tracked.events else Patch()
+        if tracked.gone:
+            if not tracked.events:
+                self.queue.forget(tracked)
+                self._leaving.discard(tracked)
+                self._drained.set()
+            return
+        try:
+            if tracked.outbox is not None:
+                self._courier.drop_if_outdated(tracked)
+                await self._courier.flush(tracked)
+            await self._passes.judge(tracked, patch)
+            if tracked.outbox is not None:
+                await self._courier.flush(tracked)
+        except Exception as error:
+            self._back_off(tracked, error)
+        else:
+            if tracked.due is None:
+                tracked.errors = None
+            self._schedule(tracked)
+
+    async def _index(self, tracked: Tracked) -> None:
+        if not tracked.gone and (tracked.indexed != tracked.record.version or self._passes.index_wait(tracked) == 0):
+            await self._passes.index(tracked)
+        if tracked.gone:
+            self._passes.unindex(tracked)
+        if tracked in self._unindexed:
+            self._unindexed.remove(tracked)
+            self._report_indexed()
+
+    def _back_off(self, tracked: Tracked, error: Exception) -> None:
+        """Something outside any handler failed: a filter, a storage or a lifecycle."""
+        tracked.errors = tracked.errors or endless_delays(self.operator.settings.queueing.error_delays)
+        delay = next(tracked.errors)
+        tracked.due = self._engine.clock.monotonic() + delay
+        self.queue.add_after(tracked, delay)
+        logger = ObjectLogger._about(self.kind.resource, tracked.record, self.operator.settings)
+        trace = None if isinstance(error, UnusablePatch) else error
+        logger.error("Throttling for %s seconds due to an unexpected error: %s", delay, error, exc_info=trace)
+
+    def _schedule(self, tracked: Tracked) -> None:
+        if tracked.gone:
+            return
+        now, outbox = self._engine.clock.monotonic(), tracked.outbox
+        waits = [self._passes.index_wait(tracked)]
+        if outbox is not None:
+            waits.append(outbox.retry_at - now)
+        if not tracked.released and (outbox is None or not outbox.holds_cycle):
+            waits.append(self._passes.wait_to_judge(tracked))
+        if (wait := min((each for each in waits if each is not None), default=None)) is not None:
+            self.queue.add_after(tracked, wait)

@@ -1,0 +1,171 @@
+"""One pass over the selected change handlers of an object, and over their sub-handlers.
+
+Each record holds a digest of the essence that its handler saw. A finished handler whose digest is not the current one
+is stale. In an update it runs again, so that every update handler sees the final state.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from tidewheel.kopf._context import handled_body
+from tidewheel.kopf._diffs import diff_of
+from tidewheel.kopf._digests import fingerprint
+from tidewheel.kopf._errors import ChildrenPending
+from tidewheel.kopf._filters import Kwargs
+from tidewheel.kopf._handlers import ChangeHandler, Handler, distinct
+from tidewheel.kopf._ledger import Ledger
+from tidewheel.kopf._operator import Operator
+from tidewheel.kopf._patches import add_result
+from tidewheel.kopf._progress import Progress
+from tidewheel.kopf._subhandlers import Parent, current_parent, execute
+from tidewheel.kopf._types import FieldPath, Reason
+from tidewheel.kopf.lifecycles import Lifecycle
+from tidewheel.objects.codec import Json, decode, encode
+from tidewheel.objects.paths import get_path
+
+# How soon to ask again a lifecycle that chose none of the handlers that are due.
+_IDLE_LIFECYCLE = 1.0
+
+
+class State:
+    """An essence, safe from handlers that change what they are given."""
+
+    def __init__(self, essence: Json, uid: str) -> None:
+        self.raw = encode(essence)
+        self._uid = uid
+        self._digests: dict[FieldPath, str] = {}
+
+    @cached_property
+    def essence(self) -> Json:
+        essence: Json = decode(self.raw)
+        return essence
+
+    def digest(self, view: FieldPath) -> str:
+        if view not in self._digests:
+            self._digests[view] = fingerprint(get_path(self.essence, view), self._uid)
+        return self._digests[view]
+
+
+@dataclass(slots=True)
+class Job:
+    handler: ChangeHandler
+    kwargs: Kwargs
+    """As its filters get them."""
+    view: FieldPath
+    """The part of the essence that its digest covers."""
+    repeats: bool
+    """Whether it runs again when stale."""
+    progress: Progress
+    stale_child: str | None = None
+
+
+class Jobs:
+    def __init__(self, operator: Operator, ledger: Ledger, reason: Reason, state: State) -> None:
+        self._operator = operator
+        self._clock = operator.engine.clock
+        self._ledger = ledger
+        self._reason = reason
+        self._state = state
+        self.finished_now: list[str] = []
+
+    def open(self, handler: ChangeHandler, kwargs: Kwargs, view: FieldPath, repeats: bool) -> Job:
+        """Find or begin the handler's record."""
+        progress = self._ledger.get(handler.id)
+        # One function often serves creation and deletion. Having done the first does not excuse it from the second.
+        if (
+            progress
+            and progress.finished
+            and progress.purpose not in (None, "delete")
+            and handler.reason is Reason.DELETE
+        ):
+            self._ledger.drop(handler.id)
+            progress = None
+        if progress is None:
+            progress = Progress(self._clock.now())
+            self._ledger.put(handler.id, progress)
+        progress.purpose = self._reason.value
+        if progress.finished and progress.digest is None:
+            # Kopf's records have no digest. To doubt them would repeat their handlers at each switch.
+            progress.digest = self._digest(view)
+        return Job(handler, kwargs, view, repeats, progress)
+
+    def is_stale(self, job: Job) -> bool:
+        return job.progress.finished and self._digest(job.view) not in (None, job.progress.digest)
+
+    def wait(self, jobs: Sequence[Job]) -> float | None:
+        """The seconds until one of them is due, or None if all are finished."""
+        now = self._clock.now()
+        return min((job.progress.wait(now) for job in jobs if self._is_open(job)), default=None)
+
+    async def run(self, jobs: Sequence[Job], lifecycle: Lifecycle | None) -> float | None:
+        """Run those that the lifecycle chooses, and return what `wait` then does."""
+        now = self._clock.now()
+        # Stale handlers come last, or a stream of edits would keep the others from ever running.
+        due = [job for job in jobs if not job.progress.finished and not job.progress.wait(now)]
+        due = due or [job for job in jobs if job.progress.finished and self._is_open(job)]
+        if due:
+            by_handler = {job.handler: job for job in due}
+            state = {job.handler.id: job.progress for job in jobs}
+            chosen = self._operator.choose(lifecycle)(list(by_handler), **{**due[0].kwargs, "state": state})
+            if not chosen:
+                return _IDLE_LIFECYCLE
+            for handler in chosen:
+                if self._operator.engine.stopping.is_set():
+                    break
+                await self._attempt(by_handler[handler])
+        return self.wait(jobs)
+
+    def _is_open(self, job: Job) -> bool:
+        return not job.progress.finished or (job.repeats and self.is_stale(job))
+
+    def _digest(self, view: FieldPath) -> str | None:
+        return None if self._reason is Reason.DELETE else self._state.digest(view)
+
+    async def _attempt(self, job: Job) -> None:
+        handler, kwargs = job.handler, job.kwargs
+        if job.progress.finished:
+            job.progress = Progress(self._clock.now(), self._reason.value, subrefs=job.progress.subrefs)
+            self._ledger.put(handler.id, job.progress)
+        if handler.field:
+            old, new = get_path(kwargs["old"], handler.field), get_path(kwargs["new"], handler.field)
+            kwargs = {**kwargs, "old": old, "new": new, "diff": diff_of(old, new)}
+        outcome = await self._operator.caller.attempt(handler, kwargs, job.progress, partial(self._call, job, kwargs))
+        job.progress.digest = job.stale_child or self._digest(job.view)
+        add_result(kwargs["patch"], handler.id, outcome.result)
+        if job.progress.finished:
+            self.finished_now.append(handler.id)
+
+    async def _call(self, job: Job, kwargs: Kwargs, handler: Handler, arguments: Kwargs) -> Any:
+        parent = Parent(job.handler, partial(self._run_children, job, kwargs))
+        tokens = current_parent.set(parent), handled_body.set(kwargs["body"])
+        try:
+            result = await self._operator.caller.call(handler, arguments)
+            if parent.declared:
+                await execute()
+            return result
+        finally:
+            current_parent.reset(tokens[0])
+            handled_body.reset(tokens[1])
+
+    async def _run_children(
+        self, parent: Job, kwargs: Kwargs, handlers: Sequence[ChangeHandler], lifecycle: Lifecycle | None
+    ) -> None:
+        def is_selected(handler: ChangeHandler) -> bool:
+            known = self._ledger.get(handler.id)
+            involved = parent.repeats and known is not None and known.digest is not None
+            return handler.filters.fit_change(kwargs["body"], kwargs, handler.follows_edits and not involved)
+
+        jobs = [
+            self.open(each, kwargs, parent.view, parent.repeats) for each in distinct(filter(is_selected, handlers))
+        ]
+        try:
+            wait = await self.run(jobs, lifecycle)
+        finally:
+            below = (key for job in jobs for key in (job.handler.id, *job.progress.subrefs))
+            parent.progress.subrefs = tuple(sorted({*parent.progress.subrefs, *below}))
+        if wait is not None:
+            raise ChildrenPending(delay=wait)
+        # A parent has seen no more than the oldest of its children has.
+        parent.stale_child = next((job.progress.digest for job in jobs if self.is_stale(job)), parent.stale_child)

@@ -1,0 +1,129 @@
+"""An operator's life: startup handlers, login, serving, and an orderly stop."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tidewheel.client.api import Client
+from tidewheel.client.credentials import Credentials
+from tidewheel.client.watch import PAGE_SIZE
+from tidewheel.kopf._activities import handlers_of, run_activity
+from tidewheel.kopf._context import poster
+from tidewheel.kopf._handlers import OperatorRegistry
+from tidewheel.kopf._login import Login, credential_source
+from tidewheel.kopf._operator import Operator
+from tidewheel.kopf._posting import Poster
+from tidewheel.kopf._serving import Serving
+from tidewheel.kopf._settings import OperatorSettings
+from tidewheel.kopf._types import Activity
+from tidewheel.kopf.lifecycles import Lifecycle
+from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.tasks import end_tasks
+
+_FIELD_MANAGER = "kopf"
+_FOR_EVENTS = 2.0
+
+logger = logging.getLogger("kopf.running")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What the command line, or a program that embeds the operator, asks for."""
+
+    settings: OperatorSettings
+    registry: OperatorRegistry
+    memo: Any
+    lifecycle: Lifecycle | None
+    namespaces: Sequence[str]
+    """Patterns. With none, the whole cluster is served."""
+    identity: str | None
+    liveness_endpoint: str | None
+    vault: object
+    on_ready: Callable[[], None]
+
+
+class Lifetime:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.engine = Engine(Client(self), _FIELD_MANAGER)
+        self._operator = Operator(self.engine, plan.settings, plan.registry, plan.memo, plan.lifecycle)
+        self._poster = Poster(self.engine, plan.settings)
+        self._serving: Serving | None = None
+        self._login: Login | None = None
+        self._started = False
+
+    @property
+    def _source(self) -> Login:
+        """Made at the first request, since startup handlers may register login handlers and change the settings."""
+        if self._login is None:
+            login = partial(run_activity, self._operator, Activity.AUTHENTICATION)
+            self._login = credential_source(
+                login if handlers_of(self._operator, Activity.AUTHENTICATION) else None,
+                vault=self._plan.vault,
+                trust_env=self._plan.settings.networking.trust_env,
+            )
+        return self._login
+
+    async def get(self) -> Credentials:
+        return await self._source.get()
+
+    def reject(self, credentials: Credentials) -> None:
+        self._source.reject(credentials)
+
+    async def run(self) -> None:
+        """Serve until the engine is stopped or this task is cancelled. Raises whatever made the operator fail."""
+        poster.set(self._poster)
+        main = self.engine.spawn(self._serve(), "operator")
+        try:
+            await self.engine.stopping.wait()
+        finally:
+            self.engine.stop()
+            try:
+                await end_tasks([main])
+                await self._stop()
+            finally:
+                self._poster.stop_posting_logs()
+                await self.engine.close()
+                if self._login is not None:
+                    await self._login.close()
+        if self.engine.failure is not None:
+            raise self.engine.failure
+
+    async def _serve(self) -> None:
+        operator, settings = self._operator, self._plan.settings
+        await run_activity(operator, Activity.STARTUP)
+        self._started = True
+        self._plan.on_ready()
+        self._apply_settings()
+        await self.get()
+        await self.engine.catalog.connect()
+        self.engine.events.start()
+        self._serving = Serving(operator)
+        self._serving.start()
+        await self.engine.catalog.follow(self._plan.namespaces, scanning=not settings.scanning.disabled)
+
+    async def _stop(self) -> None:
+        if self._serving is not None:
+            await self._serving.close()
+        try:
+            if self._started:
+                await run_activity(self._operator, Activity.CLEANUP)
+        finally:
+            if self._serving is not None:
+                # Events are queued through the loop, so those of the last handler have yet to arrive.
+                await asyncio.sleep(0)
+                await self.engine.events.close(_FOR_EVENTS)
+
+    def _apply_settings(self) -> None:
+        settings, limits = self._plan.settings, self.engine.client.limits
+        watching, networking = settings.watching, settings.networking
+        # Watches are renewed before this much silence, so it serves all the settings that bound a watch's life.
+        bounds = (watching.silence_timeout, watching.inactivity_timeout, watching.client_timeout)
+        limits.silence = max(min(filter(None, bounds), default=limits.silence), 2.0)
+        limits.connect = networking.connect_timeout or watching.connect_timeout or limits.connect
+        limits.request = networking.request_timeout
+        self.engine.informers.page_size = watching.chunk_size or PAGE_SIZE
+        self._poster.start_posting_logs()

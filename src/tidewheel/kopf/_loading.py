@@ -1,0 +1,53 @@
+"""Imports an operator's files and modules. If one fails, the traceback shows the user's own code and nothing else."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tidewheel.objects.errors import TidewheelError
+
+
+class LoadError(TidewheelError):
+    """The operator's code did not import. The exception that it raised is the cause."""
+
+
+def load(paths: Sequence[str], modules: Sequence[str]) -> None:
+    for number, path in enumerate(paths):
+        _load_file(number, path)
+    for name in modules:
+        with _explained(f"The module {name!r}", name):
+            importlib.import_module(name)
+
+
+def _load_file(number: int, given: str) -> None:
+    path = Path(given)
+    if not path.is_file():
+        problem = "is a folder. Name its files, or a module with -m" if path.is_dir() else "does not exist"
+        raise LoadError(f"The operator file {given!r} {problem}.")
+    sys.path.insert(0, str(path.absolute().parent))
+    name = f"__kopf_script_{number}__{given}"
+    loader = importlib.machinery.SourceFileLoader(name, given)
+    module = sys.modules[name] = importlib.util.module_from_spec(
+        importlib.machinery.ModuleSpec(name, loader, origin=given)
+    )
+    module.__file__ = given
+    with _explained(f"The operator file {given!r}", None):
+        loader.exec_module(module)
+
+
+@contextmanager
+def _explained(what: str, module: str | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            raise LoadError(f"{what} was not found. Install it, or put its folder on PYTHONPATH.") from error
+        report = traceback.TracebackException.from_exception(error)
+        ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen ")
+        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+        raise LoadError(f"{what} failed to import.\n{''.join(report.format()).rstrip()}") from error

@@ -1,0 +1,51 @@
+"""What all the parts of one running operator share."""
+
+import copy
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from tidewheel.kopf._calls import Caller
+from tidewheel.kopf._handlers import OperatorRegistry
+from tidewheel.kopf._indexes import Indexes
+from tidewheel.kopf._settings import OperatorSettings
+from tidewheel.kopf.lifecycles import Lifecycle, get_default_lifecycle
+from tidewheel.runtime.engine import Engine
+
+
+class Operator:
+    def __init__(
+        self,
+        engine: Engine,
+        settings: OperatorSettings,
+        registry: OperatorRegistry,
+        memo: Any,
+        lifecycle: Lifecycle | None,
+    ) -> None:
+        self.engine = engine
+        self.settings = settings
+        self.registry = registry
+        self.memo = memo
+        self.indexes = Indexes()
+        self.caller = Caller(settings, self.indexes, engine.clock)
+        self.on_pause: list[Callable[[bool], None]] = []
+        """Each is told when the operator pauses (True) and when it resumes (False)."""
+        self._lifecycle = lifecycle
+        self._pauses: set[Hashable] = set()
+
+    def choose(self, lifecycle: Lifecycle | None) -> Lifecycle:
+        return lifecycle or self._lifecycle or get_default_lifecycle()
+
+    def new_memo(self) -> Any:
+        return copy.copy(self.memo)
+
+    @property
+    def paused(self) -> bool:
+        return bool(self._pauses)
+
+    def set_paused(self, cause: Hashable, paused: bool) -> None:
+        """While any cause holds, no object is watched or handled."""
+        before = self.paused
+        (self._pauses.add if paused else self._pauses.discard)(cause)
+        if self.paused != before:
+            for listener in self.on_pause:
+                listener(self.paused)

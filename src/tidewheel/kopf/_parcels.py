@@ -1,0 +1,155 @@
+"""What a pass wants written, as an ordered list of parts. No I/O.
+
+The order is what makes a crash safe at any point: the handlers' results, then the marks that say they are finished,
+then the finalizer, and last the removal of progress records. Neighbouring parts for one endpoint make one write.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from tidewheel.kopf._patches import Patch, patched
+from tidewheel.kopf._types import PatchFn
+from tidewheel.objects.codec import Json, plain_copy
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.patches import merged
+from tidewheel.objects.records import Record
+from tidewheel.objects.resources import ApiResource
+
+
+class UnusablePatch(TidewheelError):
+    pass
+
+
+class Part(NamedTuple):
+    subresource: str | None
+    change: Callable[[Json], Json]
+    role: Literal["results", "marks", "finalizer"]
+
+
+@dataclass(slots=True, eq=False)
+class Parcel:
+    parts: list[Part]
+    basis: Record
+    """The state from which it was worked out."""
+    vital: bool = False
+    """Whether it records a cycle's progress. The cycle waits for it, and it is kept even if the server refuses it."""
+    replaceable: Json | None = None
+    """The merge patch, if that is all there is to it."""
+    landed: Callable[[Json, Record], None] | None = None
+    """Told the body before each write, and the state that this write alone made of it."""
+    sequel: Callable[[], list[Part]] | None = None
+    """Gives the parts that can be worked out only when the others have landed."""
+
+    def next_write(self) -> list[Part]:
+        first = self.parts[0].subresource
+        count = next((n for n, part in enumerate(self.parts) if part.subresource != first), len(self.parts))
+        return self.parts[:count]
+
+
+def results_parcel(resource: ApiResource, basis: Record, patch: Patch) -> Parcel:
+    changes = plain_patch(patch)
+    return Parcel(result_parts(resource, changes, patch.fns), basis, replaceable=None if patch.fns else changes)
+
+
+def plain_patch(patch: Patch) -> Json:
+    try:
+        changes: Json = plain_copy(patch)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise UnusablePatch(f"The patch cannot be sent: {error}.") from None
+    return changes
+
+
+def result_parts(resource: ApiResource, changes: Json, fns: Sequence[PatchFn]) -> list[Part]:
+    if not fns:
+        return _split(resource, changes, "results", "status")
+    change = partial(_with_functions, changes, tuple(fns))
+    if "status" not in resource.subresources:
+        return [Part(None, change, "results")]
+    return [
+        Part("status", partial(_status_only, change), "results"),
+        Part(None, partial(_all_but_status, change), "results"),
+    ]
+
+
+def progress_parts(
+    resource: ApiResource, after: Sequence[Part], marks: Patch, finalizer: Part | None, purges: Patch
+) -> list[Part]:
+    """The parts that follow `after`, each begun at the endpoint where the one before ended."""
+    parts = list(after)
+
+    def add(patch: Patch) -> None:
+        if len(patch) or patch.fns:
+            first = parts[-1].subresource if parts else "status"
+            parts.extend(_split(resource, plain_copy(patch), "marks", first))
+            if patch.fns:
+                parts.extend(part._replace(role="marks") for part in result_parts(resource, {}, patch.fns))
+
+    add(marks)
+    parts.extend([finalizer] if finalizer else [])
+    add(purges)
+    return parts
+
+
+def adding_finalizer(name: str) -> Part:
+    def change(body: Json) -> Json:
+        held = body["metadata"].get("finalizers") or []
+        # The server refuses a new finalizer once deletion has begun.
+        if name in held or body["metadata"].get("deletionTimestamp"):
+            return body
+        return {**body, "metadata": {**body["metadata"], "finalizers": [*held, name]}}
+
+    return Part(None, change, "finalizer")
+
+
+def removing_finalizer(name: str, only_at: str | None = None) -> Part:
+    """`only_at` is the version that showed the finalizer to be needless. A later one might need it again."""
+
+    def change(body: Json) -> Json:
+        held = body["metadata"].get("finalizers") or []
+        if name not in held or only_at not in (None, body["metadata"]["resourceVersion"]):
+            return body
+        return {**body, "metadata": {**body["metadata"], "finalizers": [each for each in held if each != name]}}
+
+    return Part(None, change, "finalizer")
+
+
+def applied(parts: Iterable[Part], body: Json) -> Json:
+    for part in parts:
+        body = part.change(body)
+    return body
+
+
+def supersedes(new: Mapping[str, Any], old: Any) -> bool:
+    """Whether the merge patch `new` leaves nothing of `old`'s effect, so that `old` need not be sent first."""
+    return isinstance(old, dict) and all(
+        key in new and (not isinstance(new[key], dict) or supersedes(new[key], value)) for key, value in old.items()
+    )
+
+
+def _split(resource: ApiResource, changes: Json, role: Literal["results", "marks"], first: str | None) -> list[Part]:
+    pieces: dict[str | None, Json] = {first: {}, "status": {}, None: {}}
+    for key, value in changes.items():
+        pieces["status" if key == "status" and "status" in resource.subresources else None][key] = value
+    return [Part(where, partial(merged, patch=piece), role) for where, piece in pieces.items() if piece]
+
+
+def _with_functions(changes: Json, fns: Sequence[PatchFn], body: Json) -> Json:
+    try:
+        return patched(body, changes, fns)
+    except Exception as error:
+        raise UnusablePatch(f"A function in patch.fns failed: {error!r}.") from error
+
+
+def _status_only(change: Callable[[Json], Json], body: Json) -> Json:
+    return _with_status_of(change(body), body)
+
+
+def _all_but_status(change: Callable[[Json], Json], body: Json) -> Json:
+    return _with_status_of(body, change(body))
+
+
+def _with_status_of(source: Json, body: Json) -> Json:
+    rest = {key: value for key, value in body.items() if key != "status"}
+    return {**rest, "status": source["status"]} if "status" in source else rest

@@ -1,0 +1,149 @@
+"""Keeps one controller running for each selected kind in each served namespace, as both come and go."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Coroutine
+from typing import Any, TypeAlias
+
+from tidewheel.kopf._background import Background, Runner
+from tidewheel.kopf._controller import Controller
+from tidewheel.kopf._daemons import Daemon, end_daemons
+from tidewheel.kopf._handlers import (
+    BackgroundHandler,
+    DaemonHandler,
+    IndexHandler,
+    ObjectHandler,
+    TimerHandler,
+    WebhookHandler,
+    registered,
+)
+from tidewheel.kopf._kinds import Kind, handlers_by_kind, logger
+from tidewheel.kopf._operator import Operator
+from tidewheel.kopf._selectors import SelectorMapping
+from tidewheel.kopf._stopping import DaemonStoppingReason
+from tidewheel.kopf._timers import Timer
+from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.runtime.queue import WorkQueue
+from tidewheel.runtime.tasks import end_tasks
+
+_Place: TypeAlias = tuple[ApiResource, str | None]
+
+
+class Serving:
+    def __init__(self, operator: Operator) -> None:
+        self._operator = operator
+        self._engine = operator.engine
+        self._controllers: dict[_Place, Controller] = {}
+        self._retiring: dict[Controller, asyncio.Task[None]] = {}
+        self._handing_over: Counter[tuple[str, str]] = Counter()
+        self._daemons: set[Daemon] = set()
+        self._ticks: WorkQueue[Timer] = WorkQueue(Timer.tick, self._engine.timers)
+        self._handler_count = 0
+        self._warned: set[str] = set()
+        self._closed = False
+
+    def start(self) -> None:
+        self._operator.indexes.await_from(self)
+        self._operator.indexes.on_filled(self._wake_all)
+        self._operator.on_pause.append(self._set_paused)
+        self._engine.stuck_checks.append(self._stuck_for)
+        self._engine.catalog.subscribe(self._refresh)
+
+    async def close(self) -> None:
+        self._closed = True
+        controllers = [*self._controllers.values(), *self._retiring]
+        await end_tasks(self._retiring.values())
+        await asyncio.gather(
+            *(controller.close(DaemonStoppingReason.OPERATOR_EXITING) for controller in controllers),
+            self._ticks.close(self._operator.settings.queueing.exit_timeout),
+            end_daemons(self._daemons),
+        )
+        await asyncio.gather(*(controller.flush() for controller in controllers))
+
+    def _refresh(self) -> None:
+        if self._closed:
+            return
+        operator, catalog = self._operator, self._engine.catalog
+        self._handler_count = len(operator.registry._handlers)
+        operator.indexes.ensure(handler.id for handler in registered(operator.registry, IndexHandler))
+        handlers = [
+            each for each in registered(operator.registry, ObjectHandler) if not isinstance(each, WebhookHandler)
+        ]
+        warnings: list[str] = []
+        by_kind = handlers_by_kind(handlers, catalog.resources, warnings.append)
+        for text in dict.fromkeys(warnings):
+            logger.log(logging.DEBUG if text in self._warned else logging.WARNING, "%s", text)
+        self._warned = set(warnings)
+
+        kinds = [Kind(resource, own, operator.settings) for resource, own in by_kind.items()]
+        wanted = {
+            (kind.resource, namespace if kind.resource.namespaced else None): kind
+            for kind in kinds
+            for namespace in catalog.namespaces
+        }
+        for place in self._controllers.keys() - wanted.keys():
+            self._retire(place)
+        for place, kind in wanted.items():
+            if place in self._controllers:
+                self._controllers[place].rebind(kind)
+            elif not self._handing_over[kind.resource.group, kind.resource.plural]:
+                self._begin(place, kind)
+        operator.indexes.received_from(self)
+
+    def _begin(self, place: _Place, kind: Kind) -> None:
+        watching = self._operator.settings.watching
+        labels, fields, shards = (
+            SelectorMapping(setting).collect(kind.resource)
+            for setting in (watching.label_selectors, watching.field_selectors, watching.shard_selectors)
+        )
+        scope = Scope(place[1], ",".join(labels) or None, ",".join(fields) or None, " || ".join(shards) or None)
+        logger.debug("Serving %s in %s.", kind.resource, place[1] or "the whole cluster")
+        controller = Controller(self._operator, kind, scope, self._make_runner, self._check_registry)
+        self._controllers[place] = controller
+        if self._operator.paused:
+            controller.set_paused(True)
+
+    def _retire(self, place: _Place) -> None:
+        (resource, namespace), catalog = place, self._engine.catalog
+        controller, name = self._controllers.pop(place), (resource.group, resource.plural)
+        still_served = any((each.group, each.plural) == name for each in catalog.resources)
+        ending: Coroutine[Any, Any, None]
+        if self._operator.paused or (still_served and (namespace is None or namespace in catalog.namespaces)):
+            # The objects live on, probably in another version. Two controllers must not have them at once.
+            self._handing_over[name] += 1
+            ending = self._hand_over(controller, name)
+        else:
+            ending = controller.close_as_deleted()
+        self._retiring[controller] = self._engine.spawn(ending, f"retire {resource}")
+        self._retiring[controller].add_done_callback(lambda _: self._retiring.pop(controller))
+
+    async def _hand_over(self, controller: Controller, name: tuple[str, str]) -> None:
+        await controller.close(DaemonStoppingReason.FILTERS_MISMATCH)
+        await controller.flush()
+        controller.unindex_all()
+        self._handing_over[name] -= 1
+        if not self._handing_over[name]:
+            self._refresh()
+
+    def _check_registry(self) -> None:
+        """Handlers may be registered while the operator runs."""
+        if len(self._operator.registry._handlers) != self._handler_count:
+            self._refresh()
+
+    def _make_runner(self, background: Background, handler: BackgroundHandler) -> Runner:
+        if isinstance(handler, TimerHandler):
+            return Timer(background, handler, self._ticks)
+        assert isinstance(handler, DaemonHandler)
+        return Daemon(background, handler, self._daemons)
+
+    def _wake_all(self) -> None:
+        for controller in (*self._controllers.values(), *self._retiring):
+            controller.wake_all()
+
+    def _set_paused(self, paused: bool) -> None:
+        for controller in self._controllers.values():
+            controller.set_paused(paused)
+
+    def _stuck_for(self) -> float:
+        return max([self._ticks.stuck_for(), *(each.queue.stuck_for() for each in self._controllers.values())])

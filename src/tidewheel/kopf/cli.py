@@ -1,0 +1,137 @@
+"""Kopf's command line. `tidewheel run` extends the `run` here."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+from tidewheel.kopf import _running
+from tidewheel.kopf._alias import install
+from tidewheel.kopf._handlers import OperatorRegistry, set_default_registry
+from tidewheel.kopf._loading import load
+from tidewheel.kopf._logs import LogFormat, configure
+from tidewheel.kopf._settings import OperatorSettings
+from tidewheel.objects.errors import TidewheelError
+
+__all__ = ["CLIControls", "main", "run"]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_DEV_PRIORITY = 666
+
+
+@dataclass
+class CLIControls:
+    """What a program that calls the command line can give it, as the context's `obj`."""
+
+    ready_flag: "_running.Flag | None" = None
+    stop_flag: "_running.Flag | None" = None
+    vault: object = None
+    registry: OperatorRegistry | None = None
+    settings: OperatorSettings | None = None
+    loop: asyncio.AbstractEventLoop | None = None
+
+
+class _Command(click.Command):
+    def make_context(self, info_name: str | None, *args: Any, **extra: Any) -> click.Context:
+        return super().make_context(info_name, *args, **{**extra, "auto_envvar_prefix": f"KOPF_{self.name}".upper()})
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TidewheelError as error:
+            # A program that embeds the command line gets the exception itself.
+            if ctx.find_object(CLIControls):
+                raise
+            raise click.ClickException(str(error)) from error
+
+
+def _logging_options(command: _F) -> _F:
+    formats = click.Choice([each.name.lower() for each in LogFormat])
+    for option in reversed(
+        [
+            click.option("-v", "--verbose", is_flag=True, help="Log each step."),
+            click.option("-d", "--debug", is_flag=True, help="Log each step, and the event loop's own messages."),
+            click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors."),
+            click.option("--log-format", type=formats, default="full", show_default=True),
+            click.option("--log-refkey", metavar="KEY", help="The key of the object's reference in JSON logs."),
+            click.option("--log-prefix/--no-log-prefix", default=None, help="Begin messages with [namespace/name]."),
+        ]
+    ):
+        command = option(command)
+    return command
+
+
+def _scope_options(command: _F) -> _F:
+    def variables(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+        return given or tuple(os.environ.get(f"{ctx.auto_envvar_prefix}_NAMESPACE", "").split())
+
+    pattern = "A namespace, or a pattern such as 'team-*,!*-test'. Repeat it for more."
+    command = click.option("-n", "--namespace", "namespaces", multiple=True, callback=variables, help=pattern)(command)
+    return click.option("-A", "--all-namespaces", "clusterwide", is_flag=True, help="The whole cluster.")(command)
+
+
+def _start_logging(log_format: str, **options: Any) -> None:
+    configure(log_format=LogFormat[log_format.upper()], **options)
+
+
+def _check_scope(namespaces: tuple[str, ...], clusterwide: bool) -> None:
+    if namespaces and clusterwide:
+        raise click.UsageError("Give either --namespace or --all-namespaces, but not both.")
+
+
+@click.group("kopf", context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tidewheel", prog_name="tidewheel")
+def main() -> None:
+    """Kopf's commands, served by Tidewheel."""
+
+
+@main.command(cls=_Command)
+@click.argument("paths", nargs=-1, metavar="[FILE]...")
+@click.option("-m", "--module", "modules", multiple=True, help="A module to import. Repeat it for more.")
+@_scope_options
+@click.option("--standalone", is_flag=True, default=None, help="Take no notice of peers.")
+@click.option("-P", "--peering", "peering_name", envvar="KOPF_RUN_PEERING", help="The peering object to require.")
+@click.option("-p", "--priority", type=int, help="Peers with a lower priority pause while this one runs.")
+@click.option("--dev", is_flag=True, help=f"The same as --priority {_DEV_PRIORITY}.")
+@click.option("-L", "--liveness", "liveness_endpoint", metavar="URL", help="Such as http://0.0.0.0:8080/healthz.")
+@_logging_options
+@click.pass_context
+def run(
+    ctx: click.Context,
+    /,
+    paths: tuple[str, ...],
+    modules: tuple[str, ...],
+    clusterwide: bool,
+    namespaces: tuple[str, ...],
+    standalone: bool | None,
+    peering_name: str | None,
+    priority: int | None,
+    dev: bool,
+    liveness_endpoint: str | None,
+    **logs: Any,
+) -> None:
+    """Run the operator that these files and modules declare."""
+    _check_scope(namespaces, clusterwide)
+    _start_logging(**logs)
+    controls = ctx.find_object(CLIControls) or CLIControls()
+    if controls.registry is not None:
+        set_default_registry(controls.registry)
+    install()
+    load(paths, modules)
+    _running.run(
+        loop=controls.loop,
+        registry=controls.registry,
+        settings=controls.settings,
+        stop_flag=controls.stop_flag,
+        ready_flag=controls.ready_flag,
+        vault=controls.vault,
+        namespaces=namespaces,
+        clusterwide=clusterwide,
+        standalone=standalone,
+        peering_name=peering_name,
+        priority=_DEV_PRIORITY if dev and priority is None else priority,
+        liveness_endpoint=liveness_endpoint,
+    )

@@ -1,0 +1,50 @@
+"""A lifecycle chooses which of the handlers that are due run in one pass. Progress is stored after each pass."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+__all__ = [
+    "all_at_once",
+    "asap",
+    "get_default_lifecycle",
+    "one_by_one",
+    "randomized",
+    "set_default_lifecycle",
+    "shuffled",
+]
+
+Lifecycle: TypeAlias = Callable[..., Sequence[Any]]
+
+
+def all_at_once(handlers: Sequence[Any], **_: Any) -> Sequence[Any]:
+    return handlers
+
+
+def one_by_one(handlers: Sequence[Any], **_: Any) -> Sequence[Any]:
+    return handlers[:1]
+
+
+def randomized(handlers: Sequence[Any], **_: Any) -> Sequence[Any]:
+    return shuffled(handlers)[:1]
+
+
+def shuffled(handlers: Sequence[Any], **_: Any) -> Sequence[Any]:
+    return random.sample(handlers, len(handlers))
+
+
+def asap(handlers: Sequence[Any], *, state: Mapping[str, Any], **_: Any) -> Sequence[Any]:
+    """The handler with the fewest attempts, and among those the first declared."""
+    return sorted(handlers, key=lambda handler: state[handler.id].retries or 0)[:1]
+
+
+_default: Lifecycle = asap
+
+
+def get_default_lifecycle() -> Lifecycle:
+    return _default
+
+
+def set_default_lifecycle(lifecycle: Lifecycle | None) -> None:
+    global _default
+    _default = lifecycle or asap

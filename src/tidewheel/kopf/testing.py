@@ -1,0 +1,101 @@
+"""Runs an operator's command line in a thread, for tests against a cluster."""
+
+import concurrent.futures
+import logging
+import threading
+from typing import Any, Self
+
+import click.testing
+
+from tidewheel.kopf import cli
+from tidewheel.kopf._handlers import OperatorRegistry
+from tidewheel.kopf._settings import OperatorSettings
+from tidewheel.runtime.logs import unconfigure_logging
+
+__all__ = ["KopfRunner"]
+
+
+class KopfRunner:
+    """A context manager. Entry starts the operator and does not wait for it; exit stops it and waits.
+
+    The other arguments are those of `click.testing.CliRunner.invoke`. The results can be read after the exit.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        reraise: bool = True,
+        timeout: float | None = None,
+        registry: OperatorRegistry | None = None,
+        settings: OperatorSettings | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.args = args
+        self.kwargs = kwargs
+        self.reraise = reraise
+        self.timeout = timeout
+        self.registry = registry
+        self.settings = settings
+        self.future: concurrent.futures.Future[click.testing.Result] = concurrent.futures.Future()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="KopfRunner", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join(self.timeout)
+        if self._thread.is_alive():
+            raise TimeoutError(f"The operator is still running {self.timeout} s after it was asked to stop.")
+        failure = self.future.exception() or (self.exception if self.reraise else None)
+        if failure is not None:
+            raise failure
+
+    def _run(self) -> None:
+        controls = cli.CLIControls(stop_flag=self._stop, registry=self.registry, settings=self.settings)
+        root = logging.getLogger()
+        level = root.level
+        try:
+            result = click.testing.CliRunner().invoke(cli.main, *self.args, **self.kwargs, obj=controls)
+        except BaseException as error:
+            self.future.set_exception(error)
+        else:
+            self.future.set_result(result)
+        finally:
+            # The handler that `run` added writes to a stream that has now been closed.
+            unconfigure_logging()
+            root.setLevel(level)
+
+    @property
+    def exit_code(self) -> int:
+        return self.future.result().exit_code
+
+    @property
+    def exception(self) -> BaseException | None:
+        return self.future.result().exception
+
+    @property
+    def exc_info(self) -> Any:
+        return self.future.result().exc_info
+
+    @property
+    def output(self) -> str:
+        return self.future.result().output
+
+    @property
+    def stdout(self) -> str:
+        return self.future.result().stdout
+
+    @property
+    def stderr(self) -> str:
+        return self.future.result().stderr
+
+    @property
+    def stdout_bytes(self) -> bytes:
+        return self.future.result().stdout_bytes
+
+    @property
+    def stderr_bytes(self) -> bytes:
+        return self.future.result().stderr_bytes
