@@ -1,0 +1,1 @@
+"""Whether Kubernetes objects are ready."""

@@ -1,0 +1,49 @@
+"""The order in which an object is judged. The first step that has an answer gives the verdict."""
+
+from tidewheel.readiness.verdicts._builtins import assess_builtin, is_builtin
+from tidewheel.readiness.verdicts._custom import assess_custom
+from tidewheel.readiness.verdicts._min_ready import parse_min_ready
+from tidewheel.readiness.verdicts._reading import Body, View, mapping
+from tidewheel.readiness.verdicts._rules import Rules, apply_rule
+from tidewheel.readiness.verdicts._verdict import Verdict, failed, progressing
+from tidewheel.readiness.verdicts._workloads import WORKLOADS, Demands
+
+
+def assess(
+    body: Body,
+    *,
+    rules: Rules | None = None,
+    has_status: bool = True,
+    min_ready: int | str | None = None,
+    strict: bool = False,
+    async_updates: bool | None = None,
+) -> Verdict:
+    """Say whether an object is ready, progressing or failed. No body makes this raise.
+
+    Args:
+        rules: Your own rules, which come before the built-in ones.
+        has_status: Whether a custom kind has a status subresource. If so, an object with no status is not ready.
+        min_ready: How many pods of a Deployment, StatefulSet or DaemonSet must be available: a count or "N%".
+        strict: Keep a custom resource progressing rather than assume that it is ready.
+        async_updates: An Armada chart's `allow_async_updates`, or None outside charts.
+    """
+    demands = Demands(None if min_ready is None else parse_min_ready(min_ready), async_updates)
+    body = mapping(body)
+    view = View(body)
+    workload = WORKLOADS.get(view.kind) if view.group == "apps" else None
+    if view.metadata.get("deletionTimestamp"):
+        return progressing("Terminating", "it is being deleted")
+    if view.observed is None:
+        if workload is not None:
+            return progressing("NotObserved", "its controller has not seen it yet")
+    elif view.generation is not None and view.observed < view.generation:
+        return progressing("NotObserved", f"its status describes generation {view.observed}, not {view.generation}")
+    if rules is not None and (verdict := apply_rule(rules, view, body)):
+        return verdict
+    if stalled := view.condition("Stalled", "True"):
+        return failed("Stalled", str(stalled))
+    if reconciling := view.condition("Reconciling", "True"):
+        return progressing("Reconciling", str(reconciling))
+    if workload is not None:
+        return workload(view, demands)
+    return assess_builtin(view) if is_builtin(view) else assess_custom(view, has_status=has_status, strict=strict)

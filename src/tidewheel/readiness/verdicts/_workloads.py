@@ -1,0 +1,119 @@
+"""The kinds that keep a number of pods running.
+
+Revisions are never compared: under OnDelete, `currentRevision` stays behind even after every pod is replaced.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tidewheel.readiness.verdicts._min_ready import needed
+from tidewheel.readiness.verdicts._reading import View, mapping, number
+from tidewheel.readiness.verdicts._verdict import Verdict, failed, progressing, ready
+
+
+class Demands(NamedTuple):
+    min_ready: int | str | None
+    async_updates: bool | None
+
+
+def _deployment(view: View, demands: Demands) -> Verdict:
+    wanted = _replicas(view)
+    least = needed(demands.min_ready, wanted)
+    updated, total = view.count("updatedReplicas"), view.count("replicas")
+    # The available count includes old pods, so it says nothing of a rollout until they have gone.
+    verdict = (
+        _updating(updated, wanted)
+        or _surplus(max(total, updated), wanted)
+        or _updating(total, wanted)
+        or _availability(view.count("availableReplicas"), least, wanted)
+    )
+    stuck = view.condition("Progressing", "False")
+    if verdict.state == "ready":
+        if least < wanted:
+            return verdict
+        if not view.condition("Available", "True"):
+            return progressing("Unavailable", view.describe("Available"))
+        return progressing("NotProgressing", str(stuck)) if stuck else verdict
+    if stuck and stuck.reason == "ProgressDeadlineExceeded":
+        return failed(stuck.reason, f"{verdict.message}; {stuck.message or 'the progress deadline has passed'}")
+    if view.spec.get("paused") is True and (updated < total or total == 0 < wanted):
+        return progressing("Paused", f"the rollout is paused; {verdict.message}")
+    return _replica_failure(view) or verdict
+
+
+def _stateful_set(view: View, demands: Demands) -> Verdict:
+    wanted = _replicas(view)
+    strategy = mapping(view.spec.get("updateStrategy"))
+    if strategy.get("type") == "OnDelete":
+        held, cause = wanted, "the OnDelete strategy"
+    else:
+        held = max(number(mapping(strategy.get("rollingUpdate")).get("partition")) or 0, 0)
+        cause = f"a partition of {held}" if held else ""
+    available = number(view.status.get("availableReplicas"))
+    if available is None:
+        available = 0 if view.spec.get("minReadySeconds") else view.count("readyReplicas")
+    return (
+        _refused_update(view, demands, cause)
+        or _surplus(view.count("replicas"), wanted)
+        or _updating(view.count("updatedReplicas"), wanted if demands.async_updates else wanted - held)
+        or _availability(available, needed(demands.min_ready, wanted), wanted)
+    )
+
+
+def _daemon_set(view: View, demands: Demands) -> Verdict:
+    wanted = view.count("desiredNumberScheduled")
+    on_delete = mapping(view.spec.get("updateStrategy")).get("type") == "OnDelete"
+    return (
+        _refused_update(view, demands, "the OnDelete strategy" if on_delete else "")
+        or _updating(view.count("updatedNumberScheduled"), 0 if on_delete and not demands.async_updates else wanted)
+        or _availability(view.count("numberAvailable"), needed(demands.min_ready, wanted), wanted)
+    )
+
+
+def _replica_set(view: View, _: Demands) -> Verdict:
+    wanted, total, available = _replicas(view), view.count("replicas"), view.count("availableReplicas")
+    return (
+        _replica_failure(view)
+        or _surplus(max(total, available), wanted)
+        or _availability(min(total, available), wanted, wanted)
+    )
+
+
+def _replicas(view: View) -> int:
+    replicas = number(view.spec.get("replicas"))
+    return 1 if replicas is None else replicas
+
+
+def _updating(updated: int, wanted: int) -> Verdict | None:
+    return progressing("Updating", f"{updated} of {wanted} pods are up to date") if updated < wanted else None
+
+
+def _surplus(total: int, wanted: int) -> Verdict | None:
+    if total <= wanted:
+        return None
+    return progressing("SurplusPods", f"{total - wanted} of {total} pods are old or surplus, and have yet to go")
+
+
+def _availability(available: int, least: int, wanted: int) -> Verdict:
+    message = f"{available} of {wanted} pods are available" + (f" ({least} needed)" if least < wanted else "")
+    return ready("Available", message) if available >= least else progressing("Unavailable", message)
+
+
+def _replica_failure(view: View) -> Verdict | None:
+    found = view.condition("ReplicaFailure", "True")
+    return progressing("ReplicaFailure", found.message or str(found), may_heal=True) if found else None
+
+
+def _refused_update(view: View, demands: Demands, cause: str) -> Verdict | None:
+    if cause and demands.async_updates is False and (view.observed or 0) > 1:
+        message = f"with {cause}, an update does not reach every pod by itself; set allow_async_updates to wait for it"
+        return failed("AsyncUpdateNotAllowed", message)
+    return None
+
+
+WORKLOADS: dict[str, Callable[[View, Demands], Verdict]] = {
+    "Deployment": _deployment,
+    "StatefulSet": _stateful_set,
+    "DaemonSet": _daemon_set,
+    "ReplicaSet": _replica_set,
+}
