@@ -44,6 +44,9 @@ def assess(
         return failed("Stalled", str(stalled))
     if reconciling := view.condition("Reconciling", "True"):
         return progressing("Reconciling", str(reconciling))
+    if (view.group is None or not view.kind) and "Ready" not in view.conditions:
+        # As a custom resource, a Deployment would pass on its Available condition in the middle of a rollout.
+        return progressing("UnknownKind", "it has no apiVersion or no kind; the items of a list need theirs filled in")
     if workload is not None:
         return workload(view, demands)
     return assess_builtin(view) if is_builtin(view) else assess_custom(view, has_status=has_status, strict=strict)
