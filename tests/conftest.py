@@ -82,6 +82,17 @@ def api(cluster):
 
 
 @pytest.fixture
+def nodes(cluster, api):
+    """Simulate nodes for this test alone, since other tests write pods' status themselves.
+
+    The annotation `tidewheel.dev/simulate` takes slow=2s, crash, fail, unpullable or unschedulable.
+    """
+    cluster.nodes.start()
+    yield cluster.nodes
+    cluster.nodes.stop()
+
+
+@pytest.fixture
 def make_namespace(api):
     """Create a namespace and return its name.
 

@@ -9,8 +9,8 @@ from tests.support import eventually
 from tests.support.processes import has_ended
 
 
-def tidewheel(verb):
-    command = [sys.executable, "-m", "tidewheel", "cluster", verb]
+def tidewheel(*arguments):
+    command = [sys.executable, "-m", "tidewheel", "cluster", *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
@@ -38,6 +38,9 @@ def test_one_cluster_comes_up_is_used_and_goes_down(folder):
     script = tidewheel("env").stdout + "kubectl get serviceaccounts -o name"
     assert subprocess.check_output(["sh", "-c", script], text=True) == "serviceaccount/default\n"
 
+    refused = tidewheel("up", "--simulate-nodes")
+    assert (refused.returncode, "without simulated nodes" in refused.stderr) == (1, True)
+
     (folder / "kubeconfig").write_text("damaged")
     assert "tidewheel cluster down" in tidewheel("status").stderr
     running = processes(folder)
@@ -47,7 +50,10 @@ def test_one_cluster_comes_up_is_used_and_goes_down(folder):
 
 
 def test_a_crashed_cluster_is_reported_and_replaced(folder):
-    assert tidewheel("up").returncode == 0
+    assert "no container runs" in tidewheel("up", "--simulate-nodes").stdout
+    assert "no container runs" in tidewheel("status").stdout
+    script = tidewheel("env").stdout + "kubectl run a --image=none && kubectl wait pod/a --for=condition=Ready"
+    assert "condition met" in subprocess.check_output(["sh", "-c", script], text=True)
     running = processes(folder)
     running[-1].kill()
     eventually(lambda: all(map(has_ended, running)))

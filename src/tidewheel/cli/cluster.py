@@ -6,6 +6,8 @@ import click
 
 from tidewheel.local import standing
 
+_SIMULATED = "Its nodes are simulated: pods get a status as if they ran, but no container runs."
+
 
 @click.group()
 def cluster() -> None:
@@ -13,10 +15,13 @@ def cluster() -> None:
 
 
 @cluster.command()
-def up() -> None:
+@click.option("--simulate-nodes", is_flag=True, help="Give pods a node and a status as if they ran. No container runs.")
+def up(simulate_nodes: bool) -> None:
     """Start the local cluster, unless it is running."""
-    found, started = standing.up()
+    found, started = standing.up(simulate_nodes=simulate_nodes)
     click.echo(f"Kubernetes {found.version} is {'ready' if started else 'already running'} at {found.server}.")
+    if found.simulates_nodes:
+        click.echo(_SIMULATED)
     click.echo('To use it in this shell: eval "$(tidewheel cluster env)"')
 
 
@@ -31,6 +36,8 @@ def status() -> None:
     """Show the local cluster. Exits with 1 unless it is ready."""
     found = standing.find()
     click.echo(f"Kubernetes {found.version} is ready at {found.server}.")
+    if found.simulates_nodes:
+        click.echo(_SIMULATED)
     click.echo(f"Kubeconfig: {found.kubeconfig}")
     click.echo(f"Logs: {found.folder}")
 

@@ -35,8 +35,9 @@ class Component:
         folder: Path,
         ready: Callable[[], bool],
         leftover: Path | None = None,
+        name: str | None = None,
     ) -> None:
-        self.name = Path(command[0]).name
+        self.name = name or Path(command[0]).name
         self.log = folder / f"{self.name}.log"
         self.pid: int | None = None
         self._processes = processes
@@ -77,6 +78,8 @@ class Cluster:
     """A control plane on loopback that ends, and leaves nothing behind, when stopped or when this process dies.
 
     Use it as a context manager, or call `start` and `stop`. Both block. The attributes exist once it has started.
+
+    With `simulate_nodes`, pods are given a node and a status as if they ran. No container runs.
     """
 
     folder: Path
@@ -94,8 +97,11 @@ class Cluster:
     api_server: Component
     controller_manager: Component | None
     """None if `KUBEBUILDER_ASSETS` does not supply one."""
+    nodes: Component
+    """Simulates the nodes. Without `simulate_nodes`, it is stopped until you start it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, simulate_nodes: bool = False) -> None:
+        self._simulate_nodes = simulate_nodes
         self._processes: Processes | None = None
 
     def __enter__(self) -> Self:
@@ -155,10 +161,10 @@ class Cluster:
                 if attempt == _PORT_ATTEMPTS:
                     raise
         self.kubeconfig = access.write(self.folder / "kubeconfig")
+        # A copy, since the user may point the other one elsewhere with `kubectl config`.
+        access.write(self.folder / "controllers.kubeconfig")
         self.controller_manager = None
         if programs.controller_manager is not None:
-            # A copy, since the user may point the other one elsewhere with `kubectl config`.
-            access.write(self.folder / "controllers.kubeconfig")
             self.controller_manager = Component(
                 processes,
                 _commands.controller_manager(programs.controller_manager),
@@ -166,6 +172,10 @@ class Cluster:
                 lambda: access.has("/api/v1/namespaces/default/serviceaccounts/default"),
             )
             self.controller_manager.start()
+        marker = self.folder / _commands.NODES_READY
+        self.nodes = Component(processes, _commands.nodes(), self.folder, marker.exists, marker, "nodes")
+        if self._simulate_nodes:
+            self.nodes.start()
 
     def _start_api_server(self, processes: Processes, programs: Programs) -> Access:
         port = _free_port()

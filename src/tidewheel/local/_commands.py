@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from tidewheel.local._programs import ClusterError
@@ -13,6 +14,8 @@ _ETCD_CLIENTS = f"unix://{ETCD_SOCKET}"
 _ETCD_PEERS = "unix://etcd-peers:0"
 
 SERVICE_ADDRESS = "10.96.0.1"
+
+NODES_READY = "nodes.ready"
 
 
 def etcd(program: Path) -> list[str]:
@@ -70,6 +73,10 @@ def controller_manager(program: Path) -> list[str]:
         "--kube-api-qps=200",
         "--kube-api-burst=400",
     ]
+
+
+def nodes() -> list[str]:
+    return [sys.executable, "-m", "tidewheel.local._nodes", "controllers.kubeconfig", NODES_READY]
 
 
 def _etcd_version(program: Path) -> tuple[int, int]:

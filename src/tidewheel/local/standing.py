@@ -11,6 +11,7 @@ import yaml
 
 from tidewheel.local._access import Access
 from tidewheel.local._cluster import Cluster
+from tidewheel.local._commands import NODES_READY
 from tidewheel.local._isolation import changes
 from tidewheel.local._locks import locked
 from tidewheel.local._processes import destroy, is_alive
@@ -25,6 +26,7 @@ class Standing:
     folder: Path
     server: str
     version: str
+    simulates_nodes: bool
 
     @property
     def kubeconfig(self) -> Path:
@@ -47,13 +49,19 @@ class _Detachable(Cluster):
         (self.folder / _STARTED).touch()
 
 
-def up() -> tuple[Standing, bool]:
+def up(*, simulate_nodes: bool = False) -> tuple[Standing, bool]:
     """Start the cluster unless it is running. Return it, and whether this call started it."""
     with _turn():
         if _is_running():
-            return _describe(), False
+            found = _describe()
+            if simulate_nodes and not found.simulates_nodes:
+                raise ClusterError(
+                    "The local cluster is already running, without simulated nodes. "
+                    "Delete it with `tidewheel cluster down`, then run `tidewheel cluster up --simulate-nodes`."
+                )
+            return found, False
         destroy(_folder())
-        with _Detachable() as cluster:
+        with _Detachable(simulate_nodes=simulate_nodes) as cluster:
             cluster.detach()
         return _describe(), True
 
@@ -113,4 +121,4 @@ def _describe() -> Standing:
         raise ClusterError(
             f"The local cluster at {access.server} is not ready; its logs are in {_folder()}. {_REPLACE}"
         )
-    return Standing(_folder(), access.server, json.loads(version)["gitVersion"])
+    return Standing(_folder(), access.server, json.loads(version)["gitVersion"], (_folder() / NODES_READY).exists())

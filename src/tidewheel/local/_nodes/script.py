@@ -1,0 +1,36 @@
+"""What a pod's annotation asks of the simulation."""
+
+import re
+from dataclasses import dataclass
+
+from tidewheel.objects.codec import Json
+from tidewheel.objects.paths import get_path
+
+ANNOTATION = "tidewheel.dev/simulate"
+
+_FAULTS = ("crash", "fail", "unpullable", "unschedulable")
+_SLOW = re.compile(r"slow(?:=([0-9]{1,6}(?:\.[0-9]+)?)(ms|s|m|h))?")
+_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DEFAULT_DELAY = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    delay: float = 0.0
+    """Seconds for which the pod runs unready before it becomes ready, finishes, crashes or fails."""
+    fault: str | None = None
+    error: str | None = None
+    """Why the annotation cannot be followed."""
+
+
+def read_script(pod: Json) -> Script:
+    delay, fault = 0.0, None
+    for word in get_path(pod, ("metadata", "annotations", ANNOTATION), "").replace(",", " ").split():
+        if slow := _SLOW.fullmatch(word):
+            delay = float(slow[1]) * _UNITS[slow[2]] if slow[1] else _DEFAULT_DELAY
+        elif word in _FAULTS and fault is None:
+            fault = word
+        else:
+            advice = f"use slow, a delay such as slow=30s, and at most one of {', '.join(_FAULTS)}"
+            return Script(error=f"cannot follow {word[:50]!r} in the annotation {ANNOTATION}: {advice}")
+    return Script(delay, fault)
