@@ -54,6 +54,9 @@ class Caller:
             self._threads = Threads(executor)
         return self._threads.run(partial(handler.fn, **kwargs))
 
+    def stuck_for(self) -> float:
+        return self._threads.stuck_for()
+
     async def attempt(
         self, handler: Handler, kwargs: Kwargs, progress: Progress | None = None, call: Call | None = None
     ) -> Outcome:

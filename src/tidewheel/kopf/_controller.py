@@ -47,6 +47,7 @@ class Controller:
         self._leaving: set[Tracked] = set()
         self._drained = asyncio.Event()
         self._unindexed: set[Tracked] = set()
+        self._indexed_at = 0.0
         self._synced = self._rejoining = False
         self.queue: WorkQueue[Tracked] = WorkQueue(
             self._work, self._engine.timers, operator.settings.queueing.worker_limit
@@ -66,9 +67,9 @@ class Controller:
 
     def listed(self, record: Record, changed: bool) -> None:
         tracked = self._take(None, record, record)
-        if self._rejoining and changed and tracked.outbox is not None:
+        if self._rejoining and changed:
             # Another replica has had the object meanwhile, and has done what we could not record.
-            tracked.outbox, tracked.released = None, False
+            tracked.outbox, tracked.released, tracked.seen = None, False, None
         self.queue.add(tracked, NORMAL if changed else BACKLOG)
 
     def observed(self, change: Change) -> None:
@@ -93,6 +94,11 @@ class Controller:
 
     def failed(self, error: RequestError) -> bool:
         return False
+
+    def indexing_stuck_for(self) -> float:
+        """For how long every handler has been waiting for objects that were listed and are not yet indexed."""
+        waiting = self._synced and self.is_active and self._unindexed and not self.operator.indexes.filled.is_set()
+        return self._engine.clock.monotonic() - self._indexed_at if waiting else 0.0
 
     def wake_all(self) -> None:
         for tracked in (*self._leaving, *self._objects.values()):
@@ -188,6 +194,7 @@ class Controller:
         self.queue.add(tracked)
 
     def _report_indexed(self) -> None:
+        self._indexed_at = self._engine.clock.monotonic()
         if self._synced and not self._unindexed:
             self.operator.indexes.received_from(self)
 

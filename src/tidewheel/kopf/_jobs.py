@@ -112,7 +112,7 @@ class Jobs:
             if not chosen:
                 return _IDLE_LIFECYCLE
             for handler in chosen:
-                if self._operator.engine.stopping.is_set():
+                if self._operator.engine.stopping.is_set() or self._operator.paused:
                     break
                 await self._attempt(by_handler[handler])
         return self.wait(jobs)

@@ -5,16 +5,18 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tidewheel.client.api import Client
 from tidewheel.client.credentials import Credentials
 from tidewheel.client.watch import PAGE_SIZE
 from tidewheel.kopf._activities import handlers_of, run_activity
+from tidewheel.kopf._admission import Admission, check_admission
 from tidewheel.kopf._context import poster
 from tidewheel.kopf._handlers import OperatorRegistry
 from tidewheel.kopf._login import Login, credential_source
 from tidewheel.kopf._operator import Operator
+from tidewheel.kopf._peering import Peering
 from tidewheel.kopf._posting import Poster
 from tidewheel.kopf._serving import Serving
 from tidewheel.kopf._settings import OperatorSettings
@@ -22,6 +24,9 @@ from tidewheel.kopf._types import Activity
 from tidewheel.kopf.lifecycles import Lifecycle
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.tasks import end_tasks
+
+if TYPE_CHECKING:
+    from tidewheel.kopf._liveness import Liveness
 
 _FIELD_MANAGER = "kopf"
 _FOR_EVENTS = 2.0
@@ -52,6 +57,9 @@ class Lifetime:
         self._operator = Operator(self.engine, plan.settings, plan.registry, plan.memo, plan.lifecycle)
         self._poster = Poster(self.engine, plan.settings)
         self._serving: Serving | None = None
+        self._peering: Peering | None = None
+        self._liveness: Liveness | None = None
+        self._admission: Admission | None = None
         self._login: Login | None = None
         self._started = False
 
@@ -94,20 +102,38 @@ class Lifetime:
 
     async def _serve(self) -> None:
         operator, settings = self._operator, self._plan.settings
+        if self._plan.liveness_endpoint:
+            from tidewheel.kopf._liveness import Liveness
+
+            self._liveness = Liveness(operator, self._plan.liveness_endpoint)
         await run_activity(operator, Activity.STARTUP)
         self._started = True
+        check_admission(operator)
+        if self._liveness is not None:
+            self._liveness.start()
         self._plan.on_ready()
         self._apply_settings()
         await self.get()
         await self.engine.catalog.connect()
         self.engine.events.start()
         self._serving = Serving(operator)
+        self._peering = Peering(operator, self._plan.identity, self._serving.refresh)
+        self._peering.start()
         self._serving.start()
+        if settings.admission.server is not None:
+            self._admission = Admission(operator, self._serving)
         await self.engine.catalog.follow(self._plan.namespaces, scanning=not settings.scanning.disabled)
 
     async def _stop(self) -> None:
+        if self._liveness is not None:
+            await self._liveness.close()
         if self._serving is not None:
             await self._serving.close()
+        if self._peering is not None:
+            await self._peering.close()
+        if self._admission is not None:
+            # Only now, since the handlers' last writes may need our own webhooks.
+            await self._admission.close()
         try:
             if self._started:
                 await run_activity(self._operator, Activity.CLEANUP)

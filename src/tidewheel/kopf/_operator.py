@@ -29,6 +29,8 @@ class Operator:
         self.caller = Caller(settings, self.indexes, engine.clock)
         self.on_pause: list[Callable[[bool], None]] = []
         """Each is told when the operator pauses (True) and when it resumes (False)."""
+        self.unvetted: frozenset[str | None] = frozenset()
+        """New namespaces that are not to be served yet, since peers may have a claim to them."""
         self._lifecycle = lifecycle
         self._pauses: set[Hashable] = set()
 

@@ -47,8 +47,13 @@ class Serving:
         self._operator.indexes.await_from(self)
         self._operator.indexes.on_filled(self._wake_all)
         self._operator.on_pause.append(self._set_paused)
-        self._engine.stuck_checks.append(self._stuck_for)
-        self._engine.catalog.subscribe(self._refresh)
+        self._engine.stuck_checks |= {
+            "objects have been waiting for running handlers to end": self._stuck_for,
+            "timers have been waiting for their turn": self._ticks.stuck_for,
+            "sync handlers have been waiting for a free thread": self._operator.caller.stuck_for,
+            "all handlers have been waiting for an indexing function": self._indexing_stuck_for,
+        }
+        self._engine.catalog.subscribe(self.refresh)
 
     async def close(self) -> None:
         self._closed = True
@@ -61,7 +66,7 @@ class Serving:
         )
         await asyncio.gather(*(controller.flush() for controller in controllers))
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         if self._closed:
             return
         operator, catalog = self._operator, self._engine.catalog
@@ -87,6 +92,8 @@ class Serving:
         for place, kind in wanted.items():
             if place in self._controllers:
                 self._controllers[place].rebind(kind)
+            elif place[1] in operator.unvetted:
+                continue
             elif not self._handing_over[kind.resource.group, kind.resource.plural]:
                 self._begin(place, kind)
         operator.indexes.received_from(self)
@@ -124,12 +131,12 @@ class Serving:
         controller.unindex_all()
         self._handing_over[name] -= 1
         if not self._handing_over[name]:
-            self._refresh()
+            self.refresh()
 
     def _check_registry(self) -> None:
         """Handlers may be registered while the operator runs."""
         if len(self._operator.registry._handlers) != self._handler_count:
-            self._refresh()
+            self.refresh()
 
     def _make_runner(self, background: Background, handler: BackgroundHandler) -> Runner:
         if isinstance(handler, TimerHandler):
@@ -146,4 +153,7 @@ class Serving:
             controller.set_paused(paused)
 
     def _stuck_for(self) -> float:
-        return max([self._ticks.stuck_for(), *(each.queue.stuck_for() for each in self._controllers.values())])
+        return max((each.queue.stuck_for() for each in self._controllers.values()), default=0.0)
+
+    def _indexing_stuck_for(self) -> float:
+        return max((each.indexing_stuck_for() for each in self._controllers.values()), default=0.0)

@@ -43,6 +43,8 @@ class PeeringSettings:
     mandatory: bool = False
     standalone: bool = False
     clusterwide: bool = False
+    handover_delay: float = 2.5
+    """How long to wait before taking over from a peer, whose last handlers may still be running."""
 
     @property
     def namespaced(self) -> bool:

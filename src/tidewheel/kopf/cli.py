@@ -13,10 +13,11 @@ from tidewheel.kopf._alias import install
 from tidewheel.kopf._handlers import OperatorRegistry, set_default_registry
 from tidewheel.kopf._loading import load
 from tidewheel.kopf._logs import LogFormat, configure
+from tidewheel.kopf._peer_commands import freezing_entry, set_entry
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.objects.errors import TidewheelError
 
-__all__ = ["CLIControls", "main", "run"]
+__all__ = ["CLIControls", "freeze", "main", "resume", "run"]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _DEV_PRIORITY = 666
@@ -135,3 +136,42 @@ def run(
         priority=_DEV_PRIORITY if dev and priority is None else priority,
         liveness_endpoint=liveness_endpoint,
     )
+
+
+@main.command(cls=_Command)
+@_scope_options
+@click.option("-P", "--peering", required=True, metavar="NAME", help="The peering object, usually 'default'.")
+@click.option("-t", "--lifetime", type=int, required=True, metavar="SECONDS", help="How long the pause lasts.")
+@click.option("-p", "--priority", type=int, default=100, show_default=True, help="Operators up to this one pause.")
+@click.option("--dev", is_flag=True, help=f"The same as --priority {_DEV_PRIORITY}.")
+@click.option("-i", "--id", help="The name of the entry. By default, $POD_ID or user@host.")
+@click.option("-m", "--message", help="A note for whoever reads the peering object.")
+@_logging_options
+def freeze(
+    clusterwide: bool,
+    namespaces: tuple[str, ...],
+    peering: str,
+    lifetime: int,
+    priority: int,
+    dev: bool,
+    id: str | None,
+    message: str | None,
+    **logs: Any,
+) -> None:
+    """Pause the operators that use a peering object."""
+    _check_scope(namespaces, clusterwide)
+    _start_logging(**logs)
+    entry = freezing_entry(_DEV_PRIORITY if dev else priority, lifetime, message)
+    asyncio.run(set_entry(peering, namespaces, id, entry))
+
+
+@main.command(cls=_Command)
+@_scope_options
+@click.option("-P", "--peering", required=True, metavar="NAME", help="The peering object, usually 'default'.")
+@click.option("-i", "--id", help="The name that `freeze` gave the entry. By default, $POD_ID or user@host.")
+@_logging_options
+def resume(clusterwide: bool, namespaces: tuple[str, ...], peering: str, id: str | None, **logs: Any) -> None:
+    """End a pause that `freeze` began."""
+    _check_scope(namespaces, clusterwide)
+    _start_logging(**logs)
+    asyncio.run(set_entry(peering, namespaces, id, None))

@@ -28,8 +28,8 @@ class Engine:
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
         """Why the operator stops, if it was not asked to."""
-        self.stuck_checks: list[Callable[[], float]] = []
-        """Each says for how many seconds some work has been waiting with no progress."""
+        self.stuck_checks: dict[str, Callable[[], float]] = {}
+        """Each says for how many seconds some work has been waiting with no progress. Its key says what work."""
         self._services: set[asyncio.Task[None]] = set()
 
     def spawn(self, service: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
@@ -30,10 +31,23 @@ class Threads:
         self.executor = executor
         self.width = executor_width(executor)
         self._gate = Gate(self.width)
+        self._calls = 0
+        self._moved = 0.0
+
+    def stuck_for(self) -> float:
+        """For how long functions have been waiting for a thread while none became free."""
+        return time.monotonic() - self._moved if self._calls > self.width else 0.0
 
     async def run(self, function: Callable[[], _T]) -> _T:
         """A thread cannot be cancelled. So once the function has begun, its result is returned, not thrown away."""
-        await self._gate.enter()
+        if self._calls <= self.width:
+            self._moved = time.monotonic()
+        self._calls += 1
+        try:
+            await self._gate.enter()
+        except asyncio.CancelledError:
+            self._calls -= 1
+            raise
         try:
             job = self.executor.submit(contextvars.copy_context().run, _call, function)
             done = asyncio.wrap_future(job)
@@ -47,6 +61,7 @@ class Threads:
                         task.uncancel()
             return done.result()
         finally:
+            self._calls, self._moved = self._calls - 1, time.monotonic()
             self._gate.leave()
 
 

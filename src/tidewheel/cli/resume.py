@@ -1,0 +1,5 @@
+"""`tidewheel resume`, which is Kopf's."""
+
+from tidewheel.kopf.cli import resume
+
+__all__ = ["resume"]

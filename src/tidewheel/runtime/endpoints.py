@@ -1,0 +1,135 @@
+"""A small plain-HTTP server for what watches over an operator, such as the kubelet.
+
+It runs in threads of its own, so it can still say what is wrong while the event loop is blocked.
+"""
+
+import errno
+import logging
+import selectors
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any, NamedTuple, TypeAlias
+
+from tidewheel.objects.errors import TidewheelError
+
+_MOST_CONNECTIONS = 64
+
+logger = logging.getLogger("tidewheel.endpoints")
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+
+
+Route: TypeAlias = Callable[[], Response]
+"""Answers a GET. It is called in the connection's thread, and may block."""
+
+
+class Endpoints:
+    """Listens from the moment it is made until it is closed."""
+
+    def __init__(self, host: str, port: int, routes: Mapping[str, Route]) -> None:
+        self.routes = dict(routes)
+        self._listeners = _listen(host, port)
+        self.port: int = self._listeners[0].getsockname()[1]
+        self._places = threading.Semaphore(_MOST_CONNECTIONS)
+        self._closing, self._closed = socket.socketpair()
+        self._thread = threading.Thread(target=self._accept, name=f"endpoints on {self.port}", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.close()
+        self._thread.join()
+
+    def _accept(self) -> None:
+        with ExitStack() as stack:
+            selector = stack.enter_context(selectors.DefaultSelector())
+            for each in (self._closed, *self._listeners):
+                selector.register(stack.enter_context(each), selectors.EVENT_READ, each)
+            while self._closed not in (ready := [key.data for key, _ in selector.select()]):
+                for listener in ready:
+                    with suppress(OSError):  # The client gave up first.
+                        self._admit(*listener.accept())
+
+    def _admit(self, connection: socket.socket, address: object) -> None:
+        if self._places.acquire(blocking=False):
+            threading.Thread(target=self._converse, args=(connection, address), name="endpoint", daemon=True).start()
+        else:
+            connection.close()
+
+    def _converse(self, connection: socket.socket, address: object) -> None:
+        try:
+            with connection, suppress(OSError):
+                _Exchange(connection, address, self.routes)
+        finally:
+            self._places.release()
+
+
+class _Exchange(BaseHTTPRequestHandler):
+    timeout = 10
+
+    def __init__(self, connection: socket.socket, address: Any, routes: Mapping[str, Route]) -> None:
+        self._routes = routes
+        super().__init__(connection, address, None)  # type: ignore[arg-type]
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        route = self._routes.get(path)
+        try:
+            response = route() if route else _plain(HTTPStatus.NOT_FOUND)
+        except Exception:
+            logger.exception("Answering a request for %s failed.", path)
+            response = _plain(HTTPStatus.INTERNAL_SERVER_ERROR)
+        self._send(response)
+
+    def _refuse(self) -> None:
+        self._send(_plain(HTTPStatus.METHOD_NOT_ALLOWED))
+
+    do_HEAD = do_GET
+    do_POST = do_PUT = do_PATCH = do_DELETE = _refuse
+
+    def version_string(self) -> str:
+        return "tidewheel"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Probes come every few seconds, and would drown the log."""
+
+    def _send(self, response: Response) -> None:
+        self.send_response(response.status)
+        self.send_header("Content-Type", response.content_type)
+        self.send_header("Content-Length", str(len(response.body)))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(response.body)
+
+
+def _plain(status: HTTPStatus) -> Response:
+    return Response(status, f"{status.value}: {status.phrase}".encode())
+
+
+def _listen(host: str, port: int) -> list[socket.socket]:
+    """Listen on each address of the host that this machine has: `localhost` names ::1 even where IPv6 is off."""
+    listeners: list[socket.socket] = []
+    try:
+        found = list(dict.fromkeys(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
+        for number, (family, _, _, _, address) in enumerate(found, 1):
+            try:
+                listeners.append(socket.create_server(address, family=family))
+                listeners[-1].setblocking(False)
+            except OSError as error:
+                if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    raise
+                if not listeners and number == len(found):
+                    raise
+    except (OSError, UnicodeError) as error:
+        for listener in listeners:
+            listener.close()
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise TidewheelError(f"Cannot listen on port {port} of {host}: {cause}. Choose another address.") from error
+    return listeners
