@@ -4,6 +4,16 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from tidewheel.kopf import _alias, lifecycles, on
+from tidewheel.kopf._admission_types import (
+    Headers,
+    Operation,
+    SSLPeer,
+    UserInfo,
+    WebhookClientConfig,
+    WebhookClientConfigService,
+    WebhookFn,
+    WebhookServerProtocol,
+)
 from tidewheel.kopf._alias import install
 from tidewheel.kopf._bodies import Body, Meta, Spec, Status
 from tidewheel.kopf._children import (
@@ -77,6 +87,15 @@ from tidewheel.kopf._types import (
     RawEventType,
     Reason,
 )
+from tidewheel.kopf._webhook_servers import (
+    WebhookAutoServer,
+    WebhookAutoTunnel,
+    WebhookDockerDesktopServer,
+    WebhookK3dServer,
+    WebhookMinikubeServer,
+    WebhookNgrokTunnel,
+    WebhookServer,
+)
 from tidewheel.kopf.lifecycles import get_default_lifecycle, set_default_lifecycle
 from tidewheel.kopf.on import daemon, index, timer
 from tidewheel.objects.resources import ApiResource as Resource
@@ -111,6 +130,7 @@ __all__ = [
     "HandlerId",
     "HandlerRetriesError",
     "HandlerTimeoutError",
+    "Headers",
     "Index",
     "Labels",
     "LocalObjectLogger",
@@ -123,6 +143,7 @@ __all__ = [
     "MultiProgressStorage",
     "ObjectLogger",
     "ObjectReference",
+    "Operation",
     "OperatorRegistry",
     "OperatorSettings",
     "OwnerReference",
@@ -136,6 +157,7 @@ __all__ = [
     "RawEventType",
     "Reason",
     "Resource",
+    "SSLPeer",
     "SmartProgressStorage",
     "Spec",
     "Status",
@@ -144,6 +166,18 @@ __all__ = [
     "Store",
     "SyncDaemonStopperChecker",
     "TemporaryError",
+    "UserInfo",
+    "WebhookAutoServer",
+    "WebhookAutoTunnel",
+    "WebhookClientConfig",
+    "WebhookClientConfigService",
+    "WebhookDockerDesktopServer",
+    "WebhookFn",
+    "WebhookK3dServer",
+    "WebhookMinikubeServer",
+    "WebhookNgrokTunnel",
+    "WebhookServer",
+    "WebhookServerProtocol",
     "adjust_namespace",
     "adopt",
     "all_",

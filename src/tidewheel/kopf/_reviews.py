@@ -1,0 +1,201 @@
+"""Answers an AdmissionReview by running the handlers that it is for."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from tidewheel.kopf._admission_types import Headers, SSLPeer
+from tidewheel.kopf._bodies import Body
+from tidewheel.kopf._context import handled_body
+from tidewheel.kopf._diffs import diff_of
+from tidewheel.kopf._errors import AdmissionError, PermanentError, TemporaryError
+from tidewheel.kopf._filters import Kwargs
+from tidewheel.kopf._handlers import Handler, IndexHandler, WebhookHandler, registered
+from tidewheel.kopf._kinds import Kind
+from tidewheel.kopf._logs import LocalObjectLogger
+from tidewheel.kopf._operator import Operator
+from tidewheel.kopf._patches import Patch
+from tidewheel.kopf._webhook_entries import service_path
+from tidewheel.objects.codec import Json, plain_copy
+from tidewheel.objects.records import Record
+from tidewheel.objects.resources import ApiResource
+from tidewheel.runtime.reviews import Request, Review, Target, Unanswerable
+
+FindMemo: TypeAlias = Callable[[ApiResource, str | None, str], Any]
+"""Gives the memo of the watched object with this kind, namespace and UID, or None."""
+
+# Half of the time that the API server gives a webhook by default.
+_FOR_INDEXES = 5.0
+_OWN_MEMOS = 4096
+_PRECEDENCE = (AdmissionError, PermanentError, TemporaryError, BaseException)
+
+logger = logging.getLogger("kopf.admission")
+
+
+class WithheldError(Exception):
+    """Stands in the log for an error about a Secret, whose text may quote the Secret."""
+
+
+class _Reviewed:
+    """One kind, with its handlers under each name by which they can be called."""
+
+    def __init__(self, resource: ApiResource, handlers: list[WebhookHandler], operator: Operator) -> None:
+        own = [handler for handler in handlers if handler.selector and handler.selector.check(resource)]
+        self.kind = Kind(resource, (), operator.settings)
+        self.is_secret = (resource.group, resource.plural) == ("", "secrets")
+        self.handlers: dict[str | None, list[WebhookHandler]] = {None: own}
+        for handler in own:
+            for name in {handler.id, service_path(handler.id)}:
+                self.handlers.setdefault(name, []).append(handler)
+
+
+class Reviewer:
+    def __init__(self, operator: Operator, find_memo: FindMemo) -> None:
+        self._operator = operator
+        self._find_memo = find_memo
+        self._memos: dict[str, Any] = {}
+        """Of objects that are not watched, least recently used first. Nothing would tell us that they are gone."""
+        self._kinds: dict[Target, _Reviewed] = {}
+        self._handler_count = 0
+        self._has_indexes = False
+        self._may_go_on = asyncio.Event()
+        operator.engine.catalog.subscribe(self._kinds.clear)
+        operator.indexes.on_filled(self._check_indexes)
+        operator.on_pause.append(lambda _: self._check_indexes())
+        self._check_indexes()
+
+    async def review(
+        self,
+        request: Mapping[str, Any],
+        *,
+        webhook: str | None = None,
+        headers: Headers | None = None,
+        sslpeer: SSLPeer | None = None,
+    ) -> Json:
+        review = Review(request)
+        reviewed = self._reviewed(review.request.resource)
+        if (handlers := reviewed.handlers.get(webhook)) is None:
+            # During a rolling update, the configuration may be that of another version of the operator.
+            text = f"A review of {reviewed.kind.resource} names {webhook!r}, which is no handler of it, and is allowed."
+            self._operator.engine.notices.give(logger, logging.WARNING, text, topic="unknown webhook")
+            return review.allow()
+        if self._has_indexes and not self._may_go_on.is_set():
+            await self._await_indexes()
+        kwargs = self._kwargs(review, reviewed.kind, headers or {}, sslpeer or {})
+        token = handled_body.set(kwargs["body"])
+        try:
+            return await self._judge(review, handlers, kwargs, reviewed.is_secret)
+        except Exception as error:
+            if reviewed.is_secret:
+                raise _withheld(error) from None
+            raise
+        finally:
+            handled_body.reset(token)
+
+    async def _judge(self, review: Review, handlers: list[WebhookHandler], kwargs: Kwargs, is_secret: bool) -> Json:
+        body, request = review.body, review.request
+        chosen: dict[tuple[int, str], WebhookHandler] = {}
+        for handler in handlers:
+            if _is_for(handler, request) and handler.filters.fit_object(body, kwargs):
+                chosen.setdefault((id(handler.fn), handler.id), handler)
+        # A mutator may edit a list in place and then put it in the patch, which must still count as a change.
+        before = plain_copy(body) if any(handler.mutating for handler in chosen.values()) else body
+        errors: list[BaseException] = []
+        for handler in chosen.values():
+            if error := await (self._attempt_discreetly if is_secret else self._attempt)(handler, kwargs):
+                errors.append(error)
+        if not errors:
+            return review.allow(kwargs["warnings"], kwargs["patch"].as_json_patch(before))
+        first = next(error for kind in _PRECEDENCE for error in errors if isinstance(error, kind))
+        code = first.code if isinstance(first, AdmissionError) else None
+        return review.deny(str(first) or repr(first), code or 500, kwargs["warnings"])
+
+    async def _attempt(self, handler: Handler, kwargs: Kwargs) -> BaseException | None:
+        return (await self._operator.caller.attempt(handler, kwargs)).error
+
+    async def _attempt_discreetly(self, handler: Handler, kwargs: Kwargs) -> BaseException | None:
+        """The writer of the Secret is told the error. The log is told only its type and place."""
+        caller, raised = self._operator.caller, []
+
+        async def call(handler: Handler, arguments: Kwargs) -> None:
+            try:
+                await caller.call(handler, arguments)
+            except Exception as error:
+                raised.append(error)
+                if isinstance(error, PermanentError | TemporaryError):
+                    raise PermanentError(str(_withheld(error))) from None
+                raise _withheld(error) from None
+
+        outcome = await caller.attempt(handler, kwargs, call=call)
+        return raised[0] if raised else outcome.error
+
+    def _kwargs(self, review: Review, kind: Kind, headers: Headers, sslpeer: SSLPeer) -> Kwargs:
+        request, metadata, body = review.request, review.metadata, Body(review.body)
+        record = Record(metadata.namespace, metadata.name or "", metadata.uid or "", "", False, b"")
+        memo = self._operator.new_memo() if request.operation == "CREATE" else self._memo(kind.resource, record)
+        kwargs = kind.kwargs(record, body, Patch(body=body), memo, LocalObjectLogger)
+        kwargs.update(
+            dryrun=bool(request.dry_run),
+            warnings=[],
+            userinfo=request.user_info,
+            headers=headers,
+            sslpeer=sslpeer,
+            operation=request.operation,
+            subresource=request.sub_resource or None,
+            old=None if request.old is None else Body(request.old),
+            new=None if request.new is None else body,
+            diff=diff_of(request.old, request.new),
+        )
+        kwargs.update(self._operator.indexes.by_id)
+        return kwargs
+
+    def _memo(self, resource: ApiResource, record: Record) -> Any:
+        if not record.uid:
+            return self._operator.new_memo()
+        if (memo := self._find_memo(resource, record.namespace, record.uid)) is not None:
+            return memo
+        memos = self._memos
+        memo = memos[record.uid] = memos.pop(record.uid) if record.uid in memos else self._operator.new_memo()
+        if len(memos) > _OWN_MEMOS:
+            del memos[next(iter(memos))]
+        return memo
+
+    def _reviewed(self, target: Target) -> _Reviewed:
+        operator = self._operator
+        if len(operator.registry._handlers) != self._handler_count:
+            self._handler_count = len(operator.registry._handlers)
+            self._kinds.clear()
+            indexes = [handler.id for handler in registered(operator.registry, IndexHandler)]
+            operator.indexes.ensure(indexes)
+            self._has_indexes = bool(indexes)
+        if target not in self._kinds:
+            if (resource := next(filter(target.names, operator.engine.catalog.resources), None)) is None:
+                raise Unanswerable("The operator has not seen the cluster serve this resource.", 404)
+            self._kinds[target] = _Reviewed(resource, registered(operator.registry, WebhookHandler), operator)
+        return self._kinds[target]
+
+    def _check_indexes(self) -> None:
+        # A paused operator watches nothing, so its indexes would never fill.
+        if self._operator.indexes.filled.is_set() or self._operator.paused:
+            self._may_go_on.set()
+        else:
+            self._may_go_on.clear()
+
+    async def _await_indexes(self) -> None:
+        engine = self._operator.engine
+        if not await engine.timers.wait(self._may_go_on, _FOR_INDEXES):
+            text = f"A review has waited {_FOR_INDEXES:g} s for the indexes to fill, and goes on with what they hold."
+            engine.notices.give(logger, logging.WARNING, text)
+
+
+def _is_for(handler: WebhookHandler, request: Request) -> bool:
+    if handler.subresource != "*" and (handler.subresource or None) != (request.sub_resource or None):
+        return False
+    # As in Kopf, `operations` is otherwise left to the configuration's rules.
+    return not (handler.mutating and request.operation == "DELETE") or set(handler.operations or ()) == {"DELETE"}
+
+
+def _withheld(error: Exception) -> WithheldError:
+    text = f"{type(error).__name__}, whose text is withheld since it is about a Secret"
+    return WithheldError(text).with_traceback(error.__traceback__)
