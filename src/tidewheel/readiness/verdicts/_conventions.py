@@ -28,6 +28,8 @@ def _words(text: str) -> frozenset[str]:
 SUMMARY_FIELDS = _words("phase state health status")
 # Fields such as `clusterState` count too, but can only hold an object back.
 SUMMARY_ENDINGS = ("Phase", "State", "Health", "Status")
+# Unless they tell of the past or of a goal.
+NOT_THE_PRESENT = ("last", "previous", "desired", "target")
 
 WORDS = {
     **dict.fromkeys(
@@ -67,17 +69,21 @@ CONDITIONS: dict[str, tuple[Sign | None, Sign | None, Sign | None]] = {
         (READY, WORKING, WORKING),
     ),
     **dict.fromkeys(
-        _words("healthy synced reconciled accepted admitted resolvedrefs valid applied"), (READY, TROUBLED, WORKING)
+        _words("healthy synced reconciled accepted admitted resolvedrefs valid applied success"),
+        (READY, TROUBLED, WORKING),
     ),
     **dict.fromkeys(
         _words("progressing pending provisioning creating updating upgrading deploying notready paused suspended"),
         (WORKING, None, None),
     ),
-    **dict.fromkeys(_words("degraded unhealthy"), (TROUBLED, None, None)),
+    **dict.fromkeys(_words("degraded unhealthy missing"), (TROUBLED, None, None)),
     **dict.fromkeys(_words("failed failure error invalid"), (FAILED, None, None)),
 }
 # A longer type that ends in one of these, such as `DatabaseReady`, is about a part. It can only hold an object back.
-PART_ENDINGS = _words("ready available healthy synced reconciled applied progressing degraded failed failure error")
+PART_ENDINGS = _words(
+    "ready available healthy synced reconciled applied success progressing pending degraded unhealthy missing "
+    "failed failure error"
+)
 # Kinds modelled on Deployment leave `Progressing` True, with such a reason, once they are done.
 SETTLED_REASONS = _words("available complete completed succeeded")
 # Lists whose entries have conditions of their own, as in the Gateway API.

@@ -84,7 +84,7 @@ def _is_task(view: View) -> bool:
 def _summaries(view: View) -> Iterator[_Finding]:
     for name, value in view.status.items():
         whole = name in table.SUMMARY_FIELDS
-        if not whole and not text(name).endswith(table.SUMMARY_ENDINGS):
+        if not (whole or text(name).endswith(table.SUMMARY_ENDINGS)) or name.startswith(table.NOT_THE_PRESENT):
             continue
         inner = mapping(value)
         phrases = {f"{name}.{key}": inner[key] for key in inner if key in table.SUMMARY_FIELDS} or {name: value}
