@@ -1,0 +1,83 @@
+"""What `tidewheel wait` writes to standard error while it waits: a live table on a terminal, else a line a change."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from tidewheel.objects.durations import format_duration
+from tidewheel.readiness._policy import Policy
+from tidewheel.readiness._results import Finding, Progress, locate, why
+from tidewheel.readiness._targets import Target
+from tidewheel.readiness.verdicts._verdict import one_line
+
+if TYPE_CHECKING:
+    from tidewheel.cli.wait_table import LiveTable
+
+
+@contextmanager
+def show_progress(policy: Policy, *, quiet: bool) -> Iterator[Callable[[Progress], None] | None]:
+    if quiet:
+        yield None
+    elif sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI"):
+        with closing(_Terminal(policy)) as terminal:
+            yield terminal.update
+    else:
+        yield _Log().update
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._known: set[Target] = set()
+        self._trouble: str | None = None
+
+    def update(self, progress: Progress) -> None:
+        lines = [f"{locate(each)}: no longer counts" for each in progress.removed if each._seen is not None]
+        for finding in progress.changed:
+            # To have been ready from the start is no change, and standard output will say so anyway.
+            if finding.target in self._known or finding.verdict.state != "ready" or finding.verdict.assumed:
+                lines.append(_describe(finding))
+        self._known.update(finding.target for finding in progress.changed)
+        if progress.trouble != self._trouble:
+            self._trouble = progress.trouble
+            lines.append(f"retrying: {one_line(progress.trouble)}" if progress.trouble else "the server answers again")
+        prefix = f"[{format_duration(time.monotonic() - self._started):>6}] "
+        click.echo("".join(f"{prefix}{line}\n" for line in lines), err=True, nl=False)
+
+
+class _Terminal:
+    """Loads and draws the table only once something is pending, so that a wait that passes at once stays quick."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._started = time.monotonic()
+        self._table: LiveTable | None = None
+        self._assumed: dict[str, Finding] = {}
+
+    def update(self, progress: Progress) -> None:
+        for finding in (*progress.removed, *progress.changed):
+            self._assumed.pop(locate(finding), None)
+        self._assumed.update((locate(finding), finding) for finding in progress.changed if finding.verdict.assumed)
+        pending = any(finding.verdict.state != "ready" for finding in progress.changed)
+        if self._table is None and (pending or progress.trouble or self._policy.settle):
+            from tidewheel.cli.wait_table import LiveTable
+
+            self._table = LiveTable(self._policy, self._started)
+        if self._table is not None:
+            self._table.update(progress)
+
+    def close(self) -> None:
+        if self._table is not None:
+            self._table.close()
+        for finding in self._assumed.values():
+            click.echo(_describe(finding), err=True)
+
+
+def _describe(finding: Finding) -> str:
+    state = "assumed ready" if finding.verdict.assumed else finding.verdict.state
+    return f"{locate(finding)}: {state} ({why(finding.verdict)})"

@@ -1,0 +1,189 @@
+"""Keeps a board current from the API server: discovery, then a list and a watch for each feed.
+
+Faults that may pass are waited out, and shown on the board meanwhile. One that will not is raised.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from tidewheel.client.api import Client
+from tidewheel.client.discovery import Discovery, nearest_name
+from tidewheel.client.errors import Forbidden, NotFound, RequestError, Unauthorized, Unreachable
+from tidewheel.client.watch import Change, Listing, Snapshot, Watching, follow
+from tidewheel.objects.backoff import backoff, jittered
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.resources import ApiResource
+from tidewheel.readiness._board import Board, Feed
+from tidewheel.readiness._clock import Clock, wait_for
+from tidewheel.readiness._kinds import resolve, unserved_name
+from tidewheel.readiness._plans import namespace_of, narrower, plan_feeds
+from tidewheel.readiness._tally import Tally
+from tidewheel.readiness._targets import REPLICATED
+from tidewheel.readiness.verdicts import Verdict
+
+_FIRST_CONTACT_ATTEMPTS = 5
+_REJECTIONS = 4
+
+
+class Feeder:
+    """`wake` is called after each change to the board."""
+
+    def __init__(self, client: Client, board: Board, clock: Clock, wake: Callable[[], None]) -> None:
+        self.no_contact: Unreachable | None = None
+        """The last failure to reach a server that has never answered."""
+        self._client = client
+        self._board = board
+        self._clock = clock
+        self._wake = wake
+        self._discovery = Discovery(client)
+        self._discovering = asyncio.Lock()
+        self._discoveries = 0
+        self._contact = False
+
+    async def run(self) -> None:
+        """Runs until it is cancelled or raises."""
+        default = (await self._client.source.get()).namespace or "default"
+        by_kind: dict[str, list[Tally]] = defaultdict(list)
+        for tally in self._board.tallies:
+            by_kind[tally.target.kind].append(tally)
+        await self._discover(self._discoveries)
+        await _together(self._serve(kind, tallies, default) for kind, tallies in by_kind.items())
+
+    async def _serve(self, kind: str, tallies: list[Tally], default: str) -> None:
+        # A kind read from a manifest, or one that was served a moment ago, is no typing slip.
+        surely, misses = "/" in kind, 0
+        while True:
+            seen = self._discoveries
+            if resources := resolve(kind, self._discovery.resources):
+                surely = True
+                await self._follow_kind(kind, resources, tallies, default)
+            else:
+                verdict = _unserved(kind, self._discovery.resources)
+                for tally in tallies:
+                    tally.unserved(verdict, surely=surely)
+                self._board.forget(kind)
+            self._wake()
+            # Watching CRDs instead would need a cluster-wide right. An unchanged discovery costs two empty replies.
+            misses += 1
+            await self._sleep(backoff(misses, 0.1, 2.0))
+            await self._discover(seen)
+
+    async def _follow_kind(self, kind: str, resources: list[ApiResource], tallies: list[Tally], default: str) -> None:
+        """Returns if the server stops serving one of the resources."""
+        board = self._board
+        started: list[Feed] = []
+
+        # A source is marked as behind before the one that it replaces is forgotten, so the board is never misled.
+        async def follow_all(feeds: list[Feed], replaced: object) -> None:
+            started.extend(feeds)
+            for feed in feeds:
+                board.fell_behind(feed)
+            board.forget(replaced)
+            await _together(map(follow_one, feeds))
+
+        async def follow_one(feed: Feed) -> None:
+            try:
+                await self._pump(feed)
+            except Forbidden:
+                if not narrower(feed):
+                    raise
+            await follow_all(narrower(feed), feed)
+
+        for tally in tallies:
+            _check_fit(tally, resources)
+            tally.bind(resources, namespace_of(tally.target, default))
+        try:
+            await follow_all(plan_feeds(resources, tallies, default, board.policy), kind)
+        except NotFound as error:
+            board.fell_behind(kind, str(error))
+            for feed in started:
+                board.forget(feed)
+
+    async def _pump(self, feed: Feed) -> None:
+        board, rejections = self._board, 0
+        async with aclosing(follow(self._client, feed.resource, feed.scope)) as items:
+            async for item in items:
+                now = self._clock.monotonic()
+                self._wake()
+                if isinstance(item, Change):
+                    board.changed(feed, item.record, now, gone=item.type == "DELETED")
+                elif isinstance(item, Snapshot):
+                    board.listed(feed, item.records, now)
+                    # The list may decide the wait, which then needs neither a watch nor the right to one.
+                    await asyncio.sleep(0)
+                elif isinstance(item, Listing):
+                    board.fell_behind(feed)
+                elif isinstance(item, Watching):
+                    rejections = 0
+                    board.resumed(feed, now)
+                else:
+                    rejections += isinstance(item, Unauthorized)
+                    board.fell_behind(feed)
+                    self._check_bearable(item, rejections)
+                    board.fell_behind(feed, str(item))
+
+    async def _discover(self, seen: int) -> None:
+        """Refresh discovery, unless another kind has done so since the refresh of this number."""
+        async with self._discovering:
+            failures = rejections = 0
+            while self._discoveries == seen:
+                try:
+                    await self._discovery.refresh()
+                except RequestError as error:
+                    failures, rejections = failures + 1, rejections + isinstance(error, Unauthorized)
+                    self._note_contact(error)
+                    if self.no_contact and failures >= _FIRST_CONTACT_ATTEMPTS:
+                        raise
+                    self._check_bearable(error, rejections)
+                    self._board.fell_behind(self._discovery, str(error))
+                    self._wake()
+                    await self._sleep(max(error.retry_after, jittered(backoff(failures, 0.25, 10.0))))
+                else:
+                    self._discoveries += 1
+                    self._note_contact(None)
+                    self._board.forget(self._discovery)
+
+    def _note_contact(self, error: RequestError | None) -> None:
+        self._contact = self._contact or not isinstance(error, Unreachable)
+        self.no_contact = error if isinstance(error, Unreachable) and not self._contact else None
+
+    def _check_bearable(self, error: RequestError, rejections: int) -> None:
+        lasting = isinstance(error, Forbidden) or not error.transient or rejections >= _REJECTIONS
+        if lasting or self._board.policy.timeout == 0:
+            raise error
+
+    async def _sleep(self, seconds: float) -> None:
+        await wait_for(asyncio.Event(), self._clock, seconds)
+
+
+async def _together(jobs: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run these at once. The first to raise stops the others, and its error is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for job in jobs:
+                group.create_task(job)
+    except ExceptionGroup as errors:
+        first = errors.exceptions[0]
+    else:
+        return
+    raise first
+
+
+def _unserved(kind: str, served: Sequence[ApiResource]) -> Verdict:
+    name = unserved_name(kind, served)
+    nearest = nearest_name(name, served)
+    hint = f"; did you mean {nearest}?" if nearest else " yet"
+    return Verdict("progressing", "KindNotServed", f"the server has no kind {name}{hint}")
+
+
+def _check_fit(tally: Tally, resources: list[ApiResource]) -> None:
+    target = tally.target
+    if target.name is not None and len(resources) > 1:
+        raise TidewheelError(f"{target.kind!r} stands for several kinds. Say which one {target.name!r} is.")
+    if target.min_ready is not None and not any(each.group == "apps" and each.kind in REPLICATED for each in resources):
+        raise TidewheelError(
+            f"A minimum of ready pods does not apply to {target.kind}, only to {', '.join(REPLICATED)}."
+        )

@@ -1,0 +1,109 @@
+"""Targets from manifests: each object that `kubectl apply -f` would write, by name."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tidewheel.objects.documents import MAX_BYTES, DocumentError, parse_documents
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.selectors import parse_labels
+from tidewheel.readiness._targets import Target
+
+_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+def read_documents(paths: Iterable[str], *, recursive: bool = True) -> Iterator[tuple[str, Any]]:
+    """Yield each document of these files and folders, after its place. `-` is standard input."""
+    for path in paths:
+        if path.startswith(("http://", "https://")):
+            raise DocumentError("A URL is not read. Fetch it, and pipe it to `-f -`.")
+        for file in _files_in(path, recursive) if os.path.isdir(path) else [path]:  # noqa: PTH112
+            source = "standard input" if file == "-" else file
+            for number, document in enumerate(parse_documents(_read(file, source), source), 1):
+                yield f"{source}, document {number}", document
+
+
+def _files_in(folder: str, recursive: bool) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise DocumentError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    files: list[str] = []
+    for parent, _, names in os.walk(folder, onerror=refuse):
+        files += (os.path.join(parent, name) for name in names if name.endswith(_SUFFIXES))  # noqa: PTH118
+        if not recursive:
+            break
+    if not files:
+        raise DocumentError(f"The folder {folder} has no file whose name ends in {', '.join(_SUFFIXES)}.")
+    return sorted(files)
+
+
+def _read(file: str, source: str) -> bytes:
+    try:
+        if file != "-":
+            with Path(file).open("rb") as stream:
+                return stream.read(MAX_BYTES + 1)
+        return sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
+    except OSError as error:
+        raise DocumentError(f"Cannot read {source}: {error.strerror}.") from None
+
+
+def manifest_targets(
+    documents: Iterable[tuple[str, Any]], *, namespace: str | None = None, labels: str | None = None
+) -> list[Target]:
+    """A target for each object that has the labels. As in kubectl, no object may contradict a given namespace."""
+    requirements = parse_labels(labels or "")
+    targets = []
+    for start, document in documents:
+        for place, body in _objects(start, document):
+            try:
+                target = _target(body, namespace)
+            except TidewheelError as error:
+                raise DocumentError(f"Cannot use {place}. {error}") from None
+            own = body["metadata"].get("labels")
+            if all(requirement.holds(own if isinstance(own, dict) else {}) for requirement in requirements):
+                targets.append(target)
+    return targets
+
+
+def _objects(place: str, document: Any) -> Iterator[tuple[str, Any]]:
+    kind = document.get("kind") if isinstance(document, dict) else None
+    if isinstance(document, list):
+        items, inherited = document, {}
+    elif isinstance(kind, str) and kind.endswith("List") and ("items" in document or kind == "List"):
+        items = document.get("items") or []
+        # The items of a PodList, as the server gives it, do not say what they are.
+        inherited = {"apiVersion": document.get("apiVersion"), "kind": kind[:-4]} if kind != "List" else {}
+        if not isinstance(items, list):
+            raise DocumentError(f"Cannot use {place}. Its `items` must be a list.")
+    else:
+        yield place, document
+        return
+    for number, item in enumerate(items, 1):
+        yield from _objects(f"{place}, item {number}", inherited | item if isinstance(item, dict) else item)
+
+
+def _target(body: Any, namespace: str | None) -> Target:
+    if not isinstance(body, dict):
+        raise TidewheelError("It is not a Kubernetes object, which is a mapping with apiVersion, kind and metadata.")
+    api_version, kind = _text(body, "apiVersion"), _text(body, "kind")
+    if api_version.startswith("kustomize.config.k8s.io/"):
+        raise TidewheelError("It is an input of Kustomize. Pipe the output of `kubectl kustomize` to `-f -`.")
+    metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
+    if metadata.get("generateName") and not metadata.get("name"):
+        raise TidewheelError("The server chooses its name. Pipe the output of `kubectl create -o yaml` to `-f -`.")
+    name = _text(metadata, "name", "metadata.")
+    own = None if metadata.get("namespace") in (None, "") else _text(metadata, "namespace", "metadata.")
+    if own and namespace and own != namespace:
+        raise TidewheelError(f"Its namespace is {own!r}, but {namespace!r} was asked for. Drop one of the two.")
+    return Target(f"{api_version}/{kind}", name, namespace=own or namespace)
+
+
+def _text(parent: dict[str, Any], key: str, prefix: str = "") -> str:
+    value = parent.get(key)
+    if value is None or value == "":
+        raise TidewheelError(f"It has no `{prefix}{key}`.")
+    if not isinstance(value, str):
+        raise TidewheelError(f"Its `{prefix}{key}` must be text. Put it in quotes.")
+    return value

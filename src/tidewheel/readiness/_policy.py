@@ -1,0 +1,88 @@
+"""The terms of one wait, and the verdict that they give on one object."""
+
+from dataclasses import dataclass, field, replace
+
+from tidewheel.objects.codec import Json
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.resources import ApiResource
+from tidewheel.readiness._goals import Goals
+from tidewheel.readiness._targets import ChartTarget, Target
+from tidewheel.readiness.verdicts import Rules, Verdict, assess
+from tidewheel.readiness.verdicts._reading import View
+
+DEFAULT_TIMEOUT = 300.0
+
+_EXISTS = Verdict("ready", "Exists", "it exists")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    goals: Goals = field(default_factory=Goals)
+    timeout: float = DEFAULT_TIMEOUT
+    settle: float = 0.0
+    fail_fast: bool = True
+    grace: float | None = None
+    strict: bool = False
+    rules: Rules | None = None
+    whole_objects: bool = False
+    """Whether the caller wants the content of objects even where no verdict depends on it."""
+
+    def __post_init__(self) -> None:
+        for name, seconds in (("timeout", self.timeout), ("settle time", self.settle), ("grace", self.grace or 0)):
+            if not isinstance(seconds, int | float) or not seconds >= 0:
+                raise TidewheelError(f"The {name} must be a number of seconds, 0 or more, not {seconds!r}.")
+
+    def needs_content(self, resource: ApiResource) -> bool:
+        """If not, a namespace's Secrets, which may be many megabytes, never leave the server."""
+        bulky = resource.group == "" and resource.plural in ("secrets", "configmaps")
+        return not bulky or self.whole_objects or bool(self.goals.checks) or self.rules is not None
+
+    def judge(self, target: Target, resource: ApiResource, body: Json) -> Verdict:
+        if self.goals.delete:
+            return _not_deleted(body)
+        if self.goals.existence_only:
+            return _EXISTS
+        checked = [goal.check(body) for goal in self.goals.checks]
+        unmet = next((verdict for verdict in checked if verdict.state != "ready"), None)
+        if unmet is None and not self.goals.ready:
+            return checked[0]
+        own = self._assess(target, resource, body)
+        if unmet is None:
+            return own
+        # On its way to the failure that was asked for, a Job is already failing.
+        if own.state == "failed" and not any(goal.asks_for_failure for goal in self.goals.checks):
+            return own
+        return own if own.may_heal else unmet
+
+    def judge_gone(self, target: Target, resource: ApiResource, last: Json) -> Verdict | None:
+        """The verdict on a named object that was deleted, or None if its replacement is to be awaited."""
+        if (resource.group, resource.kind) != ("batch", "Job") or self.goals.existence_only:
+            return None
+        last["metadata"].pop("deletionTimestamp", None)
+        verdict, view = self.judge(target, resource, last), View(last)
+        finished = view.condition("Complete", "True") or view.condition("Failed", "True")
+        if verdict.state == "failed" or (finished and verdict.state == "ready"):
+            return verdict
+        return Verdict(
+            "failed", "Deleted", f"it was deleted before it {'met the condition' if finished else 'finished'}"
+        )
+
+    def _assess(self, target: Target, resource: ApiResource, body: Json) -> Verdict:
+        verdict = assess(
+            body,
+            rules=self.rules,
+            has_status="status" in resource.subresources,
+            min_ready=target.min_ready,
+            strict=self.strict,
+            async_updates=target.async_updates if isinstance(target, ChartTarget) else None,
+        )
+        # A rule's message may quote what it read.
+        return replace(verdict, message="") if self.rules is not None and resource.kind == "Secret" else verdict
+
+
+def _not_deleted(body: Json) -> Verdict:
+    metadata = body["metadata"]
+    if not metadata.get("deletionTimestamp"):
+        return Verdict("progressing", "Exists", "its deletion has not been asked for")
+    held = f"it is held by {', '.join(metadata['finalizers'])}" if metadata.get("finalizers") else "it is being deleted"
+    return Verdict("progressing", "Terminating", held)

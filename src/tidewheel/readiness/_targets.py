@@ -1,0 +1,88 @@
+"""What a wait is for. A target is checked when it is made, so a broken one never costs a request."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.selectors import check_fields, format_labels, parse_labels
+from tidewheel.readiness.verdicts import parse_min_ready
+
+REPLICATED = ("Deployment", "DaemonSet", "StatefulSet")
+"""The kinds of the `apps` group that take `min_ready`."""
+
+_WORD = r"[A-Za-z0-9][-A-Za-z0-9.]*+"
+_KIND = re.compile(rf"{_WORD}(,{_WORD})*|({_WORD}/)?v[0-9][a-z0-9]*/{_WORD}|{_WORD}/{_WORD}/{_WORD}")
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """One object by name, or the objects of a kind that `labels`, `fields` or `all` select."""
+
+    kind: str
+    """As kubectl spells it (`deploy`, `jobs.batch`, `pods,services`, `all`), or as `apps/v1/Deployment`."""
+    name: str | None = None
+    _: KW_ONLY
+    namespace: str | None = None
+    """By default, that of the kubeconfig's context."""
+    all_namespaces: bool = False
+    labels: str | Mapping[str, str] | None = None
+    fields: str | None = None
+    all: bool = False
+    required: bool = True
+    """If false, the target is also satisfied while nothing matches."""
+    min_count: int = 1
+    """How many objects must match. Every one that matches must be ready."""
+    min_ready: int | str | None = None
+    """How many replicas of each Deployment, DaemonSet or StatefulSet must be available: 3, or "80%"."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kind, str) or not _KIND.fullmatch(self.kind):
+            raise TidewheelError(
+                f"{self.kind!r} is not a kind. Write it like pods, deployments.apps or apps/v1/Deployment."
+            )
+        if isinstance(self.labels, Mapping):
+            object.__setattr__(self, "labels", format_labels(self.labels))
+        has_labels = bool(parse_labels(self.label_selector or ""))
+        check_fields(self.fields or "")
+        selects = has_labels or bool((self.fields or "").strip(","))
+        if self.name is not None:
+            self._check_name(self.name, selects)
+        elif not selects and not self.all:
+            raise TidewheelError(f"Say which {self.kind} to wait for: give a name or a selector, or ask for all.")
+        if self.namespace is not None:
+            check_namespace(self.namespace)
+            if self.all_namespaces:
+                raise TidewheelError("Give either a namespace or all namespaces, not both.")
+        if type(self.min_count) is not int or self.min_count < 1:
+            raise TidewheelError("The minimum count must be 1 or more. To allow none, make the target optional.")
+        if self.min_ready is not None:
+            parse_min_ready(self.min_ready)
+
+    def _check_name(self, name: str, selects: bool) -> None:
+        plain = isinstance(name, str) and name.isprintable() and name == name.strip()
+        if not plain or name in ("", ".", "..") or "/" in name or "%" in name:
+            raise TidewheelError(f"{name!r} cannot be the name of an object.")
+        if selects or self.all or self.min_count != 1:
+            raise TidewheelError(f"The name {name!r} means one object, so it takes no selector or minimum count.")
+        if self.all_namespaces:
+            raise TidewheelError(f"The name {name!r} cannot be looked for in all namespaces. Give its namespace.")
+
+    @property
+    def label_selector(self) -> str | None:
+        """`labels` as text."""
+        return self.labels if isinstance(self.labels, str) else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChartTarget(Target):
+    """An entry of an Armada chart's `wait` block, to which the rules of that chart's schema apply."""
+
+    schema: int
+    async_updates: bool = False
+
+
+def check_namespace(namespace: str) -> None:
+    if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace):
+        raise TidewheelError(f"{namespace!r} is not a namespace: use at most 63 lower-case letters, digits and '-'.")
