@@ -177,6 +177,18 @@ async def test_a_silent_stream_frees_the_requests_that_are_stuck_with_it(client,
     assert await label(client, secrets)
 
 
+async def test_a_silent_stream_frees_the_other_streams(client, proxy, secrets):
+    params = {"watch": "true", "resourceVersion": secrets.create("a")["metadata"]["resourceVersion"]}
+    streams = []
+    for client.limits.silence in (600, 0.5):
+        streams.append(client.stream(secrets.path(), params))
+        await anext(streams[-1])
+    client.limits.silence = 600
+    proxy.silence()
+    ends = await asyncio.wait_for(asyncio.gather(*map(anext, streams), return_exceptions=True), 30)
+    assert [isinstance(end, Unreachable) for end in ends] == [True, True]
+
+
 async def test_a_stream_gives_whole_lines_however_they_are_cut_up(client, secrets):
     version = secrets.create("a")["metadata"]["resourceVersion"]
     created = [secrets.create(name, stringData={"text": "x" * 500_000}) for name in "bc"]

@@ -59,8 +59,12 @@ class _Pool:
         self.session = endpoint.session or open_session(endpoint)
         self.options = request_options(endpoint)
         self.users = 0
+        self.replies: set[aiohttp.ClientResponse] = set()
 
     async def close(self) -> None:
+        # Closing a session stops the timeouts of the replies that are being read, and does not wake their readers.
+        for reply in list(self.replies):
+            reply.close()
         if self.session is not self.endpoint.session:
             await self.session.close()
 
@@ -148,13 +152,18 @@ class Client:
         async with self._open("GET", path, params, headers, None, timeout, never_slow=True) as response:
             yield []
             unfinished: list[bytes] = []
-            while chunk := await response.content.readany():
+            while chunk := await self._read_some(response):
                 *lines, rest = chunk.split(b"\n")
                 if lines:
                     lines[0] = b"".join((*unfinished, lines[0]))
                     unfinished.clear()
                     yield lines
                 unfinished.append(rest)
+
+    async def _read_some(self, response: aiohttp.ClientResponse) -> bytes:
+        # A stream has no overall timeout, and the one on silence is lost if a user closes the session that they gave.
+        async with asyncio.timeout(self.limits.silence * 2):
+            return await response.content.readany()
 
     def _timeout(self, silence: float, total: float | None) -> aiohttp.ClientTimeout:
         return aiohttp.ClientTimeout(total=total, connect=self.limits.connect, sock_read=silence)
@@ -187,12 +196,21 @@ class Client:
                 raise_for_status=False,
                 **pool.options,
             ) as response:
-                if response.status >= 300 and response.status != 304:
-                    content = await response.read()
-                    if response.status == 401:
-                        self.source.reject(credentials)
-                    raise api_error(method, path, response.status, content, response.headers, credentials.origin)
-                yield response
+                if pool.session.closed:
+                    raise aiohttp.ClientConnectionError("Connection closed")
+                pool.replies.add(response)
+                try:
+                    if response.status >= 300 and response.status != 304:
+                        content = await response.read()
+                        if response.status == 401:
+                            self.source.reject(credentials)
+                        raise api_error(method, path, response.status, content, response.headers, credentials.origin)
+                    yield response
+                finally:
+                    pool.replies.discard(response)
+                    # An unfinished reply's connection is of no more use, and a TLS farewell would linger for 30 s.
+                    if response.connection is not None and response.connection.transport is not None:
+                        response.connection.transport.abort()
         except aiohttp.SocketTimeoutError as error:
             # Whatever silenced one connection has probably silenced the idle ones too.
             await self._retire(pool)
@@ -254,4 +272,4 @@ def _explain(error: Exception, credentials: Credentials) -> str:
     if isinstance(error, aiohttp.ClientResponseError):
         # Its own text includes the request's URL, and with it a proxy's password.
         return f"The request to {server} failed on the way: {error.status} {error.message}."
-    return f"The connection to {server} broke: {str(error) or type(error).__name__}."
+    return f"The connection to {server} broke: {(str(error) or type(error).__name__).rstrip('.')}."
