@@ -5,7 +5,7 @@ import pytest
 from tests.support import eventually_async
 from tests.support.kinds import remove_kind
 from tidewheel.client.errors import Unreachable
-from tidewheel.objects.resources import NAMESPACES
+from tidewheel.objects.resources import CRDS, NAMESPACES
 
 
 @pytest.fixture
@@ -45,6 +45,25 @@ async def test_kinds_are_followed_as_they_come_and_go(engine, follow, make_kind,
     await in_time(lambda: widgets.resource not in engine.catalog.resources)
     assert len(announced) >= 3
     assert set(announced) == {frozenset([None])}
+
+
+async def test_a_kind_that_discovery_forgets_is_kept_while_its_crd_exists(engine, follow, make_kind, api, in_time):
+    widgets = make_kind(versions=("v1", "v2"))
+    await follow()
+
+    def serve(*versions):
+        path = f"{CRDS.path()}/widgets.{widgets.group}"
+        entries = [{**entry, "served": entry["name"] in versions} for entry in api.get(path)["spec"]["versions"]]
+        api.patch(path, {"spec": {"versions": entries}})
+
+    def versions(resources):
+        return [resource.version for resource in resources if resource.group == widgets.group]
+
+    serve("v1")
+    await in_time(lambda: versions(engine.catalog.resources) == ["v1"])
+    serve()
+    await in_time(lambda: not versions(engine.catalog._discovery.resources) and not len(engine.timers))
+    assert versions(engine.catalog.resources) == ["v1"]
 
 
 async def test_a_settled_catalog_does_not_poll(engine, follow, proxy, clock):

@@ -1,4 +1,8 @@
-"""The kinds that are served and the namespaces that match, kept current as they come and go."""
+"""The kinds that are served and the namespaces that match, kept current as they come and go.
+
+An API server that is starting answers discovery with only a part of its kinds. So discovery can add a kind, but its
+silence removes none: that takes the deletion of the kind's CRD or APIService.
+"""
 
 import asyncio
 import logging
@@ -18,6 +22,8 @@ from tidewheel.runtime.timers import Timers
 
 # Discovery trails the event that announces a change, so look again after each of these waits.
 _SETTLING = (0.05, 0.2, 0.75, 2.0, 7.0)
+# A kind that is still listed loses a version once that has been missing for this long.
+_DOUBT = 5.0
 _FIRST_CONTACT_ATTEMPTS = 3
 
 logger = logging.getLogger("tidewheel.discovery")
@@ -58,6 +64,9 @@ class Catalog:
         self._notices = notices
         self._listeners: list[Callable[[], None]] = []
         self._stale = asyncio.Event()
+        self._definitions: dict[ApiResource, Informer] = {}
+        self._custom: set[str] = set()
+        self._missing_since: dict[ApiResource, float] = {}
         informers.on_unserved = self._stale.set
 
     def subscribe(self, listener: Callable[[], None]) -> None:
@@ -87,10 +96,10 @@ class Catalog:
     def _follow_kinds(self, resource: ApiResource, level: int) -> None:
         def forbidden(error: Forbidden) -> None:
             logger.log(level, "Kinds that are installed from now on will not be noticed until a restart. %s", error)
-            self._informers.unsubscribe(informer, trigger)
+            self._informers.unsubscribe(self._definitions.pop(resource), trigger)
 
         trigger = _Trigger(self._stale.set, forbidden)
-        informer = self._informers.subscribe(resource, Scope(metadata_only=True), trigger)
+        self._definitions[resource] = self._informers.subscribe(resource, Scope(metadata_only=True), trigger)
 
     def _follow_namespaces(self, patterns: Sequence[str], scanning: bool) -> None:
         plain = frozenset(filter(namespaces.is_plain, patterns))
@@ -141,6 +150,35 @@ class Catalog:
                 elif failures == attempts:
                     raise
                 await self._timers.sleep(max(error.retry_after, jittered(backoff(failures, 0.8, 30.0))))
+        found = self._with_doubtful(found)
         if list(map(vars, found)) != list(map(vars, self.resources)):
             self.resources = found
             self._announce()
+
+    def _with_doubtful(self, found: list[ApiResource]) -> list[ApiResource]:
+        """What discovery found, except that a kind stays as it was unless its losses are to be believed."""
+        now, listed = self._timers.clock.monotonic(), set(map(_crd_name, found))
+        self._missing_since = {each: self._missing_since.get(each, now) for each in set(self.resources) - set(found)}
+        doubtful = {
+            _crd_name(resource)
+            for resource, since in self._missing_since.items()
+            if not (now - since >= _DOUBT if _crd_name(resource) in listed else self._is_undefined(resource))
+        }
+        self._custom = {name for name in listed | doubtful if name in self._custom or self._exists(CRDS, name)}
+        kept = [resource for resource in self.resources if _crd_name(resource) in doubtful]
+        return [resource for resource in found if _crd_name(resource) not in doubtful] + kept
+
+    def _is_undefined(self, resource: ApiResource) -> bool:
+        if _crd_name(resource) in self._custom:
+            return self._exists(CRDS, _crd_name(resource)) is False
+        service = self._exists(API_SERVICES, f"{resource.version}.{resource.group}")
+        return service is False and self._exists(CRDS, _crd_name(resource)) is False
+
+    def _exists(self, definitions: ApiResource, name: str) -> bool | None:
+        """None if that is not known."""
+        informer = self._definitions.get(definitions)
+        return informer.cache.get((None, name)) is not None if informer and informer.synced else None
+
+
+def _crd_name(resource: ApiResource) -> str:
+    return f"{resource.plural}.{resource.group}"
