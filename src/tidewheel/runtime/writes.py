@@ -5,15 +5,18 @@ would change nothing is not sent. The caches show each write as soon as it retur
 """
 
 import itertools
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from tidewheel.client.api import MERGE_PATCH, Client
-from tidewheel.client.errors import ApiError, Conflict, NotFound, RequestError
+from tidewheel.client.errors import ApiError, Conflict, Forbidden, NotFound, RequestError
+from tidewheel.client.watch import list_objects
 from tidewheel.objects.codec import Json
 from tidewheel.objects.patches import json_patch, merge_patch, merged
 from tidewheel.objects.paths import get_path
 from tidewheel.objects.records import Record, parse_record
-from tidewheel.objects.resources import ApiResource
+from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.runtime.informers import Informers
 
 _JSON_PATCH = "application/json-patch+json"
@@ -29,6 +32,7 @@ class Writer:
         self._client = client
         self._informers = informers
         self._params = {"fieldManager": field_manager}
+        self._list_only: set[ApiResource] = set()
 
     async def edit(
         self,
@@ -68,13 +72,25 @@ class Writer:
         return record
 
     async def reread(self, resource: ApiResource, record: Record) -> Record:
-        try:
-            live = self._learn(resource, await self._client.request("GET", resource.path(*record.key)))
-        except NotFound as error:
-            raise ObjectGone(f"{resource.kind} {record} no longer exists.") from error
+        if (live := await self._read(resource, record)) is None:
+            raise ObjectGone(f"{resource.kind} {record} no longer exists.")
         if live.uid != record.uid:
             raise ObjectGone(f"{resource.kind} {record} has been replaced by another of that name.")
+        self._informers.learn(resource, live)
         return live
+
+    async def _read(self, resource: ApiResource, record: Record) -> Record | None:
+        try:
+            if resource not in self._list_only:
+                with suppress(Forbidden):
+                    return parse_record(await self._client.request("GET", resource.path(*record.key)), resource)
+            # Roles written for Kopf grant list, watch and patch, and often not get.
+            name = re.sub(r"[\\,=]", r"\\\g<0>", record.name)
+            listed = await list_objects(self._client, resource, Scope(record.namespace, fields=f"metadata.name={name}"))
+        except NotFound:
+            return None
+        self._list_only.add(resource)
+        return next(iter(listed.records), None)
 
     async def _patch(self, path: str, patch: object, content_type: str) -> bytes:
         return await self._client.request("PATCH", path, params=self._params, body=patch, content_type=content_type)
