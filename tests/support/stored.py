@@ -30,3 +30,7 @@ def settled(kind, name):
     body = kind.get(name)
     stored = essence(body)
     return body if stored is not None and stored.get("spec") == body.get("spec") and not progress(body) else None
+
+
+def status(kind, name):
+    return (kind.get(name) or {}).get("status", {})

@@ -48,6 +48,6 @@ def _explained(what: str, module: str | None) -> Iterator[None]:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise LoadError(f"{what} was not found. Install it, or put its folder on PYTHONPATH.") from error
         report = traceback.TracebackException.from_exception(error)
-        ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen ")
+        ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen ", "<string>")
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
         raise LoadError(f"{what} failed to import.\n{''.join(report.format()).rstrip()}") from error
