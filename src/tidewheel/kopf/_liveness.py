@@ -6,7 +6,8 @@ import logging
 import sys
 import threading
 import time
-from concurrent.futures import CancelledError
+from asyncio import run_coroutine_threadsafe
+from concurrent.futures import CancelledError, Future
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -21,6 +22,7 @@ from tidewheel.runtime.watchdog import Watchdog
 
 _JSON = "application/json; charset=utf-8"
 _LONGEST_BLOCK = 30.0
+_BETWEEN_TRIES = 0.25
 
 logger = logging.getLogger("kopf.liveness")
 
@@ -75,16 +77,18 @@ class Liveness:
 
     def _answer(self) -> Response:
         """Runs in the server's thread."""
-        try:
-            if blockage := self._wait_for_loop():
-                logger.error("%s", blockage)
-                return _failure(HTTPStatus.SERVICE_UNAVAILABLE, blockage)
-            asked = self._context.copy().run(asyncio.run_coroutine_threadsafe, self._check(), self._engine.loop)
-            return asked.result(2 * _LONGEST_BLOCK)
-        except TimeoutError:
-            return _failure(HTTPStatus.SERVICE_UNAVAILABLE, "The operator is stuck: its event loop is blocked.")
-        except CancelledError:
-            return _failure(HTTPStatus.SERVICE_UNAVAILABLE, "The operator is stopping.")
+        asked: Future[Response] | None = None
+        # The loop may block at any moment before the answer is ready, so it is tried again and again.
+        while not (blockage := self._wait_for_loop()):
+            asked = asked or self._context.copy().run(run_coroutine_threadsafe, self._check(), self._engine.loop)
+            try:
+                return asked.result(_BETWEEN_TRIES)
+            except TimeoutError:
+                continue
+            except CancelledError:
+                return _failure(HTTPStatus.SERVICE_UNAVAILABLE, "The operator is stopping.")
+        logger.error("%s", blockage)
+        return _failure(HTTPStatus.SERVICE_UNAVAILABLE, blockage)
 
     def _wait_for_loop(self) -> str | None:
         """Wait for the loop to take a turn. If it is overdue, say where it is held."""

@@ -133,7 +133,7 @@ def run(
         clusterwide=clusterwide,
         standalone=standalone,
         peering_name=peering_name,
-        priority=_DEV_PRIORITY if dev and priority is None else priority,
+        priority=_DEV_PRIORITY if dev else priority,
         liveness_endpoint=liveness_endpoint,
     )
 
