@@ -94,10 +94,12 @@ class Caller:
             progress.postpone(now, error, error.delay)
         elif isinstance(error, TemporaryError):
             limit = _limit_ahead(handler, progress, now, error.delay or 0)
-            logger.error("%s failed temporarily%s: %s", handler, f" but will {limit}" if limit else "", text)
-            progress.finish(now, error) if limit else progress.postpone(now, error, error.delay)
+            told = f"{handler} failed temporarily{f' but will {limit}' if limit else ''}: {text}"
+            logger.error("%s", told)
+            progress.finish(now, PermanentError(told)) if limit else progress.postpone(now, error, error.delay)
         elif isinstance(error, PermanentError):
-            logger.error("%s failed permanently: %s", handler, text)
+            is_limit = isinstance(error, HandlerTimeoutError | HandlerRetriesError)
+            logger.error("%s", text if is_limit else f"{handler} failed permanently: {text}")
             progress.finish(now, error)
         else:
             delay = self._settings.execution.default_backoff if handler.backoff is None else handler.backoff
@@ -109,7 +111,7 @@ class Caller:
                 progress.finish(now, error)
             elif limit := _limit_ahead(handler, progress, now, delay):
                 plan = f"stop now (it would {limit.replace(' after ', ' in ')} on the next attempt)"
-                progress.finish(now, error)
+                progress.finish(now, PermanentError(f"{handler} failed with an exception and will {plan}: {text}"))
             else:
                 plan = f"try again in {delay} seconds"
                 progress.postpone(now, error, delay)
