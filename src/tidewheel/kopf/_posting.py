@@ -31,7 +31,7 @@ class Poster(logging.Handler):
     def _queue(self, arguments: tuple[dict[str, str], str, str, str, Iterable[float]]) -> None:
         posting, reporter = self.settings.posting, self._engine.events.reporter
         reporter.component, reporter.instance = posting.reporting_component, posting.reporting_instance
-        reporter.name_prefix = posting.event_name_prefix
+        reporter.name_prefix, reporter.action = posting.event_name_prefix, "Action?"
         self._engine.events.post(*arguments)
 
     def start_posting_logs(self) -> None:

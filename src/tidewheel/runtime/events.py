@@ -34,6 +34,8 @@ class Reporter:
     component: str = "tidewheel"
     instance: str = ""
     name_prefix: str = "tidewheel-"
+    action: str | None = None
+    """If set, Events carry it and an `eventTime`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -136,7 +138,7 @@ class Events:
         await self._client.request("PATCH", series.path(series.name), body=patch, content_type=MERGE_PATCH)
 
     def _body(self, series: _Series) -> Json:
-        return {
+        body: Json = {
             "metadata": {"name": series.name},
             "involvedObject": series.involved,
             "type": series.type,
@@ -149,6 +151,11 @@ class Events:
             "reportingComponent": self.reporter.component,
             "reportingInstance": self.reporter.instance,
         }
+        # The server is stricter with an Event that has an eventTime. One that it would then refuse goes without.
+        fits = 0 < len(series.reason.encode()) <= 128 and len(series.message.encode()) <= LONGEST_MESSAGE
+        if self.reporter.action and self.reporter.instance and fits:
+            body.update(action=self.reporter.action, eventTime=series.first.replace("Z", ".000000Z"))
+        return body
 
 
 def _shorten(message: str) -> str:
