@@ -31,13 +31,14 @@ class DiffBaseStorage(Stanzas, abc.ABC):
         essence = {key: value for key, value in whole.items() if key not in _INESSENTIAL}
         metadata = whole.get("metadata") or {}
         essence["metadata"] = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
+        if annotations := annotations_of(essence):
+            self.remove_annotations(essence, {_LAST_APPLIED, *foreign_state(annotations)})
+        # A field that a handler names brings back even those annotations, unless one holds a Secret's data.
         for path in map(parse_field, extra_fields or ()):
             if path and (value := get_path(whole, path, _MISSING)) is not _MISSING:
                 set_path(essence, path, plain_copy(value))
-        if annotations := annotations_of(essence):
-            self.remove_annotations(
-                essence, {_LAST_APPLIED, *foreign_state(annotations_of(whole)).intersection(annotations)}
-            )
+        if whole.get("kind") == "Secret":
+            self.remove_annotations(essence, {_LAST_APPLIED})
         for path in filter(None, map(parse_field, self.ignored_fields)):
             remove_path(essence, path)
         self.remove_empty_stanzas(essence)

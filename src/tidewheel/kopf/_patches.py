@@ -7,6 +7,7 @@ from tidewheel.kopf._bodies import Section, copy_of
 from tidewheel.kopf._types import PatchFn, RawBody
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.patches import json_patch, merged
+from tidewheel.objects.paths import remove_path, set_path
 
 
 class PatchSection(Section, MutableMapping[str, Any]):
@@ -83,8 +84,20 @@ class Patch(dict[str, Any]):
             return []
         if body is None:
             raise ValueError("A JSON Patch can be made only against a body, and none was given.")
-        before = copy_of(body)
-        return list(json_patch(before, patched(before, plain_copy(self), self.fns)))
+        after = copy_of(body)
+        _apply_leaves(after, (), plain_copy(self))
+        return list(json_patch(copy_of(body), patched(after, {}, self.fns)))
+
+
+def _apply_leaves(body: Json, path: tuple[str, ...], changes: Json) -> None:
+    """Unlike a merge patch, this makes no empty map, and removes one that a deletion leaves empty. So does Kopf."""
+    for key, value in changes.items():
+        if isinstance(value, dict):
+            _apply_leaves(body, (*path, key), value)
+        elif value is None:
+            remove_path(body, (*path, key))
+        else:
+            set_path(body, (*path, key), value)
 
 
 def patched(body: Json, changes: Json, fns: Iterable[PatchFn]) -> Json:

@@ -86,13 +86,15 @@ def parse_selector(*parts: Selection, **keywords: str | None) -> Selector:
     found: dict[str, Any] = {}
     if given:
         last = given.pop()
-        found["test" if callable(last) else "name"] = last
+        found["test" if callable(last) and not given else "name"] = last
         if given:
             found.update(_group_and_version(*map(str, given)))
         elif isinstance(last, str) and "." in last:
             found["name"], _, rest = last.partition(".")
             version, _, group = rest.partition(".")
-            found.update({"group": group, "version": version} if _VERSION.fullmatch(version) else {"group": rest})
+            found.update(
+                {"group": group or None, "version": version} if _VERSION.fullmatch(version) else {"group": rest}
+            )
     return Selector(**{**keywords, **found})
 
 
