@@ -8,10 +8,14 @@ DEV := .venv
 # Kopf imports the `kubernetes` client if it is installed, which would count against it. So this one lacks it.
 LEAN := .venv-bench
 
-.PHONY: test lint demo bench constraints clean
+.PHONY: test differential lint demo bench constraints clean
 
 test: lint
 	$(DEV)/bin/pytest -n auto --maxprocesses 4 $(ARGS)
+
+# Random operators and steps under both Kopf and Tidewheel. SEEDS=7 or SEEDS=100-139 chooses the seeds.
+differential: $(DEV)/.installed
+	SEEDS=$(SEEDS) $(DEV)/bin/pytest tests/kopf/differential/seeded.py $(ARGS)
 
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check
@@ -22,7 +26,9 @@ lint: $(DEV)/.installed
 demo: $(LEAN)/.installed
 	$(LEAN)/bin/python examples/demo.py
 
+# An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would keep it so. Kopf's was compiled by pip.
 bench: $(LEAN)/.installed
+	$(LEAN)/bin/python -m compileall -q src
 	$(LEAN)/bin/python -m benchmarks $(ARGS)
 
 $(DEV)/.installed: EXTRA := dev
