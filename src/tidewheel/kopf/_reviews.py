@@ -27,6 +27,8 @@ FindMemo: TypeAlias = Callable[[ApiResource, str | None, str], Any]
 
 # Half of the time that the API server gives a webhook by default.
 _FOR_INDEXES = 5.0
+# With peering, every operator starts paused until it has seen its peers. That is no reason to go without indexes.
+_FOR_PEERS = 2.0
 _OWN_MEMOS = 4096
 _PRECEDENCE = (AdmissionError, PermanentError, TemporaryError, BaseException)
 
@@ -60,6 +62,8 @@ class Reviewer:
         self._handler_count = 0
         self._has_indexes = False
         self._may_go_on = asyncio.Event()
+        self._pause_counts_from = operator.engine.clock.monotonic() + _FOR_PEERS
+        operator.engine.timers.at(self._pause_counts_from, self._check_indexes)
         operator.engine.catalog.subscribe(self._kinds.clear)
         operator.indexes.on_filled(self._check_indexes)
         operator.on_pause.append(lambda _: self._check_indexes())
@@ -177,7 +181,8 @@ class Reviewer:
 
     def _check_indexes(self) -> None:
         # A paused operator watches nothing, so its indexes would never fill.
-        if self._operator.indexes.filled.is_set() or self._operator.paused:
+        paused = self._operator.paused and self._operator.engine.clock.monotonic() >= self._pause_counts_from
+        if paused or self._operator.indexes.filled.is_set():
             self._may_go_on.set()
         else:
             self._may_go_on.clear()

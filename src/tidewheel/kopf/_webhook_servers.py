@@ -5,15 +5,13 @@ import base64
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from tidewheel.kopf import _webhook_hosts
 from tidewheel.kopf._admission_types import WebhookClientConfig, WebhookFn
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.webhook_tls import FilePath, Password, ServerTls, TlsOptions
-
-if TYPE_CHECKING:
-    from tidewheel.runtime.webhooks import Call, WebhookListener
+from tidewheel.runtime.webhooks import Call, WebhookListener, logger
 
 _LOOPBACK_OF = {None: "localhost", "": "localhost", "0.0.0.0": "127.0.0.1", "::": "::1"}
 _SHORTEST_INTERVAL = 0.05
@@ -65,10 +63,9 @@ class WebhookServer:
 
     async def __call__(self, fn: WebhookFn) -> AsyncIterator[WebhookClientConfig]:
         """Serve until cancelled. Yields once it listens, and again whenever the bundle to trust changes."""
-        from tidewheel.runtime.webhooks import WebhookListener, logger
 
-        def review(call: "Call") -> Awaitable[dict[str, Any]]:
-            return fn(call.payload, webhook=call.subpath, headers=dict(call.headers), sslpeer=call.peer)
+        def review(call: Call) -> Awaitable[dict[str, Any]]:
+            return fn(call.payload, webhook=call.subpath, headers=call.headers, sslpeer=call.peer)
 
         host = await self._announced_host()
         path = f"/{self.path.lstrip('/')}" if self.path else ""

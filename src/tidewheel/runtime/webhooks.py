@@ -1,74 +1,69 @@
-"""The HTTP server that the API server calls: JSON in by POST, JSON out.
+"""The server that the API server calls: JSON in by POST, JSON out.
 
-A malformed call gets a 4xx. Only a route that fails gets a 500. Nothing that a caller sends is logged.
-Importing this is slow, so import it only where a webhook is served.
+A malformed call gets a 4xx. Only a route that fails gets a 500. No body or header is logged.
 """
 
 import asyncio
+import contextvars
 import logging
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
-
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from tidewheel.objects.codec import Json, decode, encode
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.reviews import Unanswerable
+from tidewheel.runtime.tasks import end_tasks
+from tidewheel.runtime.webhook_wire import CONTINUE, HttpRequest, RequestReader, error_reply, json_reply
 
 BODY_LIMIT = 16 * 2**20
 """In bytes. The API server takes objects of up to 3 MiB, and a review holds two, with some characters escaped."""
 
+# Longer than the 90 s for which the API server keeps an idle connection, so that it never picks one as we close it.
+_IDLE = 120.0
 _GRACE = 2.0
-_JSON = {"Content-Type": "application/json"}
 
 logger = logging.getLogger("tidewheel.webhooks")
-
-if TYPE_CHECKING:
-    _Adapter = logging.LoggerAdapter[logging.Logger]
-else:
-    _Adapter = logging.LoggerAdapter
 
 
 class Call(NamedTuple):
     subpath: str
     """What follows the route's own path, unquoted."""
     payload: Json
-    headers: Mapping[str, str]
+    headers: dict[str, str]
     peer: dict[str, Any]
     """The client's verified certificate, as the ssl module describes it. Empty if there is none."""
 
 
 Route: TypeAlias = Callable[[Call], Awaitable[Mapping[str, Any]]]
-
-
-class _Discreet(_Adapter):
-    """aiohttp logs a request that it cannot parse as an error, and quotes it."""
-
-    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
-        self.logger.debug(msg, *args)
+"""Returns the reply, or raises `Unanswerable`. It runs in a copy of the context in which the listener was made."""
 
 
 class WebhookListener:
-    def __init__(self, routes: Mapping[str, Route], body_limit: int = BODY_LIMIT) -> None:
-        """A path that ends in a slash also serves everything below it. The longest path that fits wins."""
+    def __init__(self, routes: Mapping[str, Route], body_limit: int = BODY_LIMIT, idle: float = _IDLE) -> None:
+        """A path that ends in a slash also serves everything below it. The longest path that fits wins.
+
+        A connection is dropped if it has brought no whole request for between `idle` seconds and twice that.
+        """
         self._routes = sorted(routes.items(), key=lambda item: -len(item[0]))
         self._body_limit = body_limit
-        quiet = cast(logging.Logger, _Discreet(logger))
-        self._http = web.Server(self._answer, access_log=None, auto_decompress=False, logger=quiet)
+        self._idle = idle
+        self._context = contextvars.copy_context()
+        self._connections: set[_Connection] = set()
+        self._calls: set[asyncio.Task[None]] = set()
         self._server: asyncio.Server | None = None
+        self._closing = False
 
     async def start(self, address: str | None, port: int | None, tls: ssl.SSLContext | None) -> int:
         """Listen, and return the port. With no address, on every interface; with no port, on a free one."""
         loop = asyncio.get_running_loop()
         try:
-            self._server = await loop.create_server(self._http, address, port or 0, ssl=tls)
+            self._server = await loop.create_server(lambda: _Connection(self), address, port or 0, ssl=tls)
             ports: list[int] = [socket.getsockname()[1] for socket in self._server.sockets]
             if len(set(ports)) > 1:
                 # Each address family was given a free port of its own, and only one can be announced.
                 self._server.close()
-                self._server = await loop.create_server(self._http, address, ports[0], ssl=tls)
+                return await self.start(address, ports[0], tls)
         except OSError as error:
             raise TidewheelError(
                 f"The webhook server cannot listen on {address or '*'}:{port or 0}: {error.strerror or error}. "
@@ -78,46 +73,139 @@ class WebhookListener:
 
     async def close(self) -> None:
         """Calls in progress get a moment to finish."""
+        self._closing = True
         if self._server is not None:
             self._server.close()
-            self._server = None
-            self._http.pre_shutdown()
-            await self._http.shutdown(_GRACE)
-
-    async def _answer(self, request: web.BaseRequest) -> web.Response:
         try:
-            route, subpath = self._find(request.path)
-            if request.method != "POST":
-                return web.Response(status=405, text="A webhook takes only POST.", headers={"Allow": "POST"})
-            transport = request.transport
-            peer = (transport and transport.get_extra_info("peercert")) or {}
-            reply = await route(Call(subpath, await self._read(request), request.headers, peer))
-            return web.Response(body=encode(reply), headers=_JSON)
-        except Unanswerable as error:
-            logger.debug("A webhook call got the status %d: %s", error.status, error)
-            return web.Response(status=error.status, text=str(error))
-        except Exception:
-            logger.exception("The webhook at %r failed, so its failure policy decides.", request.path)
-            return web.Response(status=500, text="The webhook failed. The operator's log says why.")
+            await end_tasks(self._calls, _GRACE)
+        finally:
+            for connection in list(self._connections):
+                connection.transport.abort()
 
-    def _find(self, path: str) -> tuple[Route, str]:
+    async def _answer(self, request: HttpRequest, peer: dict[str, Any]) -> bytes:
+        path = request.path
         for own, route in self._routes:
             if path == own or (own.endswith("/") and path.startswith(own)):
-                return route, path[len(own) :]
+                call = Call(path[len(own) :], _payload(request), request.headers, peer)
+                try:
+                    return encode(await route(call))
+                except Unanswerable:
+                    raise
+                except Exception:
+                    logger.exception("The webhook at %r failed, so its failure policy decides.", path)
+                    raise Unanswerable("The webhook failed. The operator's log says why.", 500) from None
         raise Unanswerable("There is no webhook at this path.", 404)
 
-    async def _read(self, request: web.BaseRequest) -> Json:
-        content, stream = bytearray(), request.content
+
+class _Connection(asyncio.Protocol):
+    """Answers one request at a time, and reads little ahead of that."""
+
+    def __init__(self, listener: WebhookListener) -> None:
+        self._listener = listener
+        self._loop = asyncio.get_running_loop()
+        self._reader = RequestReader(listener._body_limit)
+        self._answering = self._clogged = self._paused = self._finished = self._used = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._peer = transport.get_extra_info("peercert") or {}
+        self._alarm = self._loop.call_later(self._listener._idle, self._drop_if_idle)
+        self._listener._connections.add(self)
+        if self._listener._closing:
+            self.transport.abort()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._finished = True
+        self._alarm.cancel()
+        self._listener._connections.discard(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self._finished:
+            return
+        self._reader.buffer += data
+        if not (self._answering or self._clogged):
+            self._go_on()
+        elif not self._paused:
+            self._paused = True
+            self.transport.pause_reading()
+
+    def pause_writing(self) -> None:
+        self._clogged = True
+
+    def resume_writing(self) -> None:
+        self._clogged = False
+        self._go_on()
+
+    def _go_on(self) -> None:
+        if self._answering or self._clogged or self._finished:
+            return
+        listener, reader = self._listener, self._reader
         try:
-            while not stream.at_eof():
-                content += await stream.readany()
-                if len(content) > self._body_limit:
-                    raise Unanswerable(f"The body is larger than {self._body_limit} bytes.", 413)
-            payload = decode(bytes(content))
-        except (OSError, HttpProcessingError, web.RequestPayloadError):
-            raise Unanswerable("The body did not arrive whole.") from None
-        except (ValueError, RecursionError):
-            raise Unanswerable("The body is not JSON.") from None
-        if not isinstance(payload, dict):
-            raise Unanswerable("The body is not a JSON object.")
-        return payload
+            request = reader.take()
+        except Unanswerable as error:
+            self._refuse(error)
+            return
+        if request is not None:
+            self._answering = self._used = True
+            listener._calls.add(self._loop.create_task(self._answer(request), context=listener._context.copy()))
+            return
+        if reader.owes_continue:
+            reader.owes_continue = False
+            self.transport.write(CONTINUE)
+        self._read_again()
+
+    async def _answer(self, request: HttpRequest) -> None:
+        listener = self._listener
+        try:
+            content = await listener._answer(request, self._peer.copy())
+            if not self.transport.is_closing():
+                is_last = request.is_last or listener._closing
+                self.transport.write(json_reply(content, is_last))
+                if is_last:
+                    self._finished = True
+                    self.transport.close()
+        except Unanswerable as error:
+            self._refuse(error)
+        except BaseException:
+            self._finished = True
+            self.transport.abort()
+            raise
+        finally:
+            listener._calls.discard(cast("asyncio.Task[None]", asyncio.current_task(self._loop)))
+        self._answering = False
+        if self._reader.buffer:
+            self._go_on()
+
+    def _refuse(self, error: Unanswerable) -> None:
+        logger.debug("A webhook call got the status %d: %s", error.status, error)
+        self._finished = True
+        if not self.transport.is_closing():
+            self.transport.write(error_reply(error))
+            # To close on a client that is still sending would reset the connection, and it would never see the reply.
+            self._read_again()
+            self._alarm.cancel()
+            self._alarm = self._loop.call_later(_GRACE, self.transport.abort)
+
+    def _read_again(self) -> None:
+        if self._paused:
+            self._paused = False
+            self.transport.resume_reading()
+
+    def _drop_if_idle(self) -> None:
+        if self._used or self._answering:
+            self._used = self._answering
+            self._alarm = self._loop.call_later(self._listener._idle, self._drop_if_idle)
+        else:
+            self.transport.abort()
+
+
+def _payload(request: HttpRequest) -> Json:
+    if request.method != "POST":
+        raise Unanswerable("A webhook takes only POST.", 405)
+    try:
+        payload = decode(request.body)
+    except (ValueError, RecursionError):
+        raise Unanswerable("The body is not JSON.") from None
+    if not isinstance(payload, dict):
+        raise Unanswerable("The body is not a JSON object.")
+    return payload

@@ -1,0 +1,152 @@
+"""Managed configurations, as kinds, other writers and other replicas come and go."""
+
+import pytest
+
+from tests.support import eventually
+from tests.support.admission import refusal
+from tidewheel import kopf
+from tidewheel.kopf._handlers import WebhookHandler, registered
+from tidewheel.kopf._webhook_entries import entries_for, over_stored, service_path
+from tidewheel.objects.resources import ApiResource
+
+DENY = """
+    import os
+
+    @kopf.on.validate(GROUP, "widgets")
+    def deny(**_):
+        raise kopf.AdmissionError(f"denied by {os.getpid()}")
+"""
+WRITES = {"method": ["POST", "PATCH", "PUT"], "where": lambda request: "webhookconfigurations" in request.path}
+
+
+def denier(widgets):
+    return (refusal(widgets) or "").rpartition("denied by ")[2]
+
+
+def holder(webhooks, kind="validating"):
+    return webhooks.stored(kind)["metadata"].get("annotations", {}).get("tidewheel.dev/holder")
+
+
+def test_entries_follow_kinds_and_are_repaired_with_no_needless_write(run_operator, webhooks, make_kind, api, proxy):
+    operator = run_operator(webhooks.source(DENY), kubeconfig=proxy.kubeconfig, group=webhooks.name)
+    assert "rules" not in eventually(webhooks.entries)["deny"]
+    assert f"does not serve 'widgets.{webhooks.name}'" in operator.log()
+    widgets = make_kind(group=webhooks.name)
+    eventually(lambda: denier(widgets) == str(operator.pid))
+    wanted = webhooks.entries()
+
+    api.delete(webhooks.path())
+    eventually(lambda: webhooks.entries() == wanted)
+    selector = {"matchLabels": {"added": "by-the-provider"}}
+    api.patch(webhooks.path(), [{"op": "add", "path": "/webhooks/0/namespaceSelector", "value": selector}])
+    api.patch(webhooks.path(), [{"op": "add", "path": "/webhooks/0/failurePolicy", "value": "Ignore"}])
+    eventually(lambda: webhooks.entries() == {"deny": wanted["deny"] | {"namespaceSelector": selector}})
+
+    api.delete(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{widgets.group}")
+    eventually(lambda: "rules" not in webhooks.entries()["deny"])
+    # Two creations, the kind's coming and going, and two repairs.
+    writes = [each for each in proxy.requests(**WRITES) if each.status != 409]
+    assert len(writes) == 6
+    assert all(each.body["metadata"]["resourceVersion"] for each in writes if each.method == "PATCH")
+
+
+def test_replicas_hand_over_without_a_gap_or_a_fight(run_operator, webhooks, widgets, api):
+    def start():
+        operator = run_operator(webhooks.source(DENY))
+        eventually(lambda: denier(widgets) == str(operator.pid))
+        return operator
+
+    old = start()
+    version = webhooks.stored()["metadata"]["resourceVersion"]
+    query = {"resourceVersion": version, "fieldSelector": f"metadata.name={webhooks.name}"}
+    new = start()
+    assert old.stop() == 0
+    assert denier(widgets) == str(new.pid)
+    aborted = start()
+    assert aborted.stop() == 0
+    eventually(lambda: denier(widgets) == str(new.pid))
+    assert new.stop() == 0
+
+    states = []
+    with api.watch(webhooks.path().rpartition("/")[0], timeoutSeconds=10, **query) as events:
+        for event in events:
+            states.append(bool(event["object"]["metadata"].get("annotations")))
+            if not event["object"].get("webhooks"):
+                break
+    # Taken by the new and the aborted, given up and taken back, given up, and only then emptied.
+    assert states == [True, True, False, True, False, False]
+
+
+def test_an_old_replica_leaves_the_same_entries_of_a_new_one_alone(run_operator, webhooks, widgets):
+    handlers = """
+        import asyncio
+
+        @kopf.on.validate(GROUP, "widgets", ignore_failures=True)
+        def check_size(**_):
+            pass
+
+        async def behind_a_service(fn):
+            yield {"url": None, "service": {"namespace": NAMESPACE, "name": "operator"}}
+            await asyncio.Event().wait()
+    """
+    old = run_operator(webhooks.source(handlers, "behind_a_service"))
+    first = eventually(lambda: holder(webhooks))
+    new = run_operator(webhooks.source(handlers, "behind_a_service"))
+    eventually(lambda: holder(webhooks) != first)
+    before = webhooks.stored()
+    assert old.stop() == 0
+    assert webhooks.stored() == before
+    assert before["metadata"]["generation"] == 1
+    assert before["webhooks"][0]["clientConfig"]["service"]["path"] == f"/{service_path('check_size')}"
+    assert new.running
+
+
+def test_the_rights_that_kopf_needs_are_enough(run_operator, webhooks, widgets, api, namespace, proxy):
+    rbac, name = "/apis/rbac.authorization.k8s.io/v1", webhooks.name
+    resources = ["validatingwebhookconfigurations", "mutatingwebhookconfigurations"]
+    rule = {"apiGroups": ["admissionregistration.k8s.io"], "resources": resources, "verbs": ["create", "patch"]}
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name}
+    subject = {"kind": "ServiceAccount", "name": "operator", "namespace": namespace}
+    api.create(f"{rbac}/clusterroles", {"metadata": {"name": name}, "rules": [rule]})
+    api.create(f"{rbac}/clusterrolebindings", {"metadata": {"name": name}, "roleRef": role, "subjects": [subject]})
+    accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+    api.create(accounts, {"metadata": {"name": "operator"}})
+    token = api.create(f"{accounts}/operator/token", {"spec": {}})["status"]["token"]
+
+    operator = run_operator(webhooks.source(DENY), kubeconfig=proxy.kubeconfig_for({"token": token}))
+    eventually(lambda: denier(widgets) == str(operator.pid))
+    assert "will not be repaired" in operator.log()
+    assert operator.stop() == 0
+    assert webhooks.entries() == {}
+
+
+KINDS = [ApiResource("", "v1", "pods", "Pod"), ApiResource("apps", "v1", "deployments", "Deployment")]
+
+
+def entries(*declarations):
+    registry = kopf.OperatorRegistry()
+    for resource, options in declarations:
+        kopf.on.validate(resource, registry=registry, **options)(print)
+    return entries_for(registered(registry, WebhookHandler), KINDS, {"url": "https://operator"}, "op.example.com")
+
+
+@pytest.mark.parametrize(
+    ("handler_id", "name"),
+    [("Checks._size_", "checks.size"), ("f.<locals>.g", "f.3clocals3e.g"), ("_", "webhook"), ("x" * 300, "x" * 234)],
+)
+def test_any_id_makes_a_valid_name(handler_id, name):
+    assert entries(("pods", {"id": handler_id}))[0].content["name"] == f"{name}.op.example.com"
+
+
+def test_one_id_shares_an_entry_unless_its_options_differ():
+    found = entries(("pods", {"id": "a"}), ("deployments", {"id": "a"}), ("pods", {"id": "a", "labels": {"x": "y"}}))
+    assert {entry.content["name"]: [rule["resources"] for rule in entry.content["rules"]] for entry in found} == {
+        "a.op.example.com": [["pods"], ["deployments"]],
+        "a-2.op.example.com": [["pods"]],
+    }
+
+
+def test_an_injected_bundle_is_kept():
+    wanted = entries(("pods", {"id": "a"}))
+    stored = [wanted[0].content | {"clientConfig": {"url": "https://operator/a", "caBundle": "aW5qZWN0ZWQ="}}]
+    assert over_stored(wanted, stored) == stored

@@ -1,0 +1,153 @@
+import asyncio
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.runtime.reviews import Unanswerable
+from tidewheel.runtime.webhook_wire import RequestReader
+from tidewheel.runtime.webhooks import WebhookListener
+
+CHUNKED = b"POST /a%20b?x=1 HTTP/1.1\r\nTransfer-Encoding: Chunked\r\n\r\n1;x\r\n{\r\n1\r\n}\r\n0\r\nA: b\r\n\r\n"
+
+
+def request(path="/echo/", body=b"{}", headers=b"", method="POST"):
+    return b"%b %b HTTP/1.1\r\nContent-Length: %d\r\n%b\r\n%b" % (
+        method.encode(),
+        path.encode(),
+        len(body),
+        headers,
+        body,
+    )
+
+
+class Served:
+    def __init__(self, **options):
+        self.begun, self.may_end = asyncio.Event(), asyncio.Event()
+        self.listener = WebhookListener({"/echo/": self.echo, "/echo/slow": self.slow, "/fail": self.fail}, **options)
+        self._writers = []
+
+    async def __aenter__(self):
+        self.port = await self.listener.start("127.0.0.1", None, None)
+        return self
+
+    async def __aexit__(self, *_):
+        for writer in self._writers:
+            writer.close()
+        await self.listener.close()
+
+    async def send(self, data):
+        reader, self.writer = await asyncio.open_connection("127.0.0.1", self.port)
+        self._writers.append(self.writer)
+        self.writer.write(data)
+        return reader
+
+    async def echo(self, call):
+        return {"subpath": call.subpath, **call.payload}
+
+    async def slow(self, call):
+        self.begun.set()
+        await self.may_end.wait()
+        return {"slow": True}
+
+    async def fail(self, call):
+        raise ValueError("broken")
+
+
+async def reply(reader):
+    head = await reader.readuntil(b"\r\n\r\n")
+    body = await reader.readexactly(int(head.split(b"Content-Length: ")[1].split()[0]))
+    return json.loads(body) if head.startswith(b"HTTP/1.1 200") else int(head.split()[1])
+
+
+@pytest.mark.parametrize(
+    ("data", "status"),
+    [
+        (b"private\r\n\r\n", 400),
+        (request(body=b"{private"), 400),
+        (request(body=b'"private"'), 400),
+        (request(body=b'{"a": "\xff"}'), 400),
+        (request(body=b"[" * 900), 400),
+        (request(headers=b"Content-Length: 2\r\n"), 400),
+        (request(headers=b"Transfer-Encoding: chunked\r\n"), 400),
+        (request(headers=b"Name : private\r\n"), 400),
+        (CHUNKED.replace(b"1;x", b"-1"), 400),
+        (CHUNKED.replace(b"{", b"{{"), 400),
+        (request("/nothing"), 404),
+        (request("/fail/more"), 404),
+        (request(method="GET"), 405),
+        (request(body=b" " * 2_000_000), 413),
+        (CHUNKED.replace(b"1\r\n}", b"3e8\r\n}"), 413),
+        (request(headers=b"A: " + b"b" * 70_000 + b"\r\n"), 431),
+        (request("/fail", b'{"a": "private"}'), 500),
+    ],
+    ids=lambda value: value if isinstance(value, int) else "",
+)
+async def test_a_bad_call_gets_its_status_and_is_not_quoted(data, status, caplog):
+    caplog.set_level("DEBUG", "tidewheel")
+    async with Served(body_limit=1000) as served:
+        assert await reply(await served.send(data)) == status
+        assert await reply(await served.send(request())) == {"subpath": ""}
+    assert "private" not in caplog.text
+    assert ("Traceback" in caplog.text) == (status == 500)
+
+
+async def test_one_connection_answers_in_order():
+    async with Served() as served:
+        reader = await served.send(request("/echo/slow") + request("/echo/1"))
+        await served.begun.wait()
+        large = {"padding": "x" * 3_000_000}
+        served.writer.write(request("/echo/2", json.dumps(large).encode()) * 3)
+        served.writer.write(request("/echo/3", headers=b"Connection: close\r\n"))
+        served.may_end.set()
+        replies = [await reply(reader) for _ in range(6)]
+        assert replies == [{"slow": True}, {"subpath": "1"}, *[{"subpath": "2", **large}] * 3, {"subpath": "3"}]
+        assert await reader.read() == b""
+
+
+async def test_a_client_that_asks_is_told_to_continue():
+    async with Served() as served:
+        reader = await served.send(request(headers=b"Expect: 100-continue\r\n")[:-2])
+        assert b"100 Continue" in await reader.readuntil(b"\r\n\r\n")
+        served.writer.write(b"{}")
+        assert await reply(reader) == {"subpath": ""}
+
+
+async def test_a_stalled_connection_is_dropped_and_a_call_in_progress_outlasts_the_close():
+    async with Served(idle=0.3) as served:
+        slow = await served.send(request("/echo/slow"))
+        await served.begun.wait()
+        assert await (await served.send(request()[:-1])).read() == b""
+        closing = asyncio.create_task(served.listener.close())
+        asyncio.get_running_loop().call_soon(served.may_end.set)
+        assert await reply(slow) == {"slow": True}
+        await closing
+
+
+async def test_a_taken_port_is_a_clear_error():
+    async with Served() as served:
+        with pytest.raises(TidewheelError, match=f"cannot listen on 127.0.0.1:{served.port}"):
+            await WebhookListener({}).start("127.0.0.1", served.port, None)
+
+
+@given(st.integers(1, 80))
+def test_requests_read_the_same_however_they_are_split(size):
+    data, reader, found = CHUNKED + request(headers=b"X-a: 1\r\nX-a:  2 \r\n"), RequestReader(100), []
+    for start in range(0, len(data), size):
+        reader.buffer += data[start : start + size]
+        found.extend(iter(reader.take, None))
+    assert [(each.path, each.body) for each in found] == [("/a b", b"{}"), ("/echo/", b"{}")]
+    assert found[1].headers == {"Content-Length": "2", "X-a": "1, 2"}
+
+
+@given(st.sampled_from([CHUNKED, request()]), st.integers(0, 90), st.integers(0, 3), st.binary(max_size=4))
+def test_a_damaged_request_is_read_awaited_or_refused(data, place, width, junk):
+    reader = RequestReader(100)
+    reader.buffer += data[:place] + junk + data[place + width :]
+    try:
+        outcome = len(found.body) <= 100 if (found := reader.take()) else True
+    except Unanswerable as error:
+        outcome = error.status in (400, 413)
+    assert outcome
