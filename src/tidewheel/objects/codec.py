@@ -1,5 +1,6 @@
 """JSON to and from plain values."""
 
+import json
 import logging
 import re
 from collections.abc import Iterator, Mapping
@@ -65,4 +66,8 @@ def _shallow_parts(data: bytes) -> Iterator[bytes]:
 
 def plain_copy(value: object) -> Any:
     """A deep copy made of dicts, lists and scalars: the value as it would come back from the server."""
-    return _any.decode(encode(value))
+    try:
+        return _any.decode(encode(value))
+    except TypeError:
+        # The standard library also takes None, True and False as keys.
+        return json.loads(json.dumps(value, default=_plain, allow_nan=False))
