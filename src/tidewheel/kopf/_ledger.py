@@ -7,7 +7,7 @@ from datetime import datetime
 from tidewheel.kopf._bodies import Body
 from tidewheel.kopf._patches import Patch
 from tidewheel.kopf._progress import Progress
-from tidewheel.kopf._progress_storage import ProgressStorage
+from tidewheel.kopf._progress_storage import ProgressStorage, is_default
 from tidewheel.kopf._types import Logger
 
 
@@ -20,6 +20,7 @@ class Ledger:
         self._entries: dict[str, Progress | None] = {}
         # None stands for a record that is there but cannot be read.
         self._stored: dict[str, Progress | None] = {}
+        self._dropped: dict[str, Progress] = {}
 
     def get(self, key: str) -> Progress | None:
         if key not in self._entries:
@@ -38,13 +39,17 @@ class Ledger:
                     yield each, progress
 
     def drop(self, key: str) -> None:
-        for each, _ in list(self.family(key)):
-            self._entries[each] = None
+        for each, progress in list(self.family(key)):
+            self._entries[each], self._dropped[each] = None, progress
 
     def write(self, marks: Patch, purges: Patch) -> None:
         changed = False
+        # As in Kopf, a last record is stored and then purged. Only the default storage shows no trace of that.
+        last = {} if is_default(self._storage) else self._dropped
         for key, progress in self._entries.items():
-            if progress is None and key in self._stored:
+            if progress is None and (key in self._stored or key in last):
+                if key in last and last[key] != self._stored.get(key):
+                    self._storage.store(key=key, record=last[key].as_record(), body=self._body, patch=purges)
                 self._storage.purge(key=key, body=self._body, patch=purges)
                 changed = True
             elif progress is not None and progress != self._stored.get(key):

@@ -177,6 +177,11 @@ class SmartProgressStorage(MultiProgressStorage):
         super().__init__([annotations, _FormerStatusStorage(name=name, field=field, touch_field=touch_field)])
 
 
+def is_default(storage: ProgressStorage) -> bool:
+    first = next(iter(storage.storages), None) if type(storage) is SmartProgressStorage else None
+    return type(first) is AnnotationsProgressStorage and first.prefix == DEFAULT_PREFIX
+
+
 def named_field(field: FieldSpec, name: str) -> FieldPath:
     return parse_field(field.format(name=name) if isinstance(field, str) else field)
 
