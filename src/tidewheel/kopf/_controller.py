@@ -242,7 +242,8 @@ class Controller:
         self.queue.add_after(tracked, delay)
         logger = ObjectLogger._about(self.kind.resource, tracked.record, self.operator.settings)
         trace = None if isinstance(error, UnusablePatch) else error
-        logger.error("Throttling for %s seconds due to an unexpected error: %s", delay, error, exc_info=trace)
+        told = error if trace is None else repr(error)
+        logger.error("Throttling for %s seconds due to an unexpected error: %s", delay, told, exc_info=trace)
 
     def _schedule(self, tracked: Tracked) -> None:
         if tracked.gone:

@@ -89,8 +89,9 @@ class Cycle:
             if jobs.finished_now and self.reason is not Reason.DELETE:
                 self._tracked.seen = {**(self._tracked.seen or {}), **dict.fromkeys(jobs.finished_now, self._state.raw)}
         if self.wait is None and may_end:
-            failed = sum(job.progress.failure for job in opened)
-            outcome = f" is processed: {len(opened) - failed} succeeded; {failed} failed."
+            failures = {job.handler.id: job.progress.failure for job in opened}
+            failed = sum(failures.values())
+            outcome = f" is processed: {len(failures) - failed} succeeded; {failed} failed."
             log_about(self._logger, logging.INFO, _TITLES[self.reason], outcome)
             self._end([job for job in opened if jobs.is_stale(job)])
 

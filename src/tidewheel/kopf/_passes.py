@@ -140,7 +140,8 @@ class Passes:
             self._set_finalizer(tracked, record, adding_finalizer(finalizer))
         elif held and not needed and not record.deleting:
             self._set_finalizer(tracked, record, removing_finalizer(finalizer, only_at=record.version))
-        elif cycle and concerned:
+        elif cycle and concerned and (needed or not held):
+            # A finalizer that nothing needs gives no turn to optional delete handlers, even once deletion has begun.
             await self._run_cycle(
                 tracked, cycle, kwargs["patch"], finalizer if record.deleting and held else None, busy
             )
