@@ -1,5 +1,6 @@
 """`tidewheel run`: Kopf's `run`, and a throwaway cluster to run against."""
 
+import gc
 from contextlib import ExitStack
 from typing import Any
 
@@ -16,6 +17,10 @@ from tidewheel.kopf import cli as kopf_cli
 )
 @click.pass_context
 def run(ctx: click.Context, /, local: bool, **options: Any) -> None:
+    # Each event decodes into hundreds of short-lived containers. At the default of 700 the collector would run for
+    # every few objects, and now and then walk all that has been imported.
+    gc.freeze()
+    gc.set_threshold(10_000, 5, 5)
     with ExitStack() as stack:
         if local:
             from tidewheel.local import Cluster, isolate

@@ -7,6 +7,7 @@ from typing import cast
 from tidewheel.kopf._bodies import Body, annotations_of
 from tidewheel.kopf._digests import compacted, revealed, without_secrets
 from tidewheel.kopf._patches import Patch
+from tidewheel.kopf._progress_storage import cleared
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import BodyEssence, FieldPath
 from tidewheel.objects.codec import Json, decode, encode
@@ -27,7 +28,7 @@ class Essences:
     def current(self, body: Body) -> Json:
         persistence = self._settings.persistence
         essence = persistence.diffbase_storage.build(body=body, extra_fields=self._fields)
-        return cast(Json, persistence.progress_storage.clear(essence=essence))
+        return cast(Json, cleared(persistence.progress_storage, essence))
 
     def stored(self, body: Body, current: Json, remembered: bytes | None) -> tuple[Json | None, bool]:
         """The last essence handled, and whether it is stored with digests. Raises ValueError if it is corrupt.
@@ -42,7 +43,7 @@ class Essences:
             raise ValueError("it is not a JSON object")
         if essence == current:
             return cast(Json, essence), False
-        sealed = cast(Json, persistence.progress_storage.clear(essence=essence))
+        sealed = cast(Json, cleared(persistence.progress_storage, essence))
         # The current essence is copied, or handlers would find `old` changed when they change `new`.
         opened = revealed(sealed, decode(encode(current)))
         if remembered is not None:

@@ -177,6 +177,20 @@ class SmartProgressStorage(MultiProgressStorage):
         super().__init__([annotations, _FormerStatusStorage(name=name, field=field, touch_field=touch_field)])
 
 
+def cleared(storage: ProgressStorage, essence: BodyEssence) -> BodyEssence:
+    """What `storage.clear` returns, without its copies in the usual case that there is nothing to remove."""
+    if type(storage) is MultiProgressStorage or type(storage) is SmartProgressStorage:
+        for each in storage.storages:
+            essence = cleared(each, essence)
+        return essence
+    if type(storage) is AnnotationsProgressStorage and not annotations_of(essence):
+        storage.remove_empty_stanzas(essence)
+        return essence
+    if type(storage) is _FormerStatusStorage and storage.field[0] not in essence:
+        return essence
+    return storage.clear(essence=essence)
+
+
 def is_default(storage: ProgressStorage) -> bool:
     first = next(iter(storage.storages), None) if type(storage) is SmartProgressStorage else None
     return type(first) is AnnotationsProgressStorage and first.prefix == DEFAULT_PREFIX
