@@ -30,6 +30,9 @@ def assess_custom(view: View, *, has_status: bool, strict: bool) -> Verdict:
         if has_status:
             return progressing("NoStatus", "no controller has written its status yet")
         return ready("Exists", "it exists, and its kind has no status")
+    if view.observed is None and view.conditions and all(each.stale for each in view.conditions.values()):
+        # A stale Failed is no longer a failure, but that is no reason to assume the best.
+        return progressing("NotObserved", "its conditions all describe an earlier generation")
     if findings := [*_conditions(view), *_summaries(view), *_fields(view)]:
         return _verdict(*max(findings, key=lambda finding: finding[0]))
     if strict:

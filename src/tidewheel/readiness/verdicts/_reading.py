@@ -39,6 +39,7 @@ class Condition(NamedTuple):
     status: str
     reason: str = ""
     message: str = ""
+    stale: bool = False
 
     def __str__(self) -> str:
         reason = f" ({self.reason})" if self.reason else ""
@@ -66,7 +67,8 @@ class View:
         name = text(entry.get("type"))
         observed = number(entry.get("observedGeneration"))
         if observed is not None and self.generation is not None and observed < self.generation:
-            return Condition(name, "Unknown", "", f"it describes generation {observed}, not {self.generation}")
+            message = f"it describes generation {observed}, not {self.generation}"
+            return Condition(name, "Unknown", "", message, stale=True)
         return Condition(name, truth(entry.get("status")), text(entry.get("reason")), text(entry.get("message")))
 
     def condition(self, name: str, status: str) -> Condition | None:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.jsonpath import JsonPath, JsonPathError, parse_jsonpath
 from tidewheel.readiness.verdicts._reading import Body, View, text, truth
-from tidewheel.readiness.verdicts._rules import Rule, Rules, is_kind
+from tidewheel.readiness.verdicts._rules import NAMING, Rule, Rules, is_kind
 from tidewheel.readiness.verdicts._verdict import Verdict, failed, progressing, ready
 
 # Whether the test holds, and what it saw.
@@ -30,9 +30,9 @@ def load_rules(path: str | os.PathLike[str]) -> Rules:
     for position, entry in enumerate(_entries(parse_documents(data, source)), 1):
         place = f"{source}, rule {position}"
         kind, rule = _rule(entry, place)
-        if kind in by_kind:
+        if kind.capitalize() in by_kind:
             _refuse(place, f"there is already a rule for {kind}")
-        by_kind[kind] = rule
+        by_kind[kind.capitalize()] = rule
     if not by_kind:
         _refuse(source, "it holds no rules")
     return Rules(by_kind)
@@ -46,7 +46,8 @@ class _WrittenRule:
     message: JsonPath | None
 
     def __call__(self, body: Body) -> Verdict:
-        said = "".join(f": {found}" for found in self.message.find(body)[:1] if text(found)) if self.message else ""
+        notes = self.message.find(body) if self.message and body.get("kind") != "Secret" else []
+        said = f": {notes[0]}" if notes and text(notes[0]) else ""
         for tests, verdict, reason in (self.progressing, progressing, "InProgress"), (self.failed, failed, "Failed"):
             for holds, seen in (test(body) for test in tests):
                 if holds:
@@ -65,7 +66,7 @@ def _entries(documents: list[Any]) -> Iterator[Any]:
 def _rule(entry: Any, place: str) -> tuple[str, Rule]:
     _check_keys(entry, place, ("kind", "ready"), ("progressing", "failed", "message"))
     if not is_kind(kind := entry["kind"]):
-        _refuse(f"{place}, kind", "name the kind and its API group, with no version, as in Widget.example.com")
+        _refuse(f"{place}, kind", f"name {NAMING}")
     place = f"{place} ({kind})"
     tests = {
         state: _tests(entry[state], f"{place}, {state}") if state in entry else []

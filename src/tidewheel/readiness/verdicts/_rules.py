@@ -11,8 +11,12 @@ from tidewheel.readiness.verdicts._verdict import Verdict, progressing
 # Any, so that a function may declare its argument as a dict or as a TypedDict.
 Rule: TypeAlias = Callable[[Any], Verdict | None]
 
-_KIND = re.compile(r"[A-Z][A-Za-z0-9-]*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+# Either slip would make a rule that never applies.
 _VERSION = re.compile(r"[^.]+\.v[0-9]+((alpha|beta)[0-9]+)?(\.|$)")
+_PLURAL = re.compile(r"[a-z0-9-]*s(\.|$)")
+
+NAMING = "the kind (not its plural) and its API group, with no version, as in Widget.example.com"
 
 
 class Rules:
@@ -26,15 +30,13 @@ class Rules:
     __slots__ = ("_by_kind",)
 
     def __init__(self, by_kind: Mapping[str, Rule] | None = None, /) -> None:
-        self._by_kind = dict(by_kind or {})
-        for kind, rule in self._by_kind.items():
+        self._by_kind: dict[str, Rule] = {}
+        for kind, rule in (by_kind or {}).items():
             if not is_kind(kind):
-                raise TidewheelError(
-                    f"Cannot make a rule for {kind!r}. Name the kind and its API group, with no version, "
-                    "as in 'Widget.example.com'."
-                )
+                raise TidewheelError(f"Cannot make a rule for {kind!r}. Name {NAMING}.")
             if not callable(rule):
                 raise TidewheelError(f"The rule for {kind} is not a function. Give one that takes the object's body.")
+            self._by_kind[kind.capitalize()] = rule
 
     def __or__(self, other: "Rules") -> "Rules":
         return Rules(self._by_kind | other._by_kind) if isinstance(other, Rules) else NotImplemented
@@ -44,12 +46,12 @@ class Rules:
 
 
 def is_kind(key: object) -> bool:
-    return isinstance(key, str) and bool(_KIND.fullmatch(key)) and not _VERSION.match(key)
+    return isinstance(key, str) and bool(_KIND.fullmatch(key)) and not (_VERSION.match(key) or _PLURAL.match(key))
 
 
 def apply_rule(rules: Rules, view: View, body: Body) -> Verdict | None:
     kind = f"{view.kind}.{view.group}" if view.group else view.kind
-    if (rule := rules._by_kind.get(kind)) is None:
+    if (rule := rules._by_kind.get(kind.capitalize())) is None:
         return None
     try:
         verdict: object = rule(body)
