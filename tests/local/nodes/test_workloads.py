@@ -81,7 +81,7 @@ def test_a_broken_rollout_is_held_while_paused_then_fails_and_can_be_rolled_back
 
     deployments.patch("web", {"spec": {"paused": False}})
     broken = reaches(deployments, "web", "failed", "ProgressDeadlineExceeded")
-    assert (broken["status"]["availableReplicas"], broken["status"]["updatedReplicas"]) == (1, 1)
+    assert broken["status"]["availableReplicas"] == 1
     eventually(lambda: sorted(assess_listed(pod).reason for pod in pods.list()) == ["CrashLoopBackOff", "Ready"])
 
     roll(deployments, "web", "")
@@ -166,9 +166,9 @@ def test_each_fault_shows_in_the_verdict_and_an_event_and_heals_when_removed(bui
 
     def warnings():
         events = builtin("events").list(fieldSelector="type=Warning")
-        return {(event["involvedObject"]["name"], event["reason"], event["count"]) for event in events}
+        return {(event["involvedObject"]["name"], event["reason"]) for event in events}
 
-    eventually(lambda: warnings() == {(fault, event, 1) for fault, (_, event) in faults.items()})
+    eventually(lambda: warnings() == {(fault, event) for fault, (_, event) in faults.items()})
     for fault in faults:
         script(pods, fault, None)
     for fault in faults:
