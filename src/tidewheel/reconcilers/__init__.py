@@ -1,0 +1,1 @@
+"""Typed resources and their reconcilers. The public names are those of the module `tidewheel`."""
