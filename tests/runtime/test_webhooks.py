@@ -132,6 +132,18 @@ async def test_a_taken_port_is_a_clear_error():
             await WebhookListener({}).start("127.0.0.1", served.port, None)
 
 
+def test_requests_that_differ_only_in_length_keep_their_own():
+    reader = RequestReader(100)
+    for body in (b"{}", b'{"a": 1234}', b""):
+        reader.buffer += request(body=body, headers=b"A: b\r\n")
+        found = reader.take()
+        assert (found.body, found.headers) == (body, {"Content-Length": str(len(body)), "A": "b"})
+        found.headers.clear()
+    reader.buffer += request(body=b" " * 101, headers=b"A: b\r\n")
+    with pytest.raises(Unanswerable, match="larger than 100"):
+        reader.take()
+
+
 @given(st.integers(1, 80))
 def test_requests_read_the_same_however_they_are_split(size):
     data, reader, found = CHUNKED + request(headers=b"X-a: 1\r\nX-a:  2 \r\n"), RequestReader(100), []

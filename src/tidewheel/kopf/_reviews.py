@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 
 from tidewheel.kopf._admission_types import Headers, SSLPeer
 from tidewheel.kopf._bodies import Body
+from tidewheel.kopf._calls import Outcome
 from tidewheel.kopf._context import handled_body
-from tidewheel.kopf._diffs import diff_of
+from tidewheel.kopf._diffs import Diff, diff_of
 from tidewheel.kopf._errors import AdmissionError, PermanentError, TemporaryError
 from tidewheel.kopf._filters import Kwargs
 from tidewheel.kopf._handlers import Handler, IndexHandler, WebhookHandler, registered
@@ -37,6 +38,21 @@ logger = logging.getLogger("kopf.admission")
 
 class WithheldError(Exception):
     """Stands in the log for an error about a Secret, whose text may quote the Secret."""
+
+
+class _LazyDiff(Diff):
+    """Few handlers look at it, and it takes a walk through both bodies."""
+
+    __slots__ = ("_states",)
+
+    def __init__(self, old: Json | None, new: Json | None) -> None:
+        self._states = old, new
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "_items":
+            raise AttributeError(name)
+        self._items = diff_of(*self._states)._items
+        return self._items
 
 
 class _Reviewed:
@@ -100,14 +116,17 @@ class Reviewer:
     async def _judge(self, review: Review, handlers: list[WebhookHandler], kwargs: Kwargs, is_secret: bool) -> Json:
         body, request = review.body, review.request
         chosen: dict[tuple[int, str], WebhookHandler] = {}
+        before = body
         for handler in handlers:
             if _is_for(handler, request) and handler.filters.fit_object(body, kwargs):
                 chosen.setdefault((id(handler.fn), handler.id), handler)
-        # A mutator may edit a list in place and then put it in the patch, which must still count as a change.
-        before = plain_copy(body) if any(handler.mutating for handler in chosen.values()) else body
+                if handler.mutating and before is body:
+                    # It may edit a list in place and then put it in the patch, which must still count as a change.
+                    before = plain_copy(body)
+        attempt = self._attempt_discreetly if is_secret else self._operator.caller.attempt
         errors: list[BaseException] = []
         for handler in chosen.values():
-            if error := await (self._attempt_discreetly if is_secret else self._attempt)(handler, kwargs):
+            if (error := (await attempt(handler, kwargs)).error) is not None:
                 errors.append(error)
         if not errors:
             return review.allow(kwargs["warnings"], kwargs["patch"].as_json_patch(before))
@@ -115,10 +134,7 @@ class Reviewer:
         code = first.code if isinstance(first, AdmissionError) else None
         return review.deny(str(first) or repr(first), code or 500, kwargs["warnings"])
 
-    async def _attempt(self, handler: Handler, kwargs: Kwargs) -> BaseException | None:
-        return (await self._operator.caller.attempt(handler, kwargs)).error
-
-    async def _attempt_discreetly(self, handler: Handler, kwargs: Kwargs) -> BaseException | None:
+    async def _attempt_discreetly(self, handler: Handler, kwargs: Kwargs) -> Outcome:
         """The writer of the Secret is told the error. The log is told only its type and place."""
         caller, raised = self._operator.caller, []
 
@@ -132,7 +148,7 @@ class Reviewer:
                 raise _withheld(error) from None
 
         outcome = await caller.attempt(handler, kwargs, call=call)
-        return raised[0] if raised else outcome.error
+        return Outcome(error=raised[0]) if raised else outcome
 
     def _kwargs(self, review: Review, kind: Kind, headers: Headers, sslpeer: SSLPeer) -> Kwargs:
         request, metadata, body = review.request, review.metadata, Body(review.body)
@@ -149,7 +165,7 @@ class Reviewer:
             subresource=request.sub_resource or None,
             old=None if request.old is None else Body(request.old),
             new=None if request.new is None else body,
-            diff=diff_of(request.old, request.new),
+            diff=_LazyDiff(request.old, request.new),
         )
         kwargs.update(self._operator.indexes.by_id)
         return kwargs

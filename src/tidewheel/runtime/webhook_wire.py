@@ -10,18 +10,22 @@ from http import HTTPStatus
 from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
+import msgspec
+
 from tidewheel.runtime.reviews import Unanswerable
 
 HEAD_LIMIT = 64 * 1024
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
+_MOST_REMEMBERED = 64
+_LONGEST_REMEMBERED = 2048
 _TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _HEAD = re.compile(rf"({_TOKEN}) (/[^\s?]*)(?:\?\S*)? HTTP/1\.([01])((?:\r\n{_TOKEN}:[^\r\n\0]*)*)")
 _LENGTH = re.compile(r"[0-9]{1,18}")
 _CHUNK = re.compile(rb"([0-9A-Fa-f]{1,15})(?:;[^\r\n]*)?")
 
 
-class HttpRequest(NamedTuple):
+class HttpRequest(msgspec.Struct):
     method: str
     path: str
     """Unquoted, and without the query."""
@@ -30,6 +34,16 @@ class HttpRequest(NamedTuple):
     body: bytes
     is_last: bool
     """Whether the client wants the connection closed afterwards."""
+
+
+class _Head(NamedTuple):
+    method: str
+    path: str
+    headers: dict[str, str]
+    length: int | None
+    """None if the body comes in chunks."""
+    expects_continue: bool
+    is_last: bool
 
 
 _Steps: TypeAlias = Generator[None, None, bytes]
@@ -44,6 +58,7 @@ class RequestReader:
         self.owes_continue = False
         """Set when the client waits for `CONTINUE` before it sends the body."""
         self._body_limit = body_limit
+        self._heads: dict[tuple[bytes, bytes], _Head] = {}
         self._requests = self._read_all()
 
     def take(self) -> HttpRequest | None:
@@ -52,22 +67,28 @@ class RequestReader:
 
     def _read_all(self) -> Generator[HttpRequest | None, None, None]:
         while True:
-            head = yield from self._until(b"\r\n\r\n")
-            if (found := _HEAD.fullmatch(head.decode("latin-1").lstrip("\r\n"))) is None:
-                raise Unanswerable("This is not an HTTP/1.1 request.")
-            method, path, minor, lines = found.groups()
-            headers, folded = _headers(lines)
-            self.owes_continue = folded.get("expect", "").lower() == "100-continue"
-            length, coding = folded.get("content-length"), folded.get("transfer-encoding")
-            if coding is None and (length is None or _LENGTH.fullmatch(length)):
-                body = yield from self._exactly(int(length or 0), self._body_limit)
-            elif coding is not None and coding.lower() == "chunked" and length is None:
-                body = yield from self._chunks()
-            else:
-                raise Unanswerable("The length of the body is unclear.")
+            while not self.buffer:
+                yield None
+            head, headers, length = self._recall((yield from self._until(b"\r\n\r\n")))
+            self.owes_continue = head.expects_continue
+            body = yield from self._chunks() if length is None else self._exactly(length, self._body_limit)
             self.owes_continue = False
-            is_last = minor == "0" or "close" in folded.get("connection", "").lower()
-            yield HttpRequest(method, unquote(path), headers, body, is_last)
+            yield HttpRequest(head.method, head.path, headers, body, head.is_last)
+
+    def _recall(self, raw: bytes) -> tuple[_Head, dict[str, str], int | None]:
+        """The head, a copy of its headers, and the body's length.
+
+        The API server's calls of one webhook differ only in that length, so the rest is parsed once.
+        """
+        before, _, rest = raw.partition(b"\r\nContent-Length: ")
+        digits, _, after = rest.partition(b"\r\n")
+        memorable = digits.isdigit() and len(digits) < 10 and len(raw) < _LONGEST_REMEMBERED
+        if memorable and (head := self._heads.get((before, after))):
+            return head, {**head.headers, "Content-Length": digits.decode()}, int(digits)
+        head = _parse_head(raw)
+        if memorable and len(self._heads) < _MOST_REMEMBERED:
+            self._heads[before, after] = head
+        return head, head.headers.copy(), head.length
 
     def _chunks(self) -> _Steps:
         body = bytearray()
@@ -103,6 +124,22 @@ class RequestReader:
         taken = bytes(buffer[:size])
         del buffer[:size]
         return taken
+
+
+def _parse_head(raw: bytes) -> _Head:
+    if (found := _HEAD.fullmatch(raw.decode("latin-1").lstrip("\r\n"))) is None:
+        raise Unanswerable("This is not an HTTP/1.1 request.")
+    method, path, minor, lines = found.groups()
+    headers, folded = _headers(lines)
+    stated, coding = folded.get("content-length"), folded.get("transfer-encoding")
+    if coding is None and (stated is None or _LENGTH.fullmatch(stated)):
+        length = int(stated or 0)
+    elif coding is not None and coding.lower() == "chunked" and stated is None:
+        length = None
+    else:
+        raise Unanswerable("The length of the body is unclear.")
+    is_last = minor == "0" or "close" in folded.get("connection", "").lower()
+    return _Head(method, unquote(path), headers, length, folded.get("expect", "").lower() == "100-continue", is_last)
 
 
 def _headers(lines: str) -> tuple[dict[str, str], dict[str, str]]:

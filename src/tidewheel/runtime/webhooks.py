@@ -8,7 +8,9 @@ import contextvars
 import logging
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, TypeAlias, cast
+
+import msgspec
 
 from tidewheel.objects.codec import Json, decode, encode
 from tidewheel.objects.errors import TidewheelError
@@ -26,7 +28,7 @@ _GRACE = 2.0
 logger = logging.getLogger("tidewheel.webhooks")
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct):
     subpath: str
     """What follows the route's own path, unquoted."""
     payload: Json
@@ -100,6 +102,8 @@ class WebhookListener:
 class _Connection(asyncio.Protocol):
     """Answers one request at a time, and reads little ahead of that."""
 
+    _call: asyncio.Task[None]
+
     def __init__(self, listener: WebhookListener) -> None:
         self._listener = listener
         self._loop = asyncio.get_running_loop()
@@ -147,7 +151,8 @@ class _Connection(asyncio.Protocol):
             return
         if request is not None:
             self._answering = self._used = True
-            listener._calls.add(self._loop.create_task(self._answer(request), context=listener._context.copy()))
+            self._call = self._loop.create_task(self._answer(request), context=listener._context.copy())
+            listener._calls.add(self._call)
             return
         if reader.owes_continue:
             reader.owes_continue = False
@@ -171,7 +176,7 @@ class _Connection(asyncio.Protocol):
             self.transport.abort()
             raise
         finally:
-            listener._calls.discard(cast("asyncio.Task[None]", asyncio.current_task(self._loop)))
+            listener._calls.discard(self._call)
         self._answering = False
         if self._reader.buffer:
             self._go_on()

@@ -10,9 +10,9 @@ HANDLERS = """
     def note(call, kwargs):
         shown = {key: value for key, value in kwargs.items() if key not in ("logger", "started", "runtime", "headers")}
         shown.update(resource=repr(kwargs["resource"]), types={key: type(kwargs[key]).__name__ for key in TYPED})
-        record(call, names=sorted(kwargs), **shown)
+        record(call, names=sorted(kwargs), is_diff=isinstance(kwargs["diff"], kopf.Diff), **shown)
 
-    TYPED = ("body", "old", "new", "diff", "logger", "headers", "sslpeer", "userinfo", "warnings", "memo")
+    TYPED = ("body", "old", "new", "logger", "headers", "sslpeer", "userinfo", "warnings", "memo")
 
     @kopf.on.validate(GROUP, "widgets", param=3, when=lambda **kwargs: not note("when", kwargs))
     def everything(**kwargs):
