@@ -111,10 +111,16 @@ class Jobs:
             chosen = self._operator.choose(lifecycle)(list(by_handler), **{**due[0].kwargs, "state": state})
             if not chosen:
                 return _IDLE_LIFECYCLE
-            for handler in chosen:
-                if self._operator.engine.stopping.is_set() or self._operator.paused:
-                    break
-                await self._attempt(by_handler[handler])
+            results = []
+            try:
+                for handler in chosen:
+                    if self._operator.engine.stopping.is_set() or self._operator.paused:
+                        break
+                    results.append((handler.id, await self._attempt(by_handler[handler])))
+            finally:
+                # Results go in last, over whatever the pass's handlers have put in the patch.
+                for handler_id, result in results:
+                    add_result(due[0].kwargs["patch"], handler_id, result)
         return self.wait(jobs)
 
     def _is_open(self, job: Job) -> bool:
@@ -123,7 +129,7 @@ class Jobs:
     def _digest(self, view: FieldPath) -> str | None:
         return None if self._reason is Reason.DELETE else self._state.digest(view)
 
-    async def _attempt(self, job: Job) -> None:
+    async def _attempt(self, job: Job) -> Any:
         handler, kwargs = job.handler, job.kwargs
         if job.progress.finished:
             job.progress = Progress(self._clock.now(), self._reason.value, subrefs=job.progress.subrefs)
@@ -133,9 +139,9 @@ class Jobs:
             kwargs = {**kwargs, "old": old, "new": new, "diff": diff_of(old, new)}
         outcome = await self._operator.caller.attempt(handler, kwargs, job.progress, partial(self._call, job, kwargs))
         job.progress.digest = job.stale_child or self._digest(job.view)
-        add_result(kwargs["patch"], handler.id, outcome.result)
         if job.progress.finished:
             self.finished_now.append(handler.id)
+        return outcome.result
 
     async def _call(self, job: Job, kwargs: Kwargs, handler: Handler, arguments: Kwargs) -> Any:
         parent = Parent(job.handler, partial(self._run_children, job, kwargs))

@@ -77,9 +77,11 @@ class Passes:
             kwargs = self._kwargs(tracked, record, Body(raw), patch, LocalObjectLogger)
             kwargs["event"], kwargs["type"] = {"type": event_type, "object": raw}, event_type
             handled_body.set(kwargs["body"])
+            results = []
             for handler in self._matching(self._host.kind.watching, kwargs):
-                if (result := (await self._operator.caller.attempt(handler, kwargs)).result) is not None:
-                    add_result(patch, handler.id, result)
+                results.append((handler.id, (await self._operator.caller.attempt(handler, kwargs)).result))
+            for handler_id, result in results:
+                add_result(patch, handler_id, result)
             tracked.heard = record
             if tracked.awaited and tracked.awaited[0] == record.version:
                 tracked.awaited = None
