@@ -24,6 +24,13 @@ _ENDINGS = [
     "lambda memo, **_: memo.update(n=memo.get('n', 0) + 1) or memo.n",
     "lambda patch, **_: patch.meta.annotations.update(by='handler')",
 ]
+# They record nothing, but bear on the finalizer, the essence, the arguments and the order of work.
+_BYSTANDERS = [
+    "kopf.on.event(*W, id='quiet_event', field='status.phase')(lambda **_: None)",
+    "kopf.index(*W, id='quiet_index', field='status.other')(lambda name, **_: name)",
+    "kopf.timer(*W, id='quiet_timer', initial_delay=3600, labels={'tier': 'b'})(lambda **_: None)",
+    "@kopf.daemon(*W, field='spec.b', value=1)\nasync def quiet_daemon(stopped, **_):\n    await stopped.wait()",
+]
 
 
 def operator(rng):
@@ -38,6 +45,7 @@ def operator(rng):
     for number in range(rng.randint(3, 8)):
         kind = rng.choice(["create", "create", "update", "update", "field", "delete", "resume"])
         lines += _handler(rng, f"kopf.on.{kind}", f"{kind}{number}", kind, depth=0)
+    lines += [line for line in _BYSTANDERS if rng.random() < 0.25]
     return "\n".join(lines) + "\n"
 
 

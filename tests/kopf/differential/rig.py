@@ -17,7 +17,8 @@ POKE = f"{PREFIX}/poke"
 
 _IMPORTS = "from spies import W, again, answer_pokes, case, is_open, note, play, scripted, spy, tell; "
 _LINE = re.compile(r"^\[[\d-]+ [\d:,]+\] kopf\.objects +\[(\w+) *\] \[(?:[\w-]+/)?([\w.-]+)\] (.*)$", re.MULTILINE)
-_NAMED = re.compile(r"(Handler|Timer|Daemon) '.*' (succeeded|failed|has )|\w+ is processed|said: ")
+# The lines that operators filter on. A handler whose id begins with "quiet" runs a varying number of times.
+_NAMED = re.compile(r"(Handler|Timer|Daemon) '(?!quiet).*' (succeeded|failed|has )|\w+ is processed|said: ")
 _VARYING = {
     "<time>": re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|\+00:00)"),
     "<span>": re.compile(r"\b\d:\d\d:\d\d(\.\d+)?"),
@@ -97,24 +98,17 @@ class Side:
     def settle(self, name):
         """Wait until the operator has nothing more to do to the object, and keep the object for comparison.
 
-        Passes over one object are serial. So if the object is the same at two pokes, and a pass has begun on the
-        second, then a whole pass has left it alone.
+        It has nothing more to do when a whole pass over a poke has left the object alone.
         """
-        previous = []
 
         def is_quiet():
             body = self.widgets.get(name)
             if body is None or _is_busy(body):
-                previous.clear()
                 return body is None
             if "deletionTimestamp" in body["metadata"]:
                 return True
             poked = self.poke(name)
-            if poked is None or poked != self.widgets.get(name) or _is_busy(poked):
-                previous.clear()
-                return False
-            previous.append(self.scrub(poked))
-            return len(previous) > 1 and previous[-1] == previous[-2]
+            return poked is not None and poked == self.widgets.get(name) and not _is_busy(poked)
 
         self.wait(is_quiet)
         return self.keep(name, self.widgets.get(name))
@@ -157,7 +151,7 @@ class Side:
         return value.replace(self.namespace, "<namespace>")
 
     def poke(self, name):
-        """Return the poked object once a pass has begun on it, or None if it is gone."""
+        """Return the poked object once a pass over it has ended, or None if it is gone."""
         number = str(next(self._pokes))
         try:
             poked = self.widgets.patch(name, {"metadata": {"annotations": {POKE: number}}})

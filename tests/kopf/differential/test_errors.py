@@ -159,6 +159,7 @@ def test_lifecycles(compare):
     spy(kopf.on.create, "a", again(delay=0), again(delay=0), 1, when=ordered)
     spy(kopf.on.create, "b", again(delay=0), 2, when=ordered)
     spy(kopf.on.create, "c", 3, when=ordered)
+    spy(kopf.on.create, "wipes", lambda patch, **_: patch.update(status={}), **case("all_at_once"))
     for letter in "xyz":
         kopf.on.create(*W, id=letter, when=kopf.not_(ordered))(lambda name, param, **_: tell("any", name) or 1)
     """

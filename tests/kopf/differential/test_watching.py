@@ -19,6 +19,7 @@ def test_event_handlers_alone(compare):
             patch.status["by"] = "answers"
             return {"ok": 1}
 
+    spy(kopf.on.event, "next", field="spec.answer", when=lambda status, **_: not status)
     spy(kopf.on.event, "arbitrary", ValueError("boom"), **case("errors"))
     spy(kopf.on.event, "temporary", again(), **case("errors"))
     spy(kopf.on.event, "permanent", kopf.PermanentError("no"), **case("errors"))

@@ -1,5 +1,6 @@
 """Handlers that record their calls. This is imported inside the compared operators, where `kopf` is either runtime."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -67,15 +68,18 @@ def is_open(gate):
 
 
 def answer_pokes():
-    """Leave a file for each poke that a pass has begun on. The handler never matches, so it changes nothing."""
+    """Leave a file for each poke once the pass over it has ended. The handler never matches, so it changes nothing."""
 
     def looked(name, annotations, **_):
-        Path(os.environ["SPIES_GATES"], f"looked-{name}-{annotations.get('kopf.zalando.org/poke')}").touch()
+        answer = Path(os.environ["SPIES_GATES"], f"looked-{name}-{annotations.get('kopf.zalando.org/poke')}")
+        asyncio.current_task().add_done_callback(lambda _: answer.touch())
         return False
 
     kopf.on.delete(*W, id="never", when=looked)(scripted("never"))
 
     @kopf.on.startup()
-    def be_patient(settings, **_):
+    def configure(settings, **_):
         # Once this has passed, Kopf runs handlers again on a stale state. A loaded machine must not cause that.
         settings.persistence.consistency_timeout = 120
+        # Kopf's task for an object ends when it has been idle for this long.
+        settings.queueing.idle_timeout = 0.01
