@@ -114,11 +114,7 @@ class Board:
         rows = {tally: dict(tally.findings) for tally in self.tallies}
         for (tally, row), finding in self._failures.items():
             rows[tally][row] = finding
-        return tuple(
-            finding
-            for own in rows.values()
-            for finding in sorted(own.values(), key=lambda each: (each.kind, each.namespace or "", each.name or ""))
-        )
+        return tuple(own[row] for tally, own in rows.items() for row in sorted(own, key=tally.rank))
 
     def take_progress(self) -> Progress | None:
         """What has changed since this was last called, if anything has."""

@@ -18,7 +18,7 @@ from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness._board import Board, Feed
 from tidewheel.readiness._clock import Clock, wait_for
-from tidewheel.readiness._kinds import resolve, unserved_name
+from tidewheel.readiness._kinds import is_exact_custom_kind, resolve, unserved_name
 from tidewheel.readiness._plans import namespace_of, narrower, plan_feeds
 from tidewheel.readiness._tally import Tally
 from tidewheel.readiness._targets import REPLICATED
@@ -34,6 +34,8 @@ class Feeder:
     def __init__(self, client: Client, board: Board, clock: Clock, wake: Callable[[], None]) -> None:
         self.no_contact: Unreachable | None = None
         """The last failure to reach a server that has never answered."""
+        self.stopping = False
+        """Set this before cancelling `run`, since a cancellation takes some turns of the loop to reach each feed."""
         self._client = client
         self._board = board
         self._clock = clock
@@ -53,8 +55,8 @@ class Feeder:
         await _together(self._serve(kind, tallies, default) for kind, tallies in by_kind.items())
 
     async def _serve(self, kind: str, tallies: list[Tally], default: str) -> None:
-        # A kind read from a manifest, or one that was served a moment ago, is no typing slip.
-        surely, misses = "/" in kind, 0
+        # A custom kind read from a manifest, or one that was served a moment ago, is no typing slip.
+        surely, misses = is_exact_custom_kind(kind), 0
         while True:
             seen = self._discoveries
             if resources := resolve(kind, self._discovery.resources):
@@ -88,9 +90,9 @@ class Feeder:
             try:
                 await self._pump(feed)
             except Forbidden:
-                if not narrower(feed):
+                if not (parts := narrower(feed)):
                     raise
-            await follow_all(narrower(feed), feed)
+                await follow_all(parts, feed)
 
         for tally in tallies:
             _check_fit(tally, resources)
@@ -114,6 +116,8 @@ class Feeder:
                     board.listed(feed, item.records, now)
                     # The list may decide the wait, which then needs neither a watch nor the right to one.
                     await asyncio.sleep(0)
+                    if self.stopping:
+                        return
                 elif isinstance(item, Listing):
                     board.fell_behind(feed)
                 elif isinstance(item, Watching):
@@ -183,6 +187,8 @@ def _check_fit(tally: Tally, resources: list[ApiResource]) -> None:
     target = tally.target
     if target.name is not None and len(resources) > 1:
         raise TidewheelError(f"{target.kind!r} stands for several kinds. Say which one {target.name!r} is.")
+    if target.name is not None and target.all_namespaces and resources[0].namespaced:
+        raise TidewheelError(f"The name {target.name!r} cannot be looked for in all namespaces. Give its namespace.")
     if target.min_ready is not None and not any(each.group == "apps" and each.kind in REPLICATED for each in resources):
         raise TidewheelError(
             f"A minimum of ready pods does not apply to {target.kind}, only to {', '.join(REPLICATED)}."

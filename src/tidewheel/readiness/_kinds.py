@@ -18,11 +18,16 @@ def unserved_name(spelling: str, served: Sequence[ApiResource]) -> str:
     return f"{kind}.{api_version[0]}" if len(api_version) == 2 else kind
 
 
+def is_exact_custom_kind(spelling: str) -> bool:
+    """Whether it is written as in a manifest, and of a group that a CRD could define and take away again."""
+    return spelling.count("/") == 2 and "." in spelling.partition("/")[0]
+
+
 def _resolve_one(spelling: str, served: Sequence[ApiResource]) -> list[ApiResource]:
     if "/" in spelling:
-        api_version, _, kind = spelling.rpartition("/")
+        api_version, _, kind = spelling.lower().rpartition("/")
         group, _, version = api_version.rpartition("/")
-        same = [resource for resource in served if (resource.group, resource.kind) == (group, kind)]
+        same = [each for each in served if (each.group, (each.kind or "").lower()) == (group, kind)]
         # Every version shows the same objects, so one that is not served need not be waited for.
         return sorted(same, key=lambda resource: (resource.version != version, not resource.preferred))[:1]
     name, dot, qualifier = spelling.lower().partition(".")
@@ -34,8 +39,8 @@ def _resolve_one(spelling: str, served: Sequence[ApiResource]) -> list[ApiResour
 
 
 def _readings(qualifier: str, served: Sequence[ApiResource]) -> Iterator[list[ApiResource]]:
-    """What follows the name may be `version.group`, a group, or the first labels of one."""
+    """What follows the name may be `version.group`, a group, or the start of one."""
     version, _, group = qualifier.partition(".")
     yield [each for each in served if (each.version, each.group) == (version, group)]
     yield [each for each in served if each.preferred and each.group == qualifier]
-    yield [each for each in served if each.preferred and each.group.startswith(f"{qualifier}.")]
+    yield [each for each in served if each.preferred and each.group.startswith(qualifier)]

@@ -1,6 +1,7 @@
 """Targets from manifests: each object that `kubectl apply -f` would write, by name."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +12,8 @@ from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.selectors import parse_labels
 from tidewheel.readiness._targets import Target
 
+_API_VERSION = re.compile(r"[a-z0-9][-a-z0-9.]*/[a-z][-a-z0-9]*|v1")
+_KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
 _SUFFIXES = (".json", ".yaml", ".yml")
 
 
@@ -88,6 +91,10 @@ def _target(body: Any, namespace: str | None) -> Target:
     if not isinstance(body, dict):
         raise TidewheelError("It is not a Kubernetes object, which is a mapping with apiVersion, kind and metadata.")
     api_version, kind = _text(body, "apiVersion"), _text(body, "kind")
+    if not _API_VERSION.fullmatch(api_version):
+        raise TidewheelError(f"Its `apiVersion`, {api_version[:80]!r}, must be like v1 or apps/v1.")
+    if not _KIND.fullmatch(kind):
+        raise TidewheelError(f"Its `kind`, {kind[:80]!r}, must be one word of ASCII letters and digits.")
     if api_version.startswith("kustomize.config.k8s.io/"):
         raise TidewheelError("It is an input of Kustomize. Pipe the output of `kubectl kustomize` to `-f -`.")
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}

@@ -1,7 +1,7 @@
 """The objects of one target, and whether they satisfy it. One change costs the same however many there are."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -31,6 +31,7 @@ class Tally:
         self._policy = policy
         self._report = report
         self._kind, self._namespace = target.kind, target.namespace
+        self._order: dict[str, int] = {}
         self._unlisted: set[ApiResource] = set()
         self._unknown: Verdict | None = NOT_LISTED
         self._present: dict[Row, tuple[ApiResource, Record]] = {}
@@ -45,13 +46,18 @@ class Tally:
     def satisfied(self) -> bool:
         return not self._unready
 
-    def bind(self, resources: Iterable[ApiResource], namespace: str | None) -> None:
+    def rank(self, row: Row) -> tuple[int, str, str]:
+        """The key by which findings sort as kubectl lists their objects."""
+        return self._order.get(row[0], len(self._order)), row[1] or "", row[2] or ""
+
+    def bind(self, resources: list[ApiResource], namespace: str | None) -> None:
         """The kind is served, and each of these resources is about to be listed."""
+        self._order = {kind_label(resource): place for place, resource in enumerate(resources)}
         self._unlisted = set(resources)
         self._unknown = NOT_LISTED
-        self._namespace = namespace if any(resource.namespaced for resource in self._unlisted) else None
-        if len(self._unlisted) == 1:
-            self._kind = kind_label(*self._unlisted)
+        self._namespace = namespace if any(resource.namespaced for resource in resources) else None
+        if len(resources) == 1:
+            self._kind = kind_label(resources[0])
         self._account()
 
     def unserved(self, verdict: Verdict, *, surely: bool) -> None:

@@ -66,8 +66,6 @@ class Target:
             raise TidewheelError(f"{name!r} cannot be the name of an object.")
         if selects or self.all or self.min_count != 1:
             raise TidewheelError(f"The name {name!r} means one object, so it takes no selector or minimum count.")
-        if self.all_namespaces:
-            raise TidewheelError(f"The name {name!r} cannot be looked for in all namespaces. Give its namespace.")
 
     @property
     def label_selector(self) -> str | None:

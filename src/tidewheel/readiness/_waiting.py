@@ -122,5 +122,6 @@ async def _until_decided(
                 return outcome, board.trouble
             await wait_for(woken, clock, board.next_deadline() - clock.monotonic())
     finally:
+        feeder.stopping = True
         feeding.cancel()
         await asyncio.gather(feeding, return_exceptions=True)
