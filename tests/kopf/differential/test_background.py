@@ -40,7 +40,7 @@ def test_daemons(compare):
 
     @kopf.daemon(*W, cancellation_backoff=0.3, cancellation_timeout=60, **case("cancelled"))
     @kopf.daemon(*W, cancellation_timeout=60, **case("at-once"))
-    @kopf.daemon(*W, cancellation_backoff=0.3, cancellation_timeout=0.3, **case("abandoned"))
+    @kopf.daemon(*W, cancellation_timeout=1, **case("abandoned"))
     async def deaf(stopped, **kwargs):
         say("began", kwargs)
         try:
@@ -140,7 +140,7 @@ def test_timers(compare):
     timer("limited", boom, boom, boom, 1, interval=0.1, backoff=0.05, retries=2)
     timer("errors", again(), boom, 1, interval=3600, backoff=0.05)
     timer("once", 1, 2)
-    timer("idle", 1, 2, 3, idle=0.2)
+    timer("idle", 1, 2, 3, idle=1.5)
     # With no essence stored, Kopf takes every event for an edit, the timer's own writes included.
     kopf.on.update(*W, id="stores", **case("idle"))(lambda **_: None)
     timer("field", 1, interval=3600, field="spec.x", value=2)

@@ -92,7 +92,9 @@ def test_a_cause_that_changes_midway(compare):
         side.settle("optional")
         wait_for_delay("resuming")
         side.widgets.patch("resuming", {"spec": {"x": 2}})
-        side.wait(lambda: progress(side.widgets.get("resuming")).get("updated", {}).get("success"))
+        # The runtimes write the record and the result in opposite orders.
+        side.wait(lambda: "updated" in progress(side.widgets.get("resuming")))
+        side.wait(lambda: "updated" in side.widgets.get("resuming")["status"])
         side.keep("resuming", side.widgets.get("resuming"))
         side.settle("updating")
         side.widgets.patch("updating", {"spec": {"x": 2}})

@@ -1,8 +1,10 @@
 """Event handlers, selectors, Kubernetes Events and the command line's variables."""
 
 import json
+import time
 from collections import defaultdict
 
+from tests.support.kinds import CRDS
 from tests.support.stored import FINALIZER
 
 
@@ -120,6 +122,11 @@ def test_selectors(compare, make_kind, builtin):
     """
     late = []
 
+    def nudge(side):
+        """Kopf reads discovery only when a CRD changes, and discovery may lag behind the last change."""
+        patch = {"metadata": {"labels": {"second": str(int(time.monotonic()))}}}
+        return side.runtime != "kopf" or widgets.api.patch(f"{CRDS}/latecomers.{widgets.group}", patch)
+
     def steps(side):
         kinds = [widgets, gadgets, rivals, maps, builtin("configmaps"), builtin("secrets")]
         for kind in kinds:
@@ -139,7 +146,7 @@ def test_selectors(compare, make_kind, builtin):
         if side.runtime == "kopf":
             late.append(make_kind(kind="Latecomer", group=widgets.group))
         side.wait(lambda: late)[0].within(side.namespace).create("x", labels={"case": "mine"})
-        side.wait_for("late")
+        side.wait(lambda: nudge(side) and side.calls("late"))
 
     side = compare(source, steps, kind=widgets, logs=False)
     served = defaultdict(set)
