@@ -1,0 +1,112 @@
+"""JSON to the user's values. msgspec checks types while it parses into generated Structs; unknown keys are skipped.
+
+Bounds, patterns and rules are the API server's to enforce. An object stored before one was tightened still reads.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from tidewheel.objects.codec import encode
+from tidewheel.reconcilers.resources._shapes import ABSENT, Array, Leaf, Map, Member, Model, Shape
+from tidewheel.reconcilers.resources._source import Source
+
+
+def wire_type(shape: Shape) -> Any:
+    kind: Any
+    if isinstance(shape, Leaf):
+        kind = shape.wire
+    elif isinstance(shape, Array):
+        kind = list[wire_type(shape.item)]  # type: ignore[misc]
+    elif isinstance(shape, Map):
+        kind = dict[str, wire_type(shape.value)]  # type: ignore[misc]
+    elif isinstance(shape, Model):
+        fields = [(f"f{n}", wire_type(each.shape), _wire_field(each)) for n, each in enumerate(shape.members)]
+        kind = msgspec.defstruct(shape.cls.__name__, fields, kw_only=True, gc=False)
+    else:
+        return Any
+    return kind | None if shape.nullable else kind
+
+
+def loader(shape: Shape) -> Callable[[Any], Any]:
+    """The function from a value of `wire_type(shape)` to the user's."""
+    source = Source()
+    if isinstance(shape, Model) and not shape.nullable:
+        return _model_loader(shape, source)
+    return source.function(f"return {_load(shape, 'v', source)}")
+
+
+def locate(shape: Shape, value: Any, path: str, error: Exception) -> tuple[str, str]:
+    """The innermost field of a plain value that fails by itself, and why. `error` is how the whole value failed."""
+    if isinstance(shape, Model) and isinstance(value, dict):
+        for member in shape.members:
+            if member.required and member.key not in value:
+                return f"{path}.{member.key}", "Required, but not set"
+    for step, inner, part in _parts(shape, value):
+        try:
+            loader(inner)(msgspec.json.decode(encode(part), type=wire_type(inner)))
+        except Exception as failure:
+            return locate(inner, part, path + step, failure)
+    if type(error).__module__.startswith("pydantic"):
+        # Its own text quotes the whole input, under Python's names.
+        first = error.errors()[0]  # type: ignore[attr-defined]
+        members = shape.members if isinstance(shape, Model) else []
+        return path + "".join(f".{each.key}" for each in members if (each.name,) == first["loc"][:1]), first["msg"]
+    return located(path, error)
+
+
+def located(path: str, error: Exception) -> tuple[str, str]:
+    """Move the place that msgspec gives in its message to the path."""
+    if isinstance(error, msgspec.ValidationError) and (found := re.fullmatch(r"(.*) - at `\$(.*)`", str(error))):
+        return (path + found[2]).lstrip("."), found[1]
+    return path, str(error) or type(error).__name__
+
+
+def _parts(shape: Shape, value: Any) -> Iterator[tuple[str, Shape, Any]]:
+    if isinstance(shape, Model) and isinstance(value, dict):
+        yield from ((f".{each.key}", each.shape, value[each.key]) for each in shape.members if each.key in value)
+    elif isinstance(shape, Array) and isinstance(value, list):
+        yield from ((f"[{n}]", shape.item, item) for n, item in enumerate(value))
+    elif isinstance(shape, Map) and isinstance(value, dict):
+        yield from ((f"[{key}]", shape.value, item) for key, item in value.items())
+
+
+def _wire_field(member: Member) -> Any:
+    if member.required:
+        return msgspec.field(name=member.key)
+    return msgspec.field(name=member.key, default=ABSENT if member.has_default else None)
+
+
+def _load(shape: Shape, value: str, source: Source) -> str:
+    """An expression that converts the expression `value`."""
+    text, item = value, f"i{source.name(None)}"
+    if isinstance(shape, Leaf) and shape.load:
+        text = f"{source.name(shape.load)}({value})"
+    elif isinstance(shape, Array):
+        if (inner := _load(shape.item, item, source)) != item:
+            text = f"[{inner} for {item} in {value}]"
+        if shape.container is not list:
+            text = f"{source.name(shape.container)}({text})"
+    elif isinstance(shape, Map):
+        if (inner := _load(shape.value, item, source)) != item:
+            text = f"{{k: {inner} for k, {item} in {value}.items()}}"
+    elif isinstance(shape, Model):
+        text = f"{source.name(_model_loader(shape, source))}({value})"
+    return f"(None if {value} is None else {text})" if shape.nullable and text != value else text
+
+
+def _model_loader(shape: Model, source: Source) -> Callable[[Any], Any]:
+    absent = source.name(ABSENT)
+    values = [(each, f"v.f{n}", _load(each.shape, f"v.f{n}", source)) for n, each in enumerate(shape.members)]
+    if shape.validate:
+        lines = [f"if {given} is not {absent}: d[{each.name!r}] = {text}" for each, given, text in values]
+        return source.function("d = {}", *lines, f"return {source.name(shape.validate)}(d)")
+    arguments = []
+    for each, given, text in values:
+        if each.has_default:
+            default = f"{source.name(each.factory)}()" if each.factory else source.name(each.default)
+            text = f"{default} if {given} is {absent} else {text}"
+        arguments.append(f"{each.name}={text}")
+    return source.function(f"return {source.name(shape.cls)}({', '.join(arguments)})")
