@@ -38,6 +38,8 @@ def operator(rng):
         "@kopf.on.startup()",
         "def configure(settings, **_):",
         "    p, settings.execution.default_backoff = settings.persistence, 0",
+        # After a write that changes nothing, Kopf waits all this time for a version that it has already seen.
+        "    p.consistency_timeout = 5",
         f"    {rng.choice(_STORAGES)}",
         f"kopf.set_default_lifecycle(kopf.lifecycles.{rng.choice(['asap', 'asap', 'one_by_one', 'all_at_once'])})",
         "spy(kopf.on.create, 'anchored', **case('anchor'))",

@@ -80,6 +80,6 @@ def answer_pokes():
     @kopf.on.startup()
     def configure(settings, **_):
         # Once this has passed, Kopf runs handlers again on a stale state. A loaded machine must not cause that.
-        settings.persistence.consistency_timeout = 120
+        settings.persistence.consistency_timeout = 30
         # Kopf's task for an object ends when it has been idle for this long.
         settings.queueing.idle_timeout = 0.01
