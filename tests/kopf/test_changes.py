@@ -85,7 +85,7 @@ def test_one_bad_object_stops_no_other(widgets, run_operator):
     eventually(lambda: status(widgets, "bad-essence") == {"handle": "ok"})
     assert [call.name for call in operator.calls() if call["object"] == "bad-essence"] == ["update"]
     for message in (
-        "/bad-filter] Throttling for 0.1 seconds due to an unexpected error: division by zero",
+        "/bad-filter] Throttling for 0.1 seconds due to an unexpected error: ZeroDivisionError(",
         "/bad-result] Handler 'handle' failed with an exception and will try again in 60 seconds: Its result cannot",
         "/bad-patch] Throttling for 0.1 seconds due to an unexpected error: The patch cannot be sent",
         "/bad-essence] The stored essence is unreadable",
