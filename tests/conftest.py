@@ -8,6 +8,7 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -197,3 +198,11 @@ def run_operator(request, cluster, namespace, made_kinds, tmp_path):
     yield run
     for operator in operators:
         operator.kill()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Lets a test decide when a handler may go on. `tests.support.sources` has the handler's side."""
+    path = tmp_path / "gate"
+    os.environ["GATE"] = str(path)
+    return SimpleNamespace(open=path.touch, close=path.unlink)

@@ -1,1 +1,85 @@
 """Write and run Kubernetes operators in Python."""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tidewheel.client.errors import ApiError, Conflict, NotFound
+    from tidewheel.objects.errors import TidewheelError
+    from tidewheel.reconcilers._blocking import SyncContext
+    from tidewheel.reconcilers._context import Context
+    from tidewheel.reconcilers._declarations import Index, Priority, Reconciler, Watch, reconciler
+    from tidewheel.reconcilers._errors import NotOwned, Pending, TerminalError
+    from tidewheel.reconcilers._reader import Reader
+    from tidewheel.reconcilers.resources import (
+        Column,
+        Condition,
+        Field,
+        InvalidObject,
+        Metadata,
+        OwnerReference,
+        Resource,
+        Rule,
+        Scale,
+        declare_crd,
+    )
+
+__all__ = [
+    "ApiError",
+    "Column",
+    "Condition",
+    "Conflict",
+    "Context",
+    "Field",
+    "Index",
+    "InvalidObject",
+    "Metadata",
+    "NotFound",
+    "NotOwned",
+    "OwnerReference",
+    "Pending",
+    "Priority",
+    "Reader",
+    "Reconciler",
+    "Resource",
+    "Rule",
+    "Scale",
+    "SyncContext",
+    "TerminalError",
+    "TidewheelError",
+    "Watch",
+    "declare_crd",
+    "reconciler",
+]
+
+# Each is imported on first use, so that a command or a Kopf operator loads none of them.
+_HOMES = {
+    "client.errors": ("ApiError", "Conflict", "NotFound"),
+    "objects.errors": ("TidewheelError",),
+    "reconcilers._blocking": ("SyncContext",),
+    "reconcilers._context": ("Context",),
+    "reconcilers._declarations": ("Index", "Priority", "Reconciler", "Watch", "reconciler"),
+    "reconcilers._errors": ("NotOwned", "Pending", "TerminalError"),
+    "reconcilers._reader": ("Reader",),
+    "reconcilers.resources": (
+        "Column",
+        "Condition",
+        "Field",
+        "InvalidObject",
+        "Metadata",
+        "OwnerReference",
+        "Resource",
+        "Rule",
+        "Scale",
+        "declare_crd",
+    ),
+}
+
+if not TYPE_CHECKING:  # Type checkers would take any misspelt name for one that this supplies.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(_importlib.import_module(f"{__name__}.{module}"), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

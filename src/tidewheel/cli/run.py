@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from tidewheel.kopf import cli as kopf_cli
+from tidewheel.reconcilers._registry import current_registry
+from tidewheel.runtime.engine import Companion, Engine
 
 
 @click.command(
@@ -30,4 +32,14 @@ def run(ctx: click.Context, /, local: bool, **options: Any) -> None:
             isolate(cluster)
             click.echo(f"A throwaway cluster is ready. To reach it: export KUBECONFIG={cluster.kubeconfig}", err=True)
             options["clusterwide"] = options["clusterwide"] or not options["namespaces"]
+        ctx.obj = kopf_cli.CLIControls(_companions=[_reconcilers])
         ctx.invoke(kopf_cli.run, **options)
+
+
+def _reconcilers(engine: Engine) -> Companion | None:
+    """An operator that declares nothing typed does not pay for importing any of it."""
+    if not current_registry().declarations:
+        return None
+    from tidewheel.reconcilers._serving import Reconcilers
+
+    return Reconcilers(engine, current_registry())

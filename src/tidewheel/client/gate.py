@@ -40,6 +40,28 @@ def set_priority(priority: int) -> None:
     current_work.set(_Chore(priority))
 
 
+class at_priority:
+    """Within this block the current work waits at gates with another priority, or with None its own."""
+
+    __slots__ = ("_token", "_work", "priority")
+
+    def __init__(self, priority: int | None) -> None:
+        self._work = None if priority is None else current_work.get() or _Chore(NORMAL)
+        self.priority = priority or NORMAL
+
+    def __enter__(self) -> None:
+        if self._work is not None:
+            self._token = current_work.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        if self._work is not None:
+            current_work.reset(self._token)
+
+    def held_up(self, change: int) -> None:
+        if self._work is not None:
+            self._work.held_up(change)
+
+
 class Gate:
     def __init__(self, width: int) -> None:
         self._free = width

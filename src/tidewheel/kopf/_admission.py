@@ -6,7 +6,6 @@ import logging
 import secrets
 from collections.abc import AsyncIterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from functools import partial
 from typing import Any
 
 from tidewheel.client.errors import RequestError
@@ -20,7 +19,6 @@ from tidewheel.kopf._webhook_configurations import MUTATING, VALIDATING, Managed
 from tidewheel.kopf._webhook_entries import entries_for
 from tidewheel.kopf._webhook_hosts import served_cluster
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.objects.resources import ApiResource
 from tidewheel.runtime.tasks import end_tasks
 
 _FOR_LEAVING = 5.0
@@ -48,7 +46,7 @@ class Admission:
     def __init__(self, operator: Operator, serving: Serving) -> None:
         self._operator = operator
         self._engine = engine = operator.engine
-        self._reviewer = Reviewer(operator, partial(_watched_memo, serving))
+        self._reviewer = Reviewer(operator, serving.memo_of)
         self._client_config: WebhookClientConfig | None = None
         self._name, replica = operator.settings.admission.managed or "", secrets.token_hex(8)
         self._configurations = {
@@ -108,12 +106,6 @@ class Admission:
                 str(error) or "The API server did not answer in time.",
             )
             return False
-
-
-def _watched_memo(serving: Serving, resource: ApiResource, namespace: str | None, uid: str) -> Any:
-    controller = serving._controllers.get((resource, namespace)) or serving._controllers.get((resource, None))
-    tracked = controller._objects.get(uid) if controller else None
-    return tracked.memo if tracked else None
 
 
 def _unusable(server: object) -> TidewheelError:

@@ -23,6 +23,7 @@ from tidewheel.kopf._progress import Progress
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Logger
 from tidewheel.objects.codec import plain_copy
+from tidewheel.runtime.logs import users_traceback
 from tidewheel.runtime.tasks import Threads, executor_width
 from tidewheel.runtime.timers import Clock
 
@@ -115,7 +116,9 @@ class Caller:
             else:
                 plan = f"try again in {delay} seconds"
                 progress.postpone(now, error, delay)
-            logger.error("%s failed with an exception and will %s: %s", handler, plan, text, exc_info=_theirs(error))
+            logger.error(
+                "%s failed with an exception and will %s: %s", handler, plan, text, exc_info=users_traceback(error)
+            )
 
 
 def _spent(handler: Handler, progress: Progress, now: datetime) -> PermanentError | None:
@@ -141,14 +144,3 @@ def _storable(result: object) -> Any:
         return plain_copy(result)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise TypeError(f"Its result cannot be stored in the status: {error}.") from None
-
-
-def _theirs(error: BaseException) -> BaseException:
-    """The error, with a traceback that begins in the user's code."""
-    traceback = error.__traceback__
-    while traceback is not None:
-        module = traceback.tb_frame.f_globals.get("__name__", "")
-        if not module.startswith(("tidewheel.kopf._", "tidewheel.runtime.", "concurrent.futures.")):
-            return error.with_traceback(traceback)
-        traceback = traceback.tb_next
-    return error

@@ -100,6 +100,10 @@ class Controller:
         waiting = self._synced and self.is_active and self._unindexed and not self.operator.indexes.filled.is_set()
         return self._engine.clock.monotonic() - self._indexed_at if waiting else 0.0
 
+    def memo_of(self, uid: str) -> object:
+        tracked = self._objects.get(uid)
+        return tracked.memo if tracked else None
+
     def wake_all(self) -> None:
         for tracked in (*self._leaving, *self._objects.values()):
             self.queue.add(tracked, BACKLOG)

@@ -115,6 +115,7 @@ class TimerHandler(BackgroundHandler):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WebhookHandler(ObjectHandler):
+    title = "Webhook"
     default_errors = ErrorsMode.PERMANENT
     stores_result = False
 

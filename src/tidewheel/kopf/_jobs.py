@@ -114,7 +114,7 @@ class Jobs:
             results = []
             try:
                 for handler in chosen:
-                    if self._operator.engine.stopping.is_set() or self._operator.paused:
+                    if self._operator.engine.stopping.is_set() or self._operator.engine.paused:
                         break
                     results.append((handler.id, await self._attempt(by_handler[handler])))
             finally:

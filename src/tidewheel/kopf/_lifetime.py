@@ -22,7 +22,7 @@ from tidewheel.kopf._serving import Serving
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Activity
 from tidewheel.kopf.lifecycles import Lifecycle
-from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.engine import Companion, Engine, MakeCompanion
 from tidewheel.runtime.tasks import end_tasks
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ class Plan:
     liveness_endpoint: str | None
     vault: object
     on_ready: Callable[[], None]
+    companions: Sequence[MakeCompanion] = ()
 
 
 class Lifetime:
@@ -60,6 +61,7 @@ class Lifetime:
         self._peering: Peering | None = None
         self._liveness: Liveness | None = None
         self._admission: Admission | None = None
+        self._companions: list[Companion] = []
         self._login: Login | None = None
         self._started = False
 
@@ -122,6 +124,10 @@ class Lifetime:
         self._serving.start()
         if settings.admission.server is not None:
             self._admission = Admission(operator, self._serving)
+        for make in self._plan.companions:
+            if (companion := make(self.engine)) is not None:
+                self._companions.append(companion)
+                await companion.start()
         await self.engine.catalog.follow(self._plan.namespaces, scanning=not settings.scanning.disabled)
 
     async def _stop(self) -> None:
@@ -129,6 +135,8 @@ class Lifetime:
             await self._liveness.close()
         if self._serving is not None:
             await self._serving.close()
+        for companion in reversed(self._companions):
+            await companion.close()
         if self._peering is not None:
             await self._peering.close()
         if self._admission is not None:

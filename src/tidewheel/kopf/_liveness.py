@@ -73,7 +73,7 @@ class Liveness:
         await self._probes.close()
 
     def _stuck_timeout(self) -> float | None:
-        return None if self._operator.paused else self._operator.settings.process.stuck_timeout
+        return None if self._operator.engine.paused else self._operator.settings.process.stuck_timeout
 
     def _answer(self) -> Response:
         """Runs in the server's thread."""

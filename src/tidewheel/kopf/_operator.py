@@ -1,7 +1,6 @@
 """What all the parts of one running operator share."""
 
 import copy
-from collections.abc import Callable, Hashable
 from typing import Any
 
 from tidewheel.kopf._calls import Caller
@@ -27,27 +26,12 @@ class Operator:
         self.memo = memo
         self.indexes = Indexes()
         self.caller = Caller(settings, self.indexes, engine.clock)
-        self.on_pause: list[Callable[[bool], None]] = []
-        """Each is told when the operator pauses (True) and when it resumes (False)."""
         self.unvetted: frozenset[str | None] = frozenset()
         """New namespaces that are not to be served yet, since peers may have a claim to them."""
         self._lifecycle = lifecycle
-        self._pauses: set[Hashable] = set()
 
     def choose(self, lifecycle: Lifecycle | None) -> Lifecycle:
         return lifecycle or self._lifecycle or get_default_lifecycle()
 
     def new_memo(self) -> Any:
         return copy.copy(self.memo)
-
-    @property
-    def paused(self) -> bool:
-        return bool(self._pauses)
-
-    def set_paused(self, cause: Hashable, paused: bool) -> None:
-        """While any cause holds, no object is watched or handled."""
-        before = self.paused
-        (self._pauses.add if paused else self._pauses.discard)(cause)
-        if self.paused != before:
-            for listener in self.on_pause:
-                listener(self.paused)

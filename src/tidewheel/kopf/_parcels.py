@@ -13,6 +13,7 @@ from tidewheel.kopf._patches import Patch, patched
 from tidewheel.kopf._types import PatchFn
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.finalizers import with_finalizer, without_finalizer
 from tidewheel.objects.patches import merged
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource
@@ -93,24 +94,14 @@ def progress_parts(
 
 
 def adding_finalizer(name: str) -> Part:
-    def change(body: Json) -> Json:
-        held = body["metadata"].get("finalizers") or []
-        # The server refuses a new finalizer once deletion has begun.
-        if name in held or body["metadata"].get("deletionTimestamp"):
-            return body
-        return {**body, "metadata": {**body["metadata"], "finalizers": [*held, name]}}
-
-    return Part(None, change, "finalizer")
+    return Part(None, lambda body: with_finalizer(body, name), "finalizer")
 
 
 def removing_finalizer(name: str, only_at: str | None = None) -> Part:
     """`only_at` is the version that showed the finalizer to be needless. A later one might need it again."""
 
     def change(body: Json) -> Json:
-        held = body["metadata"].get("finalizers") or []
-        if name not in held or only_at not in (None, body["metadata"]["resourceVersion"]):
-            return body
-        return {**body, "metadata": {**body["metadata"], "finalizers": [each for each in held if each != name]}}
+        return without_finalizer(body, name) if only_at in (None, body["metadata"]["resourceVersion"]) else body
 
     return Part(None, change, "finalizer")
 

@@ -82,7 +82,7 @@ class Reviewer:
         operator.engine.timers.at(self._pause_counts_from, self._check_indexes)
         operator.engine.catalog.subscribe(self._kinds.clear)
         operator.indexes.on_filled(self._check_indexes)
-        operator.on_pause.append(lambda _: self._check_indexes())
+        operator.engine.on_pause.append(lambda _: self._check_indexes())
         self._check_indexes()
 
     async def review(
@@ -197,7 +197,7 @@ class Reviewer:
 
     def _check_indexes(self) -> None:
         # A paused operator watches nothing, so its indexes would never fill.
-        paused = self._operator.paused and self._operator.engine.clock.monotonic() >= self._pause_counts_from
+        paused = self._operator.engine.paused and self._operator.engine.clock.monotonic() >= self._pause_counts_from
         if paused or self._operator.indexes.filled.is_set():
             self._may_go_on.set()
         else:

@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 import warnings
-from collections.abc import Collection, Coroutine, Iterator
+from collections.abc import Collection, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias, TypedDict, Unpack
@@ -18,7 +18,7 @@ from tidewheel.kopf._options import checked
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Memo
 from tidewheel.kopf.lifecycles import Lifecycle
-from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.engine import Engine, MakeCompanion
 
 Flag: TypeAlias = "asyncio.Event | asyncio.Future[Any] | threading.Event | concurrent.futures.Future[Any]"
 
@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     ready_flag: "Flag | None"
     vault: object
     memo: Any
+    _companions: Sequence[MakeCompanion]
 
 
 def run(*, loop: asyncio.AbstractEventLoop | None = None, **options: Unpack[Options]) -> None:
@@ -116,6 +117,7 @@ def _plan(options: Options) -> Plan:
         identity=options.get("identity"),
         liveness_endpoint=options.get("liveness_endpoint"),
         vault=options.get("vault"),
+        companions=options.get("_companions", ()),
         on_ready=partial(_raise_flag, options.get("ready_flag")),
     )
 

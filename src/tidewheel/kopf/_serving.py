@@ -46,7 +46,7 @@ class Serving:
     def start(self) -> None:
         self._operator.indexes.await_from(self)
         self._operator.indexes.on_filled(self._wake_all)
-        self._operator.on_pause.append(self._set_paused)
+        self._operator.engine.on_pause.append(self._set_paused)
         self._engine.stuck_checks |= {
             "objects have been waiting for running handlers to end": self._stuck_for,
             "timers have been waiting for their turn": self._ticks.stuck_for,
@@ -108,7 +108,7 @@ class Serving:
         logger.debug("Serving %s in %s.", kind.resource, place[1] or "the whole cluster")
         controller = Controller(self._operator, kind, scope, self._make_runner, self._check_registry)
         self._controllers[place] = controller
-        if self._operator.paused:
+        if self._operator.engine.paused:
             controller.set_paused(True)
 
     def _retire(self, place: _Place) -> None:
@@ -116,7 +116,7 @@ class Serving:
         controller, name = self._controllers.pop(place), (resource.group, resource.plural)
         still_served = any((each.group, each.plural) == name for each in catalog.resources)
         ending: Coroutine[Any, Any, None]
-        if self._operator.paused or (still_served and (namespace is None or namespace in catalog.namespaces)):
+        if self._operator.engine.paused or (still_served and (namespace is None or namespace in catalog.namespaces)):
             # The objects live on, probably in another version. Two controllers must not have them at once.
             self._handing_over[name] += 1
             ending = self._hand_over(controller, name)
@@ -132,6 +132,11 @@ class Serving:
         self._handing_over[name] -= 1
         if not self._handing_over[name]:
             self.refresh()
+
+    def memo_of(self, resource: ApiResource, namespace: str | None, uid: str) -> Any:
+        """None unless the object is being watched."""
+        controller = self._controllers.get((resource, namespace)) or self._controllers.get((resource, None))
+        return controller.memo_of(uid) if controller else None
 
     def _check_registry(self) -> None:
         """Handlers may be registered while the operator runs."""

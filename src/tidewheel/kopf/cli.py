@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from tidewheel.kopf._logs import LogFormat, configure
 from tidewheel.kopf._peer_commands import freezing_entry, set_entry
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.runtime.engine import MakeCompanion
 
 __all__ = ["CLIControls", "freeze", "main", "resume", "run"]
 
@@ -33,6 +34,7 @@ class CLIControls:
     registry: OperatorRegistry | None = None
     settings: OperatorSettings | None = None
     loop: asyncio.AbstractEventLoop | None = None
+    _companions: Sequence[MakeCompanion] = ()
 
 
 class _Command(click.Command):
@@ -129,6 +131,7 @@ def run(
         stop_flag=controls.stop_flag,
         ready_flag=controls.ready_flag,
         vault=controls.vault,
+        _companions=controls._companions,
         namespaces=namespaces,
         clusterwide=clusterwide,
         standalone=standalone,

@@ -69,3 +69,18 @@ def parse_record(raw: bytes, resource: ApiResource) -> Record:
 def is_older(version: str, other: str) -> bool:
     """Whether `version` is known to come before `other`. Versions that are not numbers have no order."""
     return version.isdigit() and other.isdigit() and (len(version), version) < (len(other), other)
+
+
+class _Labels(msgspec.Struct):
+    labels: dict[str, str] | None = None
+
+
+class _Labelled(msgspec.Struct):
+    metadata: _Labels
+
+
+_labelled = msgspec.json.Decoder(_Labelled)
+
+
+def labels_of(record: Record) -> dict[str, str]:
+    return decode_with(_labelled, record.raw).metadata.labels or {}

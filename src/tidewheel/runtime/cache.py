@@ -11,6 +11,10 @@ class Cache:
         # States that a write or a live read showed us, and that the watch has yet to reach.
         self._ahead: dict[Key, Record] = {}
         self._position = ""
+        # Our own creations and deletions that the watch has yet to report. Only the `visible` methods show them.
+        self._created: dict[Key, Record] = {}
+        self._deleted: set[str] = set()
+        self._trackers: list[set[Key]] = []
 
     def __len__(self) -> int:
         return len(self._records)
@@ -21,8 +25,39 @@ class Cache:
     def get(self, key: Key) -> Record | None:
         return self._records.get(key)
 
+    def visible(self, key: Key) -> Record | None:
+        record = self._created.get(key) or self._records.get(key)
+        return None if record is None or record.uid in self._deleted else record
+
+    def all_visible(self) -> Iterator[Record]:
+        if not self._created and not self._deleted:
+            return iter(self)
+        return filter(None, map(self.visible, {**self._records, **self._created}))
+
+    def track(self) -> set[Key]:
+        """A set that begins with every key, and gains a key whenever what is visible under it changes."""
+        self._trackers.append({*self._records, *self._created})
+        return self._trackers[-1]
+
+    def learn_creation(self, record: Record) -> None:
+        known = self._records.get(record.key)
+        if known is not None and known.uid == record.uid:
+            self.learn(record)
+        elif is_older(self._position, record.version):
+            self._created[record.key] = record
+            self._touch(record.key)
+
+    def learn_deletion(self, record: Record) -> None:
+        if (known := self.visible(record.key)) is not None and known.uid == record.uid:
+            self._deleted.add(record.uid)
+            self._touch(record.key)
+
     def learn(self, record: Record) -> None:
         """Take in a state that did not come from the watch. Only the watch adds and removes objects."""
+        self._touch(record.key)
+        created = self._created.get(record.key)
+        if created is not None and created.uid == record.uid and is_older(created.version, record.version):
+            self._created[record.key] = record
         known = self._records.get(record.key)
         if known is None or known.uid != record.uid or is_older(record.version, known.version):
             return
@@ -36,8 +71,12 @@ class Cache:
         newest = self._newest(record)
         if deleted:
             self._records.pop(record.key, None)
+            self._deleted.discard(record.uid)
         else:
             self._records[record.key] = newest
+        self._touch(record.key)
+        if self._created:
+            self._settle_creation(record.key)
 
     def replace(self, records: Iterable[Record], version: str) -> list[Record]:
         """Swap in a whole list, and return the last known state of each object that is no longer there."""
@@ -50,6 +89,11 @@ class Cache:
                 record = known if known.version == record.version else record
             self._records[record.key] = self._newest(record, listed=True)
         self._ahead = {key: record for key, record in self._ahead.items() if self._records.get(key) is record}
+        for key in list(self._created):
+            self._settle_creation(key)
+        self._deleted &= {record.uid for record in (*self, *self._created.values())} if self._deleted else set()
+        for tracker in self._trackers:
+            tracker.update(before, self._records)
         return list(before.values())
 
     def expect_list(self) -> None:
@@ -58,6 +102,18 @@ class Cache:
         That holds even if its versions are lower than theirs, as after a restore of etcd.
         """
         self._ahead.clear()
+
+    def _touch(self, key: Key) -> None:
+        for tracker in self._trackers:
+            tracker.add(key)
+
+    def _settle_creation(self, key: Key) -> None:
+        """Stop showing a creation separately once the watch has brought it, or has gone past it."""
+        created, known = self._created.get(key), self._records.get(key)
+        if created is not None and (
+            (known and known.uid == created.uid) or not is_older(self._position, created.version)
+        ):
+            self.learn(self._created.pop(key))
 
     def _newest(self, record: Record, listed: bool = False) -> Record:
         ahead = self._ahead.get(record.key)

@@ -1,8 +1,8 @@
 """The parts that all the handlers of one operator share, and their common end."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, Protocol, TypeAlias
 
 from tidewheel.client.api import Client
 from tidewheel.runtime.catalog import Catalog
@@ -12,6 +12,18 @@ from tidewheel.runtime.logs import Notices
 from tidewheel.runtime.tasks import end_tasks
 from tidewheel.runtime.timers import Clock, Timers
 from tidewheel.runtime.writes import Writer
+
+
+class Companion(Protocol):
+    """A part of an operator that is built on the engine, and that the engine's owner knows nothing else about."""
+
+    async def start(self) -> None:
+        """Called after the first contact with the cluster, and before the catalog is complete."""
+
+    async def close(self) -> None: ...
+
+
+MakeCompanion: TypeAlias = Callable[["Engine"], Companion | None]
 
 
 class Engine:
@@ -30,7 +42,22 @@ class Engine:
         """Why the operator stops, if it was not asked to."""
         self.stuck_checks: dict[str, Callable[[], float]] = {}
         """Each says for how many seconds some work has been waiting with no progress. Its key says what work."""
+        self.on_pause: list[Callable[[bool], None]] = []
+        """Each is told when the operator pauses (True) and when it resumes (False)."""
+        self._pauses: set[Hashable] = set()
         self._services: set[asyncio.Task[None]] = set()
+
+    @property
+    def paused(self) -> bool:
+        return bool(self._pauses)
+
+    def set_paused(self, cause: Hashable, paused: bool) -> None:
+        """While any cause holds, no object is handled."""
+        before = self.paused
+        (self._pauses.add if paused else self._pauses.discard)(cause)
+        if self.paused != before:
+            for listener in self.on_pause:
+                listener(self.paused)
 
     def spawn(self, service: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
         """Run a task until it returns or the engine closes. If it fails, the operator stops with its error."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from typing import Protocol
 
@@ -10,8 +10,9 @@ from tidewheel.client.api import Client
 from tidewheel.client.errors import NotFound, RequestError
 from tidewheel.client.gate import NORMAL, set_priority
 from tidewheel.client.watch import PAGE_SIZE, Change, Listing, Snapshot, Watching, follow
-from tidewheel.objects.records import Record
+from tidewheel.objects.records import Record, labels_of
 from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.selectors import parse_labels
 from tidewheel.runtime.cache import Cache
 from tidewheel.runtime.logs import Notices
 from tidewheel.runtime.tasks import end_tasks
@@ -78,10 +79,13 @@ class Informers:
         self._tasks: set[asyncio.Task[None]] = set()
         self._suspended: set[tuple[Informer, int]] = set()
 
+    def informer(self, resource: ApiResource, scope: Scope) -> Informer:
+        scopes = self._informers.setdefault((resource, scope.namespace), {})
+        return scopes.get(scope) or scopes.setdefault(scope, Informer(resource, scope))
+
     def subscribe(self, resource: ApiResource, scope: Scope, subscriber: Subscriber) -> Informer:
         """If the watch is running already, the subscriber is told its objects before this returns."""
-        scopes = self._informers.setdefault((resource, scope.namespace), {})
-        informer = scopes.get(scope) or scopes.setdefault(scope, Informer(resource, scope))
+        informer = self.informer(resource, scope)
         informer.subscribers = [*informer.subscribers, subscriber]
         if informer.synced:
             for record in informer.cache:
@@ -107,10 +111,24 @@ class Informers:
 
     def learn(self, resource: ApiResource, record: Record) -> None:
         """Show each cache of the object a state that a write or a live read returned."""
+        for informer in self._holding(resource, record):
+            informer.cache.learn(record)
+
+    def learn_creation(self, resource: ApiResource, record: Record) -> None:
+        for informer in self._holding(resource, record):
+            # Only the server can tell whether the object fits a field selector, so that waits for the watch.
+            if not informer.scope.fields and not informer.scope.shard and _has_labels(record, informer.scope.labels):
+                informer.cache.learn_creation(record)
+
+    def learn_deletion(self, resource: ApiResource, record: Record) -> None:
+        for informer in self._holding(resource, record):
+            informer.cache.learn_deletion(record)
+
+    def _holding(self, resource: ApiResource, record: Record) -> Iterator[Informer]:
         for namespace in {None, record.namespace}:
             for scope, informer in self._informers.get((resource, namespace), {}).items():
                 if not scope.metadata_only:
-                    informer.cache.learn(record)
+                    yield informer
 
     async def close(self) -> None:
         await end_tasks(self._tasks)
@@ -155,3 +173,7 @@ class Informers:
         text = f"{error} Tidewheel keeps trying."
         self._notices.give(logger, logging.WARNING if isinstance(error, NotFound) else logging.ERROR, text)
         return text
+
+
+def _has_labels(record: Record, selector: str | None) -> bool:
+    return not selector or all(requirement.holds(labels_of(record)) for requirement in parse_labels(selector))

@@ -12,6 +12,7 @@ from tidewheel.runtime.timers import Clock
 FULL = "[%(asctime)s] %(name)-20.20s [%(levelname)-8.8s] %(message)s"
 
 _SEVERITIES = ((logging.DEBUG, "debug"), (logging.INFO, "info"), (logging.WARNING, "warn"), (logging.ERROR, "error"))
+_CALLERS = ("tidewheel.kopf._", "tidewheel.reconcilers._", "tidewheel.runtime.", "concurrent.futures.")
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "k8s_ref", "k8s_skip", "settings"}
 
 
@@ -78,6 +79,16 @@ def configure_logging(level: int, formatter: logging.Formatter) -> None:
 def unconfigure_logging() -> None:
     root = logging.getLogger()
     root.handlers = [other for other in root.handlers if not isinstance(other, _StandardError)]
+
+
+def users_traceback(error: BaseException) -> BaseException:
+    """The error, with a traceback that begins in the user's code, if it ever gets there."""
+    traceback = error.__traceback__
+    while traceback is not None:
+        if not traceback.tb_frame.f_globals.get("__name__", "").startswith(_CALLERS):
+            return error.with_traceback(traceback)
+        traceback = traceback.tb_next
+    return error
 
 
 class Notices:

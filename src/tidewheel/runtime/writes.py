@@ -5,7 +5,6 @@ would change nothing is not sent. The caches show each write as soon as it retur
 """
 
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -15,11 +14,13 @@ from tidewheel.client.watch import list_objects
 from tidewheel.objects.codec import Json
 from tidewheel.objects.patches import json_patch, merge_patch, merged
 from tidewheel.objects.paths import get_path
-from tidewheel.objects.records import Record, parse_record
-from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.records import Key, Record, parse_record
+from tidewheel.objects.resources import NAMESPACES, ApiResource, Scope
+from tidewheel.objects.selectors import name_selector
 from tidewheel.runtime.informers import Informers
 
 _JSON_PATCH = "application/json-patch+json"
+_APPLY = "application/apply-patch+yaml"
 _ATTEMPTS = 8
 
 
@@ -48,7 +49,6 @@ class Writer:
         After a conflict the object is read again and `change` is asked again. With `exact`, the result is sure to
         differ from the last body that `change` saw by this write alone.
         """
-        path = resource.path(record.namespace, record.name, subresource)
         for attempt in itertools.count(1):
             body = record.body()
             if not (patch := merge_patch(body, change(body))):
@@ -56,13 +56,11 @@ class Writer:
             # On an object that others write all the time, the version would never hold for a whole round trip.
             by_field = not exact and attempt > 2 and attempt % 2 == 1
             try:
-                if by_field:
-                    reply = await self._patch(path, list(_tested_patch(body, merged(body, patch))), _JSON_PATCH)
-                else:
-                    # The UID would not do: the status subresource ignores it.
-                    patch["metadata"] = {**(patch.get("metadata") or {}), "resourceVersion": record.version}
-                    reply = await self._patch(path, patch, MERGE_PATCH)
-                return self._learn(resource, reply)
+                if not by_field:
+                    return await self.swap(resource, record, patch, subresource)
+                path = resource.path(record.namespace, record.name, subresource)
+                operations = list(_tested_patch(body, merged(body, patch)))
+                return self._learn(resource, await self._patch(path, operations, _JSON_PATCH))
             except ApiError as error:
                 # A failed test is a 422, like an invalid value. The next attempt, by version, tells them apart.
                 outdated = isinstance(error, Conflict | NotFound) or (by_field and error.code == 422)
@@ -72,21 +70,66 @@ class Writer:
         return record
 
     async def reread(self, resource: ApiResource, record: Record) -> Record:
-        if (live := await self._read(resource, record)) is None:
+        if (live := await self.read(resource, record.key)) is None:
             raise ObjectGone(f"{resource.kind} {record} no longer exists.")
         if live.uid != record.uid:
             raise ObjectGone(f"{resource.kind} {record} has been replaced by another of that name.")
-        self._informers.learn(resource, live)
         return live
 
-    async def _read(self, resource: ApiResource, record: Record) -> Record | None:
+    async def read(self, resource: ApiResource, key: Key) -> Record | None:
+        if (live := await self._read(resource, key)) is not None:
+            self._informers.learn(resource, live)
+        return live
+
+    async def create(self, resource: ApiResource, namespace: str | None, body: Json) -> Record:
+        reply = await self._client.request("POST", resource.path(namespace), params=self._params, body=body)
+        record = parse_record(reply, resource)
+        self._informers.learn_creation(resource, record)
+        return record
+
+    async def apply(self, resource: ApiResource, key: Key, body: Json, guard: Json | None) -> Record:
+        """Server-side apply, by force, to the object whose metadata has the `guard`. With None, only to create."""
+        # An apply creates an absent object whatever version it names, and no stored object has this one.
+        body = {**body, "metadata": {**body["metadata"], **(guard or {"resourceVersion": "1"})}}
+        params = {**self._params, "force": "true"}
+        reply = await self._client.request("PATCH", resource.path(*key), params=params, body=body, content_type=_APPLY)
+        record = parse_record(reply, resource)
+        (self._informers.learn if guard else self._informers.learn_creation)(resource, record)
+        return record
+
+    async def swap(self, resource: ApiResource, record: Record, patch: Json, subresource: str | None = None) -> Record:
+        """Send a merge patch that lands only on this very version. Raises `Conflict` otherwise."""
+        # The UID would not do: the status subresource ignores it.
+        patch = {**patch, "metadata": {**(patch.get("metadata") or {}), "resourceVersion": record.version}}
+        path = resource.path(record.namespace, record.name, subresource)
+        return self._learn(resource, await self._patch(path, patch, MERGE_PATCH))
+
+    async def delete(self, resource: ApiResource, record: Record, *, exact: bool = False) -> None:
+        """An object that is gone or replaced is no error. With `exact`, one that has changed raises `Conflict`."""
+        guard = {"uid": record.uid, **({"resourceVersion": record.version} if exact else {})}
+        options = {"preconditions": guard, "propagationPolicy": "Background"}
+        try:
+            left = parse_record(
+                await self._client.request("DELETE", resource.path(*record.key), body=options), resource
+            )
+        except (NotFound, Conflict) as error:
+            live = await self.read(resource, record.key)
+            if live is not None and live.uid == record.uid:
+                raise error
+            left = None
+        meta = left.body()["metadata"] if left and left.deleting else {}
+        if left and (meta.get("finalizers") or meta.get("deletionGracePeriodSeconds") or resource == NAMESPACES):
+            self._informers.learn(resource, left)
+        else:
+            self._informers.learn_deletion(resource, record)
+
+    async def _read(self, resource: ApiResource, key: Key) -> Record | None:
         try:
             if resource not in self._list_only:
                 with suppress(Forbidden):
-                    return parse_record(await self._client.request("GET", resource.path(*record.key)), resource)
+                    return parse_record(await self._client.request("GET", resource.path(*key)), resource)
             # Roles written for Kopf grant list, watch and patch, and often not get.
-            name = re.sub(r"[\\,=]", r"\\\g<0>", record.name)
-            listed = await list_objects(self._client, resource, Scope(record.namespace, fields=f"metadata.name={name}"))
+            listed = await list_objects(self._client, resource, Scope(key[0], fields=name_selector(key[1])))
         except NotFound:
             return None
         self._list_only.add(resource)

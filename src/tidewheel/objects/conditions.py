@@ -1,0 +1,45 @@
+"""Conditions in a status, as Kubernetes' API conventions have them."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from tidewheel.objects.codec import Json
+
+_LONGEST_MESSAGE = 1024
+
+
+class Fact(NamedTuple):
+    status: bool | None
+    reason: str
+    message: str = ""
+
+
+def with_conditions(
+    stored: object, facts: Mapping[str, Fact | None], generation: int | None, now: Callable[[], datetime]
+) -> list[Any]:
+    """The stored list with a condition for each fact, and none for a None. The others stay as and where they are."""
+    missing, result = dict(facts), []
+    for old in stored if isinstance(stored, list) else ():
+        name = old.get("type") if isinstance(old, dict) else None
+        if not isinstance(name, str) or name not in facts:
+            result.append(old)
+        elif (fact := missing.pop(name, None)) is not None:
+            result.append(_condition(name, fact, old, generation, now))
+    result.extend(_condition(name, fact, {}, generation, now) for name, fact in missing.items() if fact is not None)
+    return result
+
+
+def _condition(name: str, fact: Fact, old: Json, generation: int | None, now: Callable[[], datetime]) -> Json:
+    status = "Unknown" if fact.status is None else "True" if fact.status else "False"
+    since = old.get("lastTransitionTime") if old.get("status") == status else None
+    condition: Json = {
+        "type": name,
+        "status": status,
+        "reason": fact.reason,
+        "message": fact.message[:_LONGEST_MESSAGE].encode(errors="replace").decode(),
+        "lastTransitionTime": since or now().astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+    }
+    if generation is not None:
+        condition["observedGeneration"] = generation
+    return condition

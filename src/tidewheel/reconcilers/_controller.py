@@ -1,0 +1,128 @@
+"""When each object of one reconciler gets a pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tidewheel.client.gate import BACKLOG
+from tidewheel.objects.records import Key, Record
+from tidewheel.objects.resources import ApiResource
+from tidewheel.reconcilers._children import field_manager, state_of
+from tidewheel.reconcilers._declarations import Reconciler, is_async
+from tidewheel.reconcilers._passes import Function, Memory, Pass, Tools
+from tidewheel.reconcilers._sources import Source
+from tidewheel.reconcilers._wiring import Wiring
+from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.queue import WorkQueue
+from tidewheel.runtime.tasks import Threads
+from tidewheel.runtime.writes import Writer
+
+
+class Controller:
+    def __init__(
+        self, engine: Engine, declared: Reconciler[Any], threads: Threads, find: Callable[[str], ApiResource | None]
+    ) -> None:
+        self.spec = spec = declared._spec
+        self._clock = engine.clock
+        self._memories: dict[Key, Memory] = {}
+        self._parked: set[Key] = set()
+        self.queue: WorkQueue[Key] = WorkQueue(self._work, engine.timers, spec.concurrency)
+        self.wiring = Wiring(engine, spec, self)
+        cleanup = declared._cleanup
+        self._tools = Tools(
+            spec=spec,
+            reconcile=Function(declared._function, is_async(declared._function)),
+            cleanup=Function(cleanup, is_async(cleanup)) if cleanup else None,
+            engine=engine,
+            wiring=self.wiring,
+            writer=Writer(engine.client, engine.informers, field_manager(spec)),
+            threads=threads,
+            find=find,
+        )
+
+    def primary_changed(self, record: Record, how: str) -> None:
+        key = record.key
+        memory = self._memories.get(key)
+        if how in ("deleted", "dropped"):
+            if how == "deleted" and self._may_have_strayed(record):
+                memory = self._memories[key] = memory or Memory(record.uid)
+                memory.stray, memory.dirty = record, True
+                self._add(key, memory, True)
+            else:
+                self._forget(key)
+            return
+        if memory is None or memory.uid != record.uid:
+            memory = self._memories[key] = Memory(record.uid)
+        memory.stray = None
+        if memory.seen != record.version:
+            self._add(key, memory, how != "listed")
+
+    def child_changed(self, parent: Key, source: Source, child: Key, is_news: bool) -> None:
+        if (memory := self._memories.get(parent)) is not None:
+            if not memory.dirty:
+                memory.changed = memory.changed or set()
+                memory.changed.add((source, child))
+            self._add(parent, memory, is_news)
+
+    def wake(self, key: Key, is_news: bool) -> None:
+        if (memory := self._memories.get(key)) is not None:
+            memory.dirty = True
+            self._add(key, memory, is_news)
+
+    def caches_synced(self) -> None:
+        for key in [key for key in self._parked if self.wiring.is_ready(key[0])]:
+            self._parked.remove(key)
+            self.wake(key, is_news=False)
+
+    def _may_have_strayed(self, record: Record) -> bool:
+        """DELETED also means "left the selector", and then nobody would ever remove our finalizer."""
+        watch = self.spec.primary
+        return bool(watch.labels or watch.fields) and self.spec.finalizer.encode() in record.raw
+
+    def _add(self, key: Key, memory: Memory, is_news: bool) -> None:
+        self.queue.add(key, self._priority(memory) if is_news else BACKLOG)
+
+    def _priority(self, memory: Memory) -> int:
+        return self.spec.priority if memory.priority is None else memory.priority
+
+    def _forget(self, key: Key) -> None:
+        self._memories.pop(key, None)
+        self._parked.discard(key)
+        self.queue.forget(key)
+        self.wiring.dependencies.set(key, ())
+
+    def _needs_pass(self, memory: Memory, record: Record) -> bool:
+        if memory.dirty or memory.seen != record.version:
+            return True
+        if memory.due is not None and memory.due <= self._clock.monotonic():
+            return True
+        # The last pass has seen a child that is as it left it: the event was of its own write.
+        known = set(memory.children[::2]) if memory.changed and memory.children else ()
+        children = (source.peek(key) for source, key in memory.changed or ())
+        return any(child is None or state_of(child) not in known for child in children)
+
+    async def _work(self, key: Key) -> None:
+        memory, primary = self._memories.get(key), self.wiring.primary
+        record = (memory.stray or primary.peek(key)) if memory else None
+        # What the cache shows of a creation of our own is reconciled when the watch brings it.
+        if memory is None or record is None or record.uid != memory.uid or primary.resource is None:
+            return
+        if not self.wiring.is_ready(key[0]):
+            self._parked.add(key)
+            return
+        needed, memory.changed = self._needs_pass(memory, record), None
+        if needed:
+            memory.dirty, memory.seen, memory.due = False, record.version, None
+            was_stray, current = memory.stray is not None, Pass(self._tools, primary.resource, record, memory)
+            try:
+                await current.run()
+            except BaseException:
+                memory.dirty = True
+                raise
+            memory.children, memory.priority = current.children.memory or None, current.priority
+            if current.delay is not None:
+                memory.due = self._clock.monotonic() + current.delay
+            if key not in self._memories or (was_stray and memory.stray is None and primary.peek(key) is None):
+                self._forget(key)
+                return
+        if memory.due is not None:
+            self.queue.add_after(key, memory.due - self._clock.monotonic(), self._priority(memory))

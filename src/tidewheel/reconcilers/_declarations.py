@@ -1,0 +1,223 @@
+"""What an operator's author declares: reconcilers, what they watch, and indexes."""
+
+import enum
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from tidewheel.client.gate import BACKLOG, NORMAL, URGENT
+from tidewheel.objects.codec import Json
+from tidewheel.objects.selectors import check_fields, format_labels, parse_labels
+from tidewheel.reconcilers._kinds import KindRef, name_of, parse_kind
+from tidewheel.reconcilers._registry import current_registry
+from tidewheel.reconcilers.resources import Resource
+
+if TYPE_CHECKING:
+    from tidewheel.readiness import Rules
+    from tidewheel.reconcilers._blocking import SyncContext
+    from tidewheel.reconcilers._context import Context
+    from tidewheel.reconcilers._reader import Reader
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Resource[Any, Any])
+
+DOMAIN = "tidewheel.dev"
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9_.]{0,61}[a-z0-9])?")
+
+
+class Priority(enum.IntEnum):
+    """Higher priorities go first, in the queue and among the writes."""
+
+    LOW = BACKLOG
+    NORMAL = NORMAL
+    URGENT = URGENT
+
+
+@dataclass(frozen=True)
+class Watch:
+    """A kind to keep in the cache, narrowed by selectors that the server applies.
+
+    `keys` maps one of its objects to the objects to reconcile: names in the same namespace, or (namespace, name) pairs.
+    Without it, a change wakes the objects whose last pass read what changed.
+    """
+
+    kind: KindRef
+    _: KW_ONLY
+    keys: "Callable[[Any, Reader], Iterable[str | tuple[str | None, str]]] | None" = None
+    labels: str | Mapping[str, str] | None = None
+    fields: str | None = None
+
+    def __post_init__(self) -> None:
+        parse_kind(self.kind)
+        parse_labels(label_selector(self.labels) or "")
+        check_fields(self.fields or "")
+
+
+def label_selector(labels: str | Mapping[str, str] | None) -> str | None:
+    return (labels if labels is None or isinstance(labels, str) else format_labels(labels)) or None
+
+
+class Index(Generic[T]):
+    """Finds cached objects by the values that a function gives for each. Use it with `ctx.lookup`."""
+
+    @overload
+    def __init__(self: "Index[R]", kind: type[R], values: Callable[[R], Iterable[Hashable]]) -> None: ...
+    @overload
+    def __init__(self: "Index[Json]", kind: str, values: Callable[[Json], Iterable[Hashable]]) -> None: ...
+    def __init__(self, kind: KindRef, values: Callable[[Any], Iterable[Hashable]]) -> None:
+        parse_kind(kind)
+        self.kind = kind
+        self.values = values
+
+
+class Options(TypedDict, total=False):
+    owns: Iterable[KindRef | Watch]
+    watches: Iterable[KindRef | Watch]
+    uses: Mapping[KindRef, Collection[str]]
+    labels: str | Mapping[str, str] | None
+    fields: str | None
+    name: str
+    finalizer: str
+    conditions: bool
+    rules: "Rules | None"
+    priority: Priority
+    concurrency: int | None
+    timeout: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """A reconciler's options, checked and completed."""
+
+    name: str
+    primary: Watch
+    owns: tuple[Watch, ...]
+    watches: tuple[Watch, ...]
+    uses: Mapping[KindRef, Collection[str]]
+    finalizer: str
+    conditions: bool
+    rules: "Rules | None"
+    priority: int
+    concurrency: int | None
+    timeout: float | None
+
+
+class Reconciler(Generic[T]):
+    """A declared reconciler. Calling it calls the function."""
+
+    def __init__(self, function: Callable[..., Any], spec: Spec) -> None:
+        self._function = function
+        self._spec = spec
+        self._cleanup: Callable[..., Any] | None = None
+        self.__doc__ = function.__doc__
+
+    def __call__(self, obj: T, ctx: "Context | SyncContext") -> Any:
+        return self._function(obj, ctx)
+
+    def __repr__(self) -> str:
+        return f"<Reconciler {self._spec.name!r} of {name_of(self._spec.primary.kind)}>"
+
+    @overload
+    def cleanup(
+        self, function: "Callable[[T, Context], Awaitable[None]]"
+    ) -> "Callable[[T, Context], Awaitable[None]]": ...
+    @overload
+    def cleanup(self, function: "Callable[[T, SyncContext], None]") -> "Callable[[T, SyncContext], None]": ...
+    def cleanup(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Declare what must happen before an object goes. A finalizer holds the object until the function returns."""
+        if self._cleanup is not None:
+            raise TypeError(f"{self!r} has a clean-up function already.")
+        self._cleanup = _taking_two(function)
+        return function
+
+
+S = TypeVar("S")
+S_contra = TypeVar("S_contra", contravariant=True)
+
+
+class _Decorator(Protocol[T, S_contra]):
+    @overload
+    def __call__(self, function: "Callable[[T, Context], Awaitable[S_contra | None]]", /) -> Reconciler[T]: ...
+    @overload
+    def __call__(self, function: "Callable[[T, SyncContext], S_contra | None]", /) -> Reconciler[T]: ...
+
+
+@overload
+def reconciler(kind: type[R], **options: Unpack[Options]) -> _Decorator[R, object]: ...
+@overload
+def reconciler(kind: str, **options: Unpack[Options]) -> _Decorator[Json, Mapping[str, Any]]: ...
+def reconciler(kind: KindRef, **options: Unpack[Options]) -> Any:
+    """Declare a function that brings the world in line with an object of this kind, and returns the object's status."""
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"reconciler() has no option {min(unknown)!r}. It has: {', '.join(Options.__annotations__)}.")
+
+    def decorator(function: Callable[..., Any]) -> Reconciler[Any]:
+        declared: Reconciler[Any] = Reconciler(_taking_two(function), _spec(kind, function, options))
+        registry = current_registry()
+        for other in registry.all(Reconciler):
+            _check_apart(other._spec, declared._spec)
+        registry.declarations.append(declared)
+        return declared
+
+    return decorator
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
+
+
+def _spec(kind: KindRef, function: Callable[..., Any], options: Options) -> Spec:
+    parsed = parse_kind(kind)
+    name = options.get("name") or (parsed.kind if parsed.typed else getattr(function, "__name__", "")).lower().strip(
+        "_"
+    )
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"A reconciler cannot be named {name!r}. Give name= up to 63 small letters, digits and '-'.")
+    owns = _watches(options, "owns")
+    if any(watch.keys for watch in owns):
+        raise TypeError("A child wakes its owner, so a Watch in owns= cannot have keys=. Put it in watches=.")
+    if (concurrency := options.get("concurrency")) is not None and concurrency < 1:
+        raise ValueError(f"concurrency= must be at least 1, not {concurrency}.")
+    if options.get("timeout") is not None and not is_async(function):
+        raise TypeError("A thread cannot be interrupted, so only an async reconciler can have a timeout=.")
+    for used in options.get("uses", ()):
+        parse_kind(used)
+    return Spec(
+        name=name,
+        primary=Watch(kind, labels=options.get("labels"), fields=options.get("fields")),
+        owns=owns,
+        watches=_watches(options, "watches"),
+        uses=dict(options.get("uses", {})),
+        finalizer=options.get("finalizer") or f"{DOMAIN}/{name}",
+        conditions=options.get("conditions", parsed.typed is not None),
+        rules=options.get("rules"),
+        priority=options.get("priority", Priority.NORMAL),
+        concurrency=concurrency,
+        timeout=options.get("timeout"),
+    )
+
+
+def _watches(options: Mapping[str, Any], option: str) -> tuple[Watch, ...]:
+    given = options.get(option, ())
+    given = [given] if isinstance(given, str | type | Watch) else given
+    return tuple(each if isinstance(each, Watch) else Watch(each) for each in given)
+
+
+def _taking_two(function: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        raise TypeError(f"{function!r} must take two arguments: the object and a context.") from None
+    return function
+
+
+def _check_apart(one: Spec, other: Spec) -> None:
+    first, second = parse_kind(one.primary.kind), parse_kind(other.primary.kind)
+    if (first.group, first.kind) != (second.group, second.kind):
+        return
+    if one.name == other.name:
+        raise ValueError(f"{second} has two reconcilers named {one.name!r}. Give each a name= of its own.")
+    if one.conditions and other.conditions and not (one.primary.labels or one.primary.fields):
+        raise ValueError(f"Two reconcilers of {second} would fight over `Ready`. Give one of them conditions=False.")

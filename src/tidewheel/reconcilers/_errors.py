@@ -1,0 +1,33 @@
+"""How a reconciler says that it cannot finish."""
+
+from datetime import timedelta
+
+from tidewheel.objects.errors import TidewheelError
+
+
+class TerminalError(Exception):
+    """Trying again is useless. The object is `Stalled` until its spec changes."""
+
+    def __init__(self, message: str, *, reason: str = "TerminalError") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Pending(Exception):
+    """Something that this pass needs is not there yet, which is no error.
+
+    The next pass comes when a child or a watched object changes, or else after `retry_after`.
+    """
+
+    def __init__(self, message: str, *, reason: str = "Pending", retry_after: float | timedelta = 60) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.retry_after = retry_after
+
+
+class NotOwned(TidewheelError):
+    """An object of that name exists, and is not this parent's."""
+
+
+class NotCached(TidewheelError):
+    """The cache cannot answer for that kind or namespace."""

@@ -1,0 +1,53 @@
+"""Runs a registry's reconcilers on an engine."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+from tidewheel.objects.resources import ApiResource
+from tidewheel.reconcilers._controller import Controller
+from tidewheel.reconcilers._declarations import Reconciler
+from tidewheel.reconcilers._registry import Registry
+from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.tasks import Threads
+
+_THREADS = 32
+_GRACE = 2.0
+
+
+class Reconcilers:
+    def __init__(self, engine: Engine, registry: Registry) -> None:
+        self._engine = engine
+        self._resources: dict[str, ApiResource] = {}
+        self._executor = ThreadPoolExecutor(_THREADS, "reconciler")
+        threads = Threads(self._executor)
+        self.controllers = [Controller(engine, each, threads, self._find) for each in registry.all(Reconciler)]
+        self._closed = False
+
+    async def start(self) -> None:
+        for controller in self.controllers:
+            name = f"objects have been waiting for the reconciler {controller.spec.name!r}"
+            self._engine.stuck_checks[f"{name} of {controller.wiring.primary.name}"] = controller.queue.stuck_for
+        # The watches stay open while paused, so that a standby's cache is warm when it takes over.
+        self._engine.on_pause.append(self._set_paused)
+        self._set_paused(self._engine.paused)
+        self._engine.catalog.subscribe(self._refresh)
+
+    async def close(self) -> None:
+        self._closed = True
+        await asyncio.gather(*(controller.queue.close(_GRACE) for controller in self.controllers))
+        for controller in self.controllers:
+            controller.wiring.close()
+        self._executor.shutdown(wait=False)
+
+    def _find(self, name: str) -> ApiResource | None:
+        return self._resources.get(name)
+
+    def _refresh(self) -> None:
+        catalog = self._engine.catalog
+        self._resources = {f"{each.api_version}/{each.kind}": each for each in catalog.resources}
+        for controller in () if self._closed else self.controllers:
+            controller.wiring.serve(self._find, catalog.namespaces)
+
+    def _set_paused(self, paused: bool) -> None:
+        for controller in self.controllers:
+            controller.queue.pause() if paused else controller.queue.resume()

@@ -1,0 +1,59 @@
+"""What a pass's outcome means for the object's status. No I/O.
+
+`Ready`, `Reconciling` and `Stalled` follow kstatus: the last two are there only while they are true.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from tidewheel.objects.codec import Json
+from tidewheel.objects.conditions import Fact, with_conditions
+from tidewheel.readiness import Verdict
+
+_READY = Fact(True, "Reconciled")
+_MOST_NAMED = 3
+
+
+class Trouble(NamedTuple):
+    reason: str
+    message: str
+    stalled: bool = False
+
+
+def trouble_with(unready: Sequence[tuple[str, Verdict]]) -> Trouble | None:
+    if not unready:
+        return None
+    failed = [each for each in unready if each[1].state == "failed"]
+    worst = sorted(failed or unready, key=lambda each: each[0])
+    named = [f"{name}: {(verdict.message or verdict.reason).rstrip('.')}." for name, verdict in worst[:_MOST_NAMED]]
+    more = [f"And {len(worst) - _MOST_NAMED} more."] * (len(worst) > _MOST_NAMED)
+    return Trouble("ChildFailed" if failed else "ChildNotReady", " ".join(named + more), stalled=bool(failed))
+
+
+def standard_facts(trouble: Trouble | None, own: Mapping[str, Fact]) -> dict[str, Fact | None]:
+    """`own` are the conditions that the reconciler set."""
+    ready = own.get("Ready", _READY) if trouble is None else Fact(False, trouble.reason, trouble.message)
+    stalled = trouble is not None and trouble.stalled
+    true = None if ready.status else Fact(True, ready.reason, ready.message)
+    others = {name: fact for name, fact in own.items() if name != "Ready"}
+    return {"Ready": ready, "Reconciling": None if stalled else true, "Stalled": true if stalled else None, **others}
+
+
+def next_status(
+    stored: object,
+    fields: Mapping[str, object],
+    facts: Mapping[str, Fact | None],
+    generation: int | None,
+    now: Callable[[], datetime],
+) -> Json:
+    """Each field replaces the stored one of its name, and None removes it. What is not named stays."""
+    status = dict(stored) if isinstance(stored, dict) else {}
+    for name, value in fields.items():
+        if value is None:
+            status.pop(name, None)
+        else:
+            status[name] = value
+    if facts:
+        status["conditions"] = with_conditions(status.get("conditions"), facts, generation, now)
+    return status

@@ -1,0 +1,129 @@
+"""The watches of one reconciler, and which of its objects a change in each of them wakes."""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeAlias
+
+from tidewheel.objects.ownership import controller_of
+from tidewheel.objects.records import Key, Record
+from tidewheel.objects.resources import ApiResource
+from tidewheel.reconcilers._declarations import Spec
+from tidewheel.reconcilers._errors import NotCached
+from tidewheel.reconcilers._kinds import decoded
+from tidewheel.reconcilers._links import Links
+from tidewheel.reconcilers._reader import Reader
+from tidewheel.reconcilers._sources import Source, logger
+from tidewheel.runtime.engine import Engine
+
+Dependency: TypeAlias = tuple[str, str | None, str | None]
+"""A kind, a namespace (None for all) and a name (None for any)."""
+
+
+class Listener(Protocol):
+    def primary_changed(self, record: Record, how: str) -> None: ...
+
+    def child_changed(self, parent: Key, source: Source, child: Key, is_news: bool) -> None: ...
+
+    def wake(self, key: Key, is_news: bool) -> None: ...
+
+    def caches_synced(self) -> None: ...
+
+
+class Wiring:
+    def __init__(self, engine: Engine, spec: Spec, listener: Listener) -> None:
+        self._engine = engine
+        self._spec = spec
+        self._listener = listener
+        self.primary = Source(engine, spec.primary, lambda _, *event: listener.primary_changed(*event), self._synced)
+        self.owned = [Source(engine, watch, self._child_changed, self._synced) for watch in spec.owns]
+        watched = [Source(engine, watch, self._other_changed, self._synced) for watch in spec.watches]
+        self.sources = [self.primary, *self.owned, *watched]
+        self.dependencies: Links[Key, Dependency] = Links()
+        self.followed = {source.name for source in watched if source.watch.keys is None}
+        """The kinds that wake whoever read them."""
+        # Of two declarations of one kind, reads use the one without selectors.
+        narrowest_first = sorted(self.sources, key=lambda each: not (each.watch.labels or each.watch.fields))
+        self._readable = {source.name: source for source in narrowest_first}
+        self._ownable = {source.name: source for source in self.owned}
+        self._unmapped: dict[tuple[Source, Key], Record] = {}
+
+    def serve(self, find: Callable[[str], ApiResource | None], namespaces: frozenset[str | None]) -> None:
+        resources = [find(source.name) for source in self.sources]
+        for source, resource in zip(self.sources, resources, strict=True):
+            if resource is None:
+                text = f"The cluster does not serve {source.name}. The reconciler {self._spec.name!r} waits for it."
+                advice = " Install it: tidewheel crds ... | kubectl apply -f -" if source.kind.typed else ""
+                self._engine.notices.give(logger, logging.WARNING, text + advice)
+            source.serve(resource, namespaces)
+
+    def close(self) -> None:
+        for source in self.sources:
+            source.close()
+
+    def is_ready(self, namespace: str | None) -> bool:
+        return all(source.is_ready(namespace) for source in self.sources)
+
+    def readable(self, name: str) -> Source:
+        if (source := self._readable.get(name)) is None:
+            raise NotCached(f"{name} is not cached. Add it to the reconciler's watches=, or use a live read.")
+        return source
+
+    def cached(self, name: str, key: Key) -> Record | None:
+        source = self._readable.get(name)
+        return source.peek(key) if source else None
+
+    def ownable(self, name: str) -> Source:
+        if (source := self._ownable.get(name)) is None:
+            raise TypeError(f"{name} is not among the reconciler's owns=, so its objects cannot be children.")
+        return source
+
+    def _synced(self) -> None:
+        waiting, self._unmapped = self._unmapped, {}
+        for (source, _), record in waiting.items():
+            self._map(source, record, is_news=False)
+        self._listener.caches_synced()
+
+    def _child_changed(self, source: Source, record: Record, how: str) -> None:
+        key, parent = record.key, self.primary.kind
+        before, owner, owners = source.wakes.targets(key), controller_of(record), []
+        if owner and owner.kind == parent.kind and owner.api_version.rpartition("/")[0] == parent.group:
+            namespaced = self.primary.resource is None or self.primary.resource.namespaced
+            owners = [(record.namespace if namespaced else None, owner.name)]
+        source.wakes.set(key, () if how in ("deleted", "dropped") else owners)
+        for each in {*before, *owners}:
+            self._listener.child_changed(each, source, key, how != "listed")
+        self._wake_readers(source, record, how)
+
+    def _other_changed(self, source: Source, record: Record, how: str) -> None:
+        if source.watch.keys is None:
+            self._wake_readers(source, record, how)
+        else:
+            self._map(source, record, how != "listed")
+
+    def _wake_readers(self, source: Source, record: Record, how: str) -> None:
+        for namespace, name in (record.key, (record.namespace, None), (None, None)):
+            for key in self.dependencies.sources((source.name, namespace, name)):
+                self._listener.wake(key, how != "listed")
+
+    def _map(self, source: Source, record: Record, is_news: bool) -> None:
+        """Wake the keys that the object gives now, and those that it gave before."""
+        before = source.wakes.targets(record.key)
+        try:
+            keys = list(self._keys(source, record))
+        except Exception as error:
+            keys = []
+            if isinstance(error, NotCached) and not self.is_ready(None):
+                self._unmapped[source, record.key] = record
+            else:
+                source.skip(record, f"the watches of {self._spec.name!r}", error)
+        source.wakes.set(record.key, keys if source.peek(record.key) else ())
+        for key in (*before, *keys):
+            self._listener.wake(key, is_news)
+
+    def _keys(self, source: Source, record: Record) -> Iterator[Key]:
+        assert source.watch.keys is not None
+        given = source.watch.keys(decoded(source.watch.kind, record), Reader(self, record.namespace))
+        namespaced = self.primary.resource is None or self.primary.resource.namespaced
+        for key in [given] if isinstance(given, str) else given:
+            namespace, name = (record.namespace, key) if isinstance(key, str) else key
+            yield (namespace if namespaced else None, name)

@@ -1,0 +1,183 @@
+"""Applying, repairing and pruning children."""
+
+import pytest
+
+from tests.reconcilers.sources import MAPS, conditions, message, ready, source, writes
+from tests.support import eventually
+
+
+@pytest.fixture
+def maps(builtin):
+    return builtin("configmaps")
+
+
+def text(maps, name):
+    return (maps.get(name) or {}).get("data", {}).get("text")
+
+
+@pytest.mark.parametrize("sync", [False, True])
+def test_children_follow_the_spec_and_drift_is_repaired(widgets, maps, run_operator, sync):
+    operator = run_operator(source(MAPS.replace("async ", "").replace("await ", "") if sync else MAPS))
+    uid = widgets.create("w", {"maps": ["a", "b"], "text": "one"})["metadata"]["uid"]
+    assert eventually(lambda: ready(widgets))["status"]["textLength"] == 3
+    [owner] = maps.get("a")["metadata"]["ownerReferences"]
+    assert (owner["uid"], owner["controller"]) == (uid, True)
+
+    widgets.patch("w", {"spec": {"maps": ["a"], "text": "three"}})
+    assert eventually(lambda: ready(widgets))["status"]["textLength"] == 5
+    assert (text(maps, "a"), maps.get("b")) == ("three", None)
+    # Neither its status nor its children, which it wrote itself, woke it.
+    assert len(operator.calls()) <= 3
+
+    for drift in ({"text": "changed", "theirs": "kept"}, {"text": None}):
+        maps.patch("a", {"data": drift})
+        eventually(lambda: maps.get("a")["data"] == {"text": "three", "theirs": "kept"})
+    maps.delete("a")
+    eventually(lambda: text(maps, "a") == "three")
+
+
+AWKWARD = """
+@tw.reconciler(Widget, owns=["apps/v1/StatefulSet", "v1/Service", "v1/Secret", f"{GROUP}/v1/Gadget"], conditions=False)
+async def awkward(widget, ctx):
+    meta = {"name": "it", "labels": {}, "annotations": None}
+    container = {
+        "name": "app", "image": "app", "args": [], "ports": [{"containerPort": 80}], "stdin": False,
+        "env": [{"name": "EMPTY", "value": ""}], "resources": {"requests": {"cpu": 0.5, "memory": "1024Mi"}},
+    }
+    pod = {"containers": [container], "volumes": [{"name": "v", "emptyDir": {}}]}
+    pod["tolerations"] = [{"key": "k", "value": ""}]
+    template = {"metadata": {"labels": {"app": "it"}}, "spec": pod}
+    spec = {"replicas": 0, "selector": {"matchLabels": {"app": "it"}}, "template": template}
+    await ctx.apply({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": meta, "spec": spec})
+    await ctx.apply({"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": {"ports": [{"port": 80}]}})
+    await ctx.apply({"apiVersion": "v1", "kind": "Secret", "metadata": meta, "stringData": {"key": "value"}})
+    await ctx.apply({"apiVersion": f"{GROUP}/v1", "kind": "Gadget", "metadata": meta, "spec": {"a": {"b": [1]}}})
+    record("pass")
+    return Status(text_length=1)
+"""
+
+
+def test_a_restart_writes_nothing_though_the_server_normalises(widgets, make_kind, builtin, run_operator, proxy):
+    gadgets, sets = make_kind(kind="Gadget", group=widgets.group), builtin("statefulsets", "apps/v1")
+    widgets.create("w", {})
+    first = run_operator(source(AWKWARD))
+    eventually(lambda: widgets.get("w").get("status"))
+    assert first.stop() == 0
+
+    second = run_operator(source(AWKWARD), kubeconfig=proxy.kubeconfig)
+    eventually(second.calls)
+    assert second.stop() == 0
+    assert writes(proxy) == []
+
+    wanted = sets.get("it")["spec"]
+    sets.patch("it", {"spec": {"template": {"spec": {"tolerations": [{"key": "other"}]}}}})
+    builtin("secrets").patch("it", {"stringData": {"key": "other"}})
+    builtin("services").patch("it", {"spec": {"ports": [{"port": 81, "name": "other"}]}})
+    gadgets.patch("it", {"spec": {"a": {"b": None}}})
+    third = run_operator(source(AWKWARD.replace('{"port": 80}', '{"port": 80, "name": "web"}')))
+    eventually(third.calls)
+    assert sets.get("it")["spec"] == wanted
+    assert builtin("secrets").get("it")["data"] == {"key": "dmFsdWU="}
+    assert 80 in [port["port"] for port in builtin("services").get("it")["spec"]["ports"]]
+    assert gadgets.get("it")["spec"] == {"a": {"b": [1]}}
+
+    sets.patch("it", {"spec": {"replicas": 1}}, "scale")
+    eventually(lambda: sets.get("it")["spec"]["replicas"] == 0)
+
+
+@pytest.mark.parametrize("fail", ["error", "terminal", "pending"])
+def test_only_a_successful_pass_prunes_and_it_does_across_a_restart(widgets, maps, run_operator, gate, fail):
+    first = run_operator(source(MAPS))
+    parent = widgets.create("w", {"maps": ["a", "b"]})
+    eventually(lambda: ready(widgets))
+    owner = {**{key: parent[key] for key in ("apiVersion", "kind")}, "name": "w", "uid": parent["metadata"]["uid"]}
+    maps.create("made-by-hand", metadata={"ownerReferences": [{**owner, "controller": True}]})
+    maps.create("copy", annotations=maps.get("b")["metadata"]["annotations"])
+    first.kill()
+    widgets.patch("w", {"spec": {"maps": ["a"], "fail": fail}})
+
+    run_operator(source(MAPS))
+    eventually(lambda: conditions(widgets.get("w")))
+    assert maps.get("b")
+    widgets.patch("w", {"spec": {"fail": ""}})
+    eventually(lambda: ready(widgets))
+    assert [name for name in ("a", "b", "made-by-hand", "copy") if maps.get(name)] == ["a", "made-by-hand", "copy"]
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_what_is_not_ours_is_never_taken_over(widgets, maps, run_operator, proxy, cached):
+    run_operator(source(MAPS), kubeconfig=proxy.kubeconfig)
+    widgets.create("other", {"maps": ["taken"], "text": "other"})
+    eventually(lambda: ready(widgets, "other"))
+    with proxy.hold_events(lambda _: not cached, path="/configmaps$"):
+        theirs = maps.create("a", data={"text": "theirs"})
+        widgets.create("w", {"maps": ["a"], "text": "ours"})
+        widgets.create("rival", {"maps": ["taken"], "text": "rival"})
+        eventually(lambda: "ConfigMap" in message(widgets) and "belongs to Widget other" in message(widgets, "rival"))
+    assert conditions(widgets.get("w"))["Ready"] == ("False", "NotOwned")
+    assert (maps.get("a"), text(maps, "taken")) == (theirs, "other")
+    maps.delete("a")
+    eventually(lambda: ready(widgets))
+
+
+def test_lost_replies_and_a_lagging_watch_duplicate_nothing(widgets, maps, run_operator, proxy):
+    run_operator(source(MAPS), kubeconfig=proxy.kubeconfig)
+    proxy.lose_reply(method=["PATCH", "DELETE"], times=None, where=lambda _: len(writes(proxy)) % 2)
+    with proxy.hold_events(path="/configmaps$"):
+        widgets.create("w", {"maps": ["a", "b"], "text": "one"})
+        eventually(lambda: ready(widgets))
+        uid = maps.get("a")["metadata"]["uid"]
+        widgets.patch("w", {"spec": {"maps": ["a"], "text": "two"}})
+        eventually(lambda: ready(widgets))
+    eventually(lambda: maps.get("b") is None)
+    assert (maps.get("a")["metadata"]["uid"], text(maps, "a")) == (uid, "two")
+
+
+def test_ready_follows_the_children(widgets, builtin, run_operator):
+    jobs = builtin("jobs", "batch/v1")
+    reconciler = """
+    @tw.reconciler(Widget, owns=["batch/v1/Job"])
+    async def run(widget, ctx):
+        pod = {"restartPolicy": "Never", "containers": [{"name": "c", "image": "c"}]}
+        # No controller of that name runs, so the test can say how the Job goes.
+        spec = {"managedBy": "example.com/nobody", "template": {"spec": pod}}
+        await ctx.apply({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": spec})
+    """
+    run_operator(source(reconciler))
+    widgets.create("w", {})
+    waiting = ("ChildNotReady",)
+    eventually(
+        lambda: conditions(widgets.get("w")) == {"Ready": ("False", *waiting), "Reconciling": ("True", *waiting)}
+    )
+    assert message(widgets).startswith("Job job: ")
+    jobs.patch("job", {"status": {"conditions": [{"type": "FailureTarget", "status": "True"}]}}, "status")
+    failed = ("ChildFailed",)
+    eventually(lambda: conditions(widgets.get("w")) == {"Ready": ("False", *failed), "Stalled": ("True", *failed)})
+    jobs.delete("job", propagationPolicy="Background")
+    eventually(lambda: "Reconciling" in conditions(widgets.get("w")))
+
+
+def test_mistakes_in_applying_are_explained(widgets, run_operator):
+    reconciler = """
+    @tw.reconciler(Widget, owns=["v1/ConfigMap"])
+    async def wrong(widget, ctx):
+        await ctx.apply(config_map(widget.metadata.name, "first"))
+        await ctx.apply({
+            "undeclared": {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}},
+            "elsewhere": {**config_map("", ""), "metadata": {"name": "m", "namespace": "default"}},
+            "nameless": config_map("", ""),
+            "twice": config_map("twice", "second"),
+            "kindless": {},
+        }[widget.metadata.name])
+    """
+    run_operator(source(reconciler))
+    expected = {
+        "undeclared": "v1/Secret is not among the reconciler's owns=",
+        "elsewhere": "outside the namespace",
+        "nameless": "needs a metadata.name",
+        "twice": "applied twice in one pass",
+        "kindless": "a dict with an apiVersion and a kind",
+    }
+    for name in expected:
+        widgets.create(name, {})
+    eventually(lambda: all(words in message(widgets, name) for name, words in expected.items()))

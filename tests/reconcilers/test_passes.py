@@ -1,0 +1,160 @@
+"""Errors, conditions and finalizers."""
+
+import pytest
+
+from tests.reconcilers.sources import MAPS, conditions, message, ready, source, writes
+from tests.support import eventually
+from tests.support.stored import status
+
+CLEANING = """
+@tw.reconciler(Widget, labels={"shard": "a"})
+async def make(widget, ctx):
+    record("pass", finalizers=widget.metadata.finalizers)
+
+@make.cleanup
+def unmake(widget, ctx):
+    record("cleanup", object=widget.metadata.name)
+    if not is_open():
+        raise tw.TerminalError("The backend is down.")
+"""
+FINALIZER = "tidewheel.dev/widget"
+
+
+def finalizers(widgets, name="w"):
+    return widgets.get(name)["metadata"].get("finalizers", [])
+
+
+def test_an_error_shows_in_a_condition_and_is_retried(widgets, run_operator, gate):
+    operator = run_operator(source(MAPS))
+    widgets.create("w", {"fail": "error"})
+    eventually(lambda: len(operator.calls()) >= 4)
+    assert conditions(widgets.get("w")) == {"Ready": ("False", "Error"), "Reconciling": ("True", "Error")}
+    assert message(widgets) == "It broke."
+    assert "/w] Failed, and will be tried again in 0.01 s: It broke." in operator.log()
+    gate.open()
+    assert conditions(eventually(lambda: ready(widgets))) == {"Ready": ("True", "Reconciled")}
+
+
+def test_a_terminal_error_stalls_until_the_spec_changes(widgets, run_operator, proxy):
+    operator = run_operator(source(MAPS), kubeconfig=proxy.kubeconfig)
+    proxy.answer(503, method="PATCH", times=1)
+    widgets.create("w", {"fail": "terminal"})
+    eventually(
+        lambda: conditions(widgets.get("w")) == {"Ready": ("False", "Hopeless"), "Stalled": ("True", "Hopeless")}
+    )
+    widgets.patch("w", {"metadata": {"labels": {"not": "the-spec"}}})
+    widgets.create("later", {})
+    eventually(lambda: ready(widgets, "later"))
+    assert [call["object"] for call in operator.calls()] == ["w", "w", "later"]
+    widgets.patch("w", {"spec": {"fail": ""}})
+    assert "Stalled" not in conditions(eventually(lambda: ready(widgets)))
+
+
+def test_an_object_that_does_not_decode_is_reported_on_itself(widgets, run_operator):
+    widgets.create("bad", {"maps": ["a", 7]})
+    widgets.create("w", {})
+    run_operator(source(MAPS))
+    eventually(lambda: ready(widgets) and conditions(widgets.get("bad")).get("Stalled") == ("True", "InvalidObject"))
+    assert "spec.maps[1]" in message(widgets, "bad")
+    widgets.patch("bad", {"spec": {"maps": []}})
+    eventually(lambda: ready(widgets, "bad"))
+
+
+def test_an_edit_during_a_pass_gets_a_pass_of_its_own(widgets, run_operator, proxy):
+    operator = run_operator(source(MAPS), kubeconfig=proxy.kubeconfig)
+    with proxy.hold_request(method="PATCH", path="/status$") as rule:
+        widgets.create("w", {"text": "1"})
+        rule.wait()
+        widgets.patch("w", {"spec": {"text": "22"}})
+    assert eventually(lambda: ready(widgets))["status"]["textLength"] == 2
+    assert len(operator.calls()) == 2
+    observed = [request.body["status"].get("observedGeneration") for request in writes(proxy) if request.status == 200]
+    assert observed == [1, 2]
+
+
+def test_own_conditions_timeouts_and_coming_back(widgets, run_operator):
+    reconciler = """
+    from datetime import timedelta
+    passes = []
+
+    @tw.reconciler(Widget, timeout=0.2)
+    async def slow(widget, ctx):
+        passes.append(ctx.now())
+        record("pass")
+        if len(passes) == 1:
+            await asyncio.Event().wait()
+        ctx.set_condition("Connected", True, "Dialled")
+        if len(passes) == 2:
+            ctx.set_condition("Ready", False, "Warming")
+            ctx.requeue_at(ctx.now() + timedelta(seconds=0.1))
+    """
+    widgets.create("w", {})
+    widgets.patch(
+        "w", {"status": {"conditions": [{"type": "Theirs", "status": "True", "reason": "R"}], "x": 1}}, "status"
+    )
+    operator = run_operator(source(reconciler))
+    body = eventually(lambda: ready(widgets))
+    assert (list(conditions(body)), body["status"]["x"]) == (["Theirs", "Ready", "Connected"], 1)
+    assert len(operator.calls()) == 3
+    assert "The pass took longer than 0.2 s." in operator.log()
+
+
+def test_the_finalizer_comes_first_and_stays_until_the_cleanup_succeeds(widgets, run_operator, gate):
+    operator = run_operator(source(CLEANING))
+    widgets.create("w", {}, labels={"shard": "a"}, finalizers=["example.com/other"])
+    eventually(lambda: ready(widgets))
+    assert operator.calls() == [{"finalizers": ["example.com/other", FINALIZER]}]
+    widgets.delete("w")
+    eventually(lambda: len(operator.calls("cleanup")) >= 3 and message(widgets) == "The backend is down.")
+    assert FINALIZER in finalizers(widgets)
+    gate.open()
+    eventually(lambda: finalizers(widgets) == ["example.com/other"])
+    assert len(operator.calls("pass")) == 1
+
+
+def test_a_deletion_that_overtakes_the_finalizer_gets_no_pass(widgets, run_operator, proxy, gate):
+    operator = run_operator(source(CLEANING), kubeconfig=proxy.kubeconfig)
+    with proxy.hold_request(method="PATCH") as rule:
+        widgets.create("w", {}, labels={"shard": "a"}, finalizers=["example.com/other"])
+        rule.wait()
+        widgets.delete("w")
+    widgets.create("later", {}, labels={"shard": "a"})
+    eventually(lambda: ready(widgets, "later"))
+    assert (len(operator.calls()), finalizers(widgets)) == (1, ["example.com/other"])
+
+
+def test_no_finalizer_is_left_where_nobody_would_remove_it(widgets, run_operator, gate, proxy):
+    gate.open()
+    operator = run_operator(source(CLEANING), kubeconfig=proxy.kubeconfig)
+    for name in ("leaves", "stays"):
+        widgets.create(name, {}, labels={"shard": "a"})
+        eventually(lambda name=name: ready(widgets, name))
+    assert {request.query["labelSelector"] for request in proxy.requests(method="GET", path="/widgets$")} == {"shard=a"}
+    widgets.patch("leaves", {"metadata": {"labels": {"shard": "b"}}})
+    eventually(lambda: not finalizers(widgets, "leaves"))
+    assert operator.stop() == 0
+    assert not operator.calls("cleanup")
+
+    run_operator(source(CLEANING.partition("@make.cleanup")[0]))
+    eventually(lambda: not finalizers(widgets, "stays"))
+
+
+@pytest.mark.parametrize("subresource", [True, False])
+def test_plain_dicts_get_only_the_status_that_is_returned(make_kind, builtin, run_operator, subresource):
+    widgets = make_kind(status=subresource)
+    reconciler = """
+    @tw.reconciler(f"{GROUP}/v1/Widget")
+    async def plain(widget, ctx):
+        record("pass")
+        if "fail" in widget["spec"]:
+            raise tw.TerminalError("No.")
+        return widget["spec"]
+    """
+    operator = run_operator(source(reconciler))
+    widgets.create("w", {"kept": 1, "nested": {"a": 1, "b": 2}})
+    eventually(lambda: status(widgets, "w"))
+    widgets.patch("w", {"spec": {"kept": None, "nested": {"a": None}}})
+    eventually(lambda: status(widgets, "w") == {"kept": 1, "nested": {"b": 2}})
+    widgets.patch("w", {"spec": {"fail": True}})
+    [event] = eventually(builtin("events").list)
+    assert (event["type"], event["message"], len(operator.calls())) == ("Warning", "No.", 3)
