@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tidewheel.reconcilers._declarations import Index, Priority, Reconciler, Watch, reconciler
     from tidewheel.reconcilers._errors import NotOwned, Pending, TerminalError
     from tidewheel.reconcilers._reader import Reader
+    from tidewheel.reconcilers.hooks import Admission, Denied, conversion, defaulter, validator
     from tidewheel.reconcilers.resources import (
         Column,
         Condition,
@@ -25,11 +26,13 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Admission",
     "ApiError",
     "Column",
     "Condition",
     "Conflict",
     "Context",
+    "Denied",
     "Field",
     "Index",
     "InvalidObject",
@@ -48,8 +51,11 @@ __all__ = [
     "TerminalError",
     "TidewheelError",
     "Watch",
+    "conversion",
     "declare_crd",
+    "defaulter",
     "reconciler",
+    "validator",
 ]
 
 # Each is imported on first use, so that a command or a Kopf operator loads none of them.
@@ -61,6 +67,7 @@ _HOMES = {
     "reconcilers._declarations": ("Index", "Priority", "Reconciler", "Watch", "reconciler"),
     "reconcilers._errors": ("NotOwned", "Pending", "TerminalError"),
     "reconcilers._reader": ("Reader",),
+    "reconcilers.hooks": ("Admission", "Denied", "conversion", "defaulter", "validator"),
     "reconcilers.resources": (
         "Column",
         "Condition",

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from tidewheel.cli.webhooks import take_webhook_options, webhook_options
 from tidewheel.kopf import cli as kopf_cli
 from tidewheel.reconcilers._registry import current_registry
 from tidewheel.runtime.engine import Companion, Engine
@@ -17,12 +18,14 @@ from tidewheel.runtime.engine import Companion, Engine
 @click.option(
     "--local", is_flag=True, allow_from_autoenv=False, help="Run against a throwaway cluster on this machine."
 )
+@webhook_options
 @click.pass_context
 def run(ctx: click.Context, /, local: bool, **options: Any) -> None:
     # Each event decodes into hundreds of short-lived containers. At the default of 700 the collector would run for
     # every few objects, and now and then walk all that has been imported.
     gc.freeze()
-    gc.set_threshold(10_000, 5, 5)
+    gc.set_threshold(20_000, 5, 5)
+    hooks = take_webhook_options(options, local)
     with ExitStack() as stack:
         if local:
             from tidewheel.local import Cluster, isolate
@@ -32,7 +35,7 @@ def run(ctx: click.Context, /, local: bool, **options: Any) -> None:
             isolate(cluster)
             click.echo(f"A throwaway cluster is ready. To reach it: export KUBECONFIG={cluster.kubeconfig}", err=True)
             options["clusterwide"] = options["clusterwide"] or not options["namespaces"]
-        ctx.obj = kopf_cli.CLIControls(_companions=[_reconcilers])
+        ctx.obj = kopf_cli.CLIControls(_companions=[hooks, _reconcilers])
         ctx.invoke(kopf_cli.run, **options)
 
 

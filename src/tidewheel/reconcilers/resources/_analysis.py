@@ -91,9 +91,10 @@ def _read(kind: Any, place: _Place) -> Shape:
     if is_model(origin):
         variables = _bind(getattr(origin, "__parameters__", ()), arguments, place)
         return _model(origin, replace(place.inside(kind), variables=variables))
-    if leaf := leaf_of(kind) or (pydantic_leaf(kind) if place.in_pydantic and isinstance(kind, type) else None):
-        return leaf
-    place.refuse(f"has the type {_show(kind)}, which a CRD cannot express. {_FREE_FORM}")
+    leaf = leaf_of(kind) or (pydantic_leaf(kind) if place.in_pydantic and isinstance(kind, type) else None)
+    if leaf is None:
+        place.refuse(f"has the type {_show(kind)}, which a CRD cannot express. {_FREE_FORM}")
+    return leaf
 
 
 def _bind(parameters: tuple[Any, ...], arguments: tuple[Any, ...], place: _Place) -> dict[Any, Any]:

@@ -1,4 +1,4 @@
-"""The fields of dataclasses, msgspec Structs and Pydantic models, read in one form. Pydantic is never imported first."""
+"""The fields of dataclasses, msgspec Structs and Pydantic models, in one form. Only the user imports Pydantic."""
 
 import dataclasses
 import inspect
@@ -79,9 +79,9 @@ def _dataclass_fields(cls: type, names: Mapping[str, Any]) -> Iterator[Declared]
 
 
 def _struct_fields(cls: type[msgspec.Struct], names: Mapping[str, Any]) -> Iterator[Declared]:
-    attributes, defaults = cls.__struct_fields__, cls.__struct_defaults__  # type: ignore[attr-defined]
+    attributes, defaults = cls.__struct_fields__, cls.__struct_defaults__
     padded = (msgspec.NODEFAULT,) * (len(attributes) - len(defaults)) + defaults
-    for name, key, default in zip(attributes, cls.__struct_encode_fields__, padded, strict=True):  # type: ignore[attr-defined]
+    for name, key, default in zip(attributes, cls.__struct_encode_fields__, padded, strict=True):
         factory = (
             default.factory if type(default).__module__ == "msgspec._core" and hasattr(default, "factory") else None
         )

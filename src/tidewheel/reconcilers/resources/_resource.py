@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, get_args, get
 
 import msgspec
 
-from tidewheel.objects.codec import Json, decode, encode
+from tidewheel.objects.codec import Json, decode, encode, plain_copy
 from tidewheel.objects.records import Record
 from tidewheel.reconcilers._registry import current_registry
 from tidewheel.reconcilers.resources._codec import NO_STATUS, Codec
@@ -33,6 +33,7 @@ class Resource(Generic[SpecT, StatusT]):
     _record: Record | None = None
     _stored_status: msgspec.Raw = NO_STATUS
     _status: StatusT = ABSENT
+    _status_is_given = False
 
     def __init_subclass__(
         cls,
@@ -100,7 +101,7 @@ class Resource(Generic[SpecT, StatusT]):
         )
         self.spec = spec
         if status is not None:
-            self._status = status
+            self.status = status
 
     @property
     def status(self) -> StatusT:
@@ -114,7 +115,7 @@ class Resource(Generic[SpecT, StatusT]):
 
     @status.setter
     def status(self, status: StatusT) -> None:
-        self._status = status
+        self._status, self._status_is_given = status, True
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -136,22 +137,15 @@ class Resource(Generic[SpecT, StatusT]):
     def to_body(self) -> Json:
         """The object as the wire has it. It has a status only if one was stored or given."""
         definition = self._definition
-        body = {"apiVersion": definition.api_version, "kind": definition.kind}
-        body["metadata"] = msgspec.to_builtins(self.metadata)
+        metadata = plain_copy(self.metadata)
+        body: Json = {"apiVersion": definition.api_version, "kind": definition.kind, "metadata": metadata}
         if definition.spec is not None:
             body["spec"] = self._codec.dump_spec(self.spec)
         status = decode(bytes(self._stored_status)) or {}
-        if self._status is not ABSENT and not self._has_only_defaults(status):
+        if self._status_is_given or (self._status is not ABSENT and status.keys() - ENGINE_KEYS):
             own = {key: value for key, value in status_fields(type(self), self._status).items() if value is not None}
             status = own | {key: status[key] for key in ENGINE_KEYS if key in status}
         return body | {"status": status} if status else body
-
-    def _has_only_defaults(self, stored: Json) -> bool:
-        """Reading `status` must not change the body."""
-        try:
-            return not stored.keys() - ENGINE_KEYS and self._status == self._codec.read_status(NO_STATUS, self.metadata)
-        except LookupError:
-            return False
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Resource) or type(other) is not type(self):

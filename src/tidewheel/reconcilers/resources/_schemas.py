@@ -1,5 +1,7 @@
 """Shapes as structural OpenAPI schemas."""
 
+from typing import Any
+
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.reconcilers.resources._defaults import schema_default
 from tidewheel.reconcilers.resources._definition import Definition
@@ -46,7 +48,7 @@ def root_schema(definition: Definition) -> Json:
         else:
             spec["default"] = {}
     # With defaults, writing a condition alone would make the server report values that nobody has observed.
-    status = _schema(definition.status, defaults=False) if definition.status else {"type": "object"}
+    status: Json = _schema(definition.status, defaults=False) if definition.status else {"type": "object"}
     status.pop("required", None)
     properties["status"] = status | {"properties": status.get("properties", {}) | _ENGINE_STATUS}
     root["properties"] = properties
@@ -54,6 +56,19 @@ def root_schema(definition: Definition) -> Json:
         root[RULES] = [rule_body(rule) for rule in definition.rules]
     unshared: Json = plain_copy(root)
     return unshared
+
+
+def structure(definition: Definition) -> Any:
+    """Equal for two versions if an object of one is an object of the other, with nothing dropped."""
+    return [_structure(each) for each in (definition.spec, definition.status)]
+
+
+def _structure(shape: Shape | None) -> Any:
+    if isinstance(shape, Model):
+        return {each.key: (each.required, _structure(each.shape)) for each in shape.members}
+    if isinstance(shape, Array | Map):
+        return type(shape), _structure(shape.item if isinstance(shape, Array) else shape.value)
+    return shape and (type(shape), *map(shape.facets.get, ("type", "format", "enum")))
 
 
 def _schema(shape: Shape, defaults: bool) -> Json:

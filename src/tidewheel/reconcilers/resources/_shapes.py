@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+import msgspec
+
 from tidewheel.objects.codec import Json
 
-ABSENT: Final[Any] = object()
+ABSENT: Final[Any] = msgspec.UNSET
+"""Survives copying and pickling, as a plain object would not."""
 
 
 @dataclass(eq=False, kw_only=True)

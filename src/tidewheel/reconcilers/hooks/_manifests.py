@@ -1,0 +1,129 @@
+"""What the cluster must hold for the API server to call the hooks, and the rights that keeping it so takes. No I/O."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tidewheel.objects.codec import Json
+from tidewheel.objects.resources import CRDS, ApiResource
+from tidewheel.reconcilers._registry import Registry
+from tidewheel.reconcilers.hooks._address import HookAddress, Service
+from tidewheel.reconcilers.hooks._converting import Converter
+from tidewheel.reconcilers.hooks._declarations import Hook, has_hooks, hooks_by_path
+from tidewheel.reconcilers.hooks._routes import CONVERT
+
+SECRETS = ApiResource("", "v1", "secrets", "Secret", namespaced=True)
+CONFIGURATIONS = {
+    kind: ApiResource("admissionregistration.k8s.io", "v1", f"{kind.lower()}s", kind, namespaced=False)
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+}
+
+
+class Access(NamedTuple):
+    """RBAC rules."""
+
+    cluster: list[Json]
+    namespace: list[Json]
+    """For a Role in the Service's namespace."""
+
+
+def webhook_configurations(registry: Registry, target: Service | str, bundle: bytes | None = None) -> list[Json]:
+    """The mutating and the validating configuration, each if there are such hooks. `bundle` is in PEM."""
+    grouped = hooks_by_path(registry)
+    bodies = []
+    for phase, resource in zip(("default", "validate"), CONFIGURATIONS.values(), strict=True):
+        webhooks = [
+            _webhook(hooks, _client_config(target, path, bundle))
+            for path, hooks in grouped.items()
+            if hooks[0].phase == phase
+        ]
+        if webhooks:
+            first = min(hooks[0].definition.crd_name.rstrip(".") for hooks in grouped.values())
+            name = f"{target.name}.{target.namespace}" if isinstance(target, Service) else f"tidewheel.{first}"
+            head = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name}}
+            bodies.append(head | {"webhooks": webhooks})
+    return bodies
+
+
+def conversion_stanzas(registry: Registry, target: Service | str, bundle: bytes | None = None) -> dict[str, Json]:
+    """The `spec.conversion` of each CRD that needs one, by the CRD's name."""
+    return {
+        name: {
+            "strategy": "Webhook",
+            "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": _client_config(target, CONVERT, bundle)},
+        }
+        for name in Converter(registry).crd_names
+    }
+
+
+def service_manifests(registry: Registry, address: HookAddress, pod_labels: Mapping[str, str]) -> list[Json]:
+    """What to install beside the Deployment: the Service, an empty Secret, and configurations with no `caBundle`.
+
+    The operator fills in the last two, so it needs no right to create, and applying these again undoes nothing.
+    """
+    service = address.target
+    if not (isinstance(service, Service) and has_hooks(registry)):
+        return []
+    port = {"name": "webhooks", "port": service.port, "targetPort": address.port}
+    metadata = {"name": service.name, "namespace": service.namespace}
+    # A pod is ready once its caches are filled, and filling them may take its own conversions.
+    unready = {"publishNotReadyAddresses": True} if Converter(registry).crd_names else {}
+    spec = {"selector": dict(pod_labels), "ports": [port]} | unready
+    bodies: list[Json] = [{"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}]
+    if address.certificates is None:
+        bodies.append({"apiVersion": "v1", "kind": "Secret", "metadata": metadata | {"name": service.secret_name}})
+    return bodies + webhook_configurations(registry, service)
+
+
+def hook_access(registry: Registry, address: HookAddress) -> Access:
+    """Behind a Service, every rule is limited to objects named here."""
+    access, target = Access([], []), address.target or ""
+    for body in webhook_configurations(registry, target):
+        resource, names = CONFIGURATIONS[body["kind"]], [body["metadata"]["name"]]
+        if isinstance(target, Service):
+            access.cluster.append(_rule(resource, names))
+        else:
+            # RBAC cannot limit a create by name.
+            create = {"apiGroups": [resource.group], "resources": [resource.plural], "verbs": ["create"]}
+            access.cluster.extend([_rule(resource, names, "delete"), create])
+    if crds := Converter(registry).crd_names:
+        access.cluster.append(_rule(CRDS, crds))
+    if isinstance(target, Service) and address.certificates is None and has_hooks(registry):
+        access.namespace.append(_rule(SECRETS, [target.secret_name]))
+    return access
+
+
+def _rule(resource: ApiResource, names: Sequence[str], *more: str) -> Json:
+    verbs = ["list", "watch", "patch", *more]
+    return {"apiGroups": [resource.group], "resources": [resource.plural], "resourceNames": [*names], "verbs": verbs}
+
+
+def _client_config(target: Service | str, path: str, bundle: bytes | None) -> Json:
+    config: Json
+    if isinstance(target, Service):
+        config = {"service": {"namespace": target.namespace, "name": target.name, "port": target.port, "path": path}}
+    else:
+        config = {"url": target.rstrip("/") + path}
+    return config | ({"caBundle": base64.b64encode(bundle).decode()} if bundle else {})
+
+
+def _webhook(hooks: Sequence[Hook], client_config: Json) -> Json:
+    definition = hooks[0].definition
+    rule = {
+        "apiGroups": [definition.group],
+        "apiVersions": [definition.version],
+        "resources": [definition.plural],
+        "operations": sorted({operation for hook in hooks for operation in hook.operations}),
+        "scope": "*",
+    }
+    return {
+        "name": f"{definition.plural}.{definition.version}.{definition.group or 'core'}",
+        "clientConfig": client_config,
+        "rules": [rule],
+        # A write in another version is converted for the hook, so it is no way round.
+        "matchPolicy": "Equivalent",
+        "failurePolicy": "Fail",
+        "sideEffects": "NoneOnDryRun",
+        "admissionReviewVersions": ["v1"],
+        "timeoutSeconds": 10,
+    }

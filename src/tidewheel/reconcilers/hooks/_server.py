@@ -1,0 +1,209 @@
+"""Serves a registry's hooks, and keeps the API server calling and trusting them. Every replica does all of this.
+
+Behind a Service, the configurations are installed with the Deployment and only their `caBundle` is ours, so replicas
+of two releases have nothing to fight over. At a URL, one process owns them: it creates them and deletes them as it
+ends, and gives way if a later one takes over.
+"""
+
+import asyncio
+import base64
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tidewheel.client.errors import Conflict, NotFound, RequestError
+from tidewheel.objects.backoff import backoff, jittered
+from tidewheel.objects.codec import Json
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.patches import merge_patch
+from tidewheel.objects.records import Record
+from tidewheel.objects.resources import CRDS, ApiResource
+from tidewheel.reconcilers._registry import Registry
+from tidewheel.reconcilers.hooks._address import HookAddress, Service
+from tidewheel.reconcilers.hooks._followed import Followed
+from tidewheel.reconcilers.hooks._identity import Identity
+from tidewheel.reconcilers.hooks._manifests import CONFIGURATIONS, SECRETS, conversion_stanzas, webhook_configurations
+from tidewheel.reconcilers.hooks._renewal import widened
+from tidewheel.reconcilers.hooks._routes import webhook_routes
+from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.tasks import end_tasks
+from tidewheel.runtime.webhooks import WebhookListener
+
+# Seconds between looks at the files or the expiry date. Neither costs a request.
+_FILES_INTERVAL = 10.0
+_EXPIRY_INTERVAL = 600.0
+_FAREWELL = 5.0
+
+logger = logging.getLogger("tidewheel.webhooks")
+
+
+class HookServer:
+    def __init__(self, engine: Engine, registry: Registry, address: HookAddress) -> None:
+        self.port = 0
+        """The one listened on, once started."""
+        self.ready = False
+        """Whether the certificate being served has been made trusted wherever it is needed."""
+        self._engine, self._registry, self._address = engine, registry, address
+        self._routes = webhook_routes(registry)
+        self._listener = WebhookListener(self._routes)
+        self._identity: Identity | None = None
+        self._followed: dict[tuple[ApiResource, str], Followed] = {}
+        self._written: dict[Followed, Record] = {}
+        self._wake, self._tried = asyncio.Event(), asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        """Listen, then make one attempt at configuring the cluster. What fails is logged and tried again."""
+        if not self._routes:
+            self.ready = True
+            return
+        address = self._address
+        self._identity = identity = Identity(address)
+        self.port = await self._listener.start(address.host, address.port, identity.tls.context)
+        host = f"[{address.called_host}]" if ":" in address.called_host else address.called_host
+        target = address.target or f"https://{host}:{self.port}"
+        logger.info("Serving webhooks on %s:%d.", address.host or "*", self.port)
+        self._task = self._engine.spawn(self._keep(identity, target), "webhook configurations")
+        await self._tried.wait()
+
+    async def close(self) -> None:
+        try:
+            await end_tasks([self._task] if self._task else [])
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FAREWELL):
+                    await self._withdraw()
+        finally:
+            while self._followed:
+                self._followed.popitem()[1].close()
+            await self._listener.close()
+            if self._identity is not None:
+                self._identity.close()
+
+    async def _keep(self, identity: Identity, target: Service | str) -> None:
+        interval = _FILES_INTERVAL if self._address.certificates else _EXPIRY_INTERVAL
+        configurations = webhook_configurations(self._registry, target)
+        stanzas = conversion_stanzas(self._registry, target)
+        failures = 0
+        try:
+            while True:
+                self._wake.clear()
+                identity.tls.reload()
+                problems = await self._pass(identity, target, configurations, stanzas)
+                known = all(each.is_known for each in self._followed.values())
+                self.ready = self.ready or (known and not problems)
+                lost_race = any(isinstance(each, Conflict) for each in problems)
+                if not lost_race and all(each.is_known or each.has_failed for each in self._followed.values()):
+                    self._tried.set()
+                failures = failures + 1 if problems else 0
+                if failures > 3:
+                    self._tried.set()
+                pause = jittered(backoff(failures, 0.5, 30.0)) if failures else interval
+                await self._engine.timers.wait(self._wake, min(pause, interval))
+        finally:
+            self._tried.set()
+
+    async def _pass(
+        self, identity: Identity, target: Service | str, configurations: list[Json], stanzas: dict[str, Json]
+    ) -> list[TidewheelError]:
+        problems: list[TidewheelError] = []
+        bodies = [
+            (self._follow(CONFIGURATIONS[each["kind"]], each["metadata"]["name"]), each) for each in configurations
+        ]
+        crds = [(self._follow(CRDS, name), stanza) for name, stanza in stanzas.items()]
+        if identity.is_shared and isinstance(target, Service):
+            secret = self._follow(SECRETS, target.secret_name, target.namespace)
+            if secret.is_known:
+                with self._attempt(problems):
+                    await identity.follow(secret)
+            if problems or not secret.is_known:
+                return problems
+        for crd, stanza in crds:
+            if crd.is_known:
+                with self._attempt(problems):
+                    await self._convert(crd, stanza, identity)
+        for configuration, body in bodies:
+            if configuration.is_known:
+                with self._attempt(problems):
+                    if isinstance(target, Service):
+                        await self._trust(configuration, target, identity)
+                    else:
+                        await self._own(configuration, body, identity)
+        return problems
+
+    def _follow(self, resource: ApiResource, name: str, namespace: str | None = None) -> Followed:
+        if (resource, name) not in self._followed:
+            self._followed[resource, name] = Followed(self._engine, resource, namespace, name, self._wake.set)
+        return self._followed[resource, name]
+
+    @contextmanager
+    def _attempt(self, problems: list[TidewheelError]) -> Iterator[None]:
+        try:
+            yield
+        except TidewheelError as error:
+            problems.append(error)
+            if not isinstance(error, Conflict):
+                text = f"The webhooks are not set up. {error} Tidewheel keeps trying."
+                self._engine.notices.give(logger, logging.ERROR, text)
+
+    async def _convert(self, crd: Followed, stanza: Json, identity: Identity) -> None:
+        if (record := crd.record) is None:
+            return  # Its watch says when it is installed.
+        present = record.body()["spec"].get("conversion") or {}
+        config, own = present.get("webhook", {}).get("clientConfig", {}), stanza["webhook"]["clientConfig"]
+        if crd in self._written and config and not _same_target(config, own):
+            text = f"The {crd} has been pointed at another webhook. Restart this operator to take it back."
+            self._engine.notices.give(logger, logging.WARNING, text)
+            return
+        wanted = stanza | {"webhook": stanza["webhook"] | {"clientConfig": _trusting(own, config, identity)}}
+        if patch := merge_patch(present, wanted):
+            record = await crd.patch(record, {"spec": {"conversion": patch}})
+        self._written[crd] = record
+
+    async def _trust(self, configuration: Followed, service: Service, identity: Identity) -> None:
+        if (record := configuration.record) is None:
+            raise TidewheelError(f"The {configuration} does not exist. Install it with the operator's manifests.")
+        present, wanted = record.body().get("webhooks", []), record.body().get("webhooks", [])
+        for webhook in wanted:
+            config = webhook["clientConfig"]
+            called = config.get("service", {})
+            if (called.get("namespace"), called.get("name")) == (service.namespace, service.name):
+                webhook["clientConfig"] = _trusting(config, config, identity)
+        if wanted != present:
+            await configuration.patch(record, {"webhooks": wanted})
+
+    async def _own(self, configuration: Followed, body: Json, identity: Identity) -> None:
+        record = configuration.record
+        present = record.body().get("webhooks", []) if record else []
+        config = present[0]["clientConfig"] if present else {}
+        own = [each | {"clientConfig": _trusting(each["clientConfig"], config, identity)} for each in body["webhooks"]]
+        if record is None:
+            self._written[configuration] = await configuration.create(body | {"webhooks": own})
+        elif configuration in self._written and config and not _same_target(config, own[0]["clientConfig"]):
+            return  # A later process has taken over.
+        elif len(own) != len(present) or any(had | each != had for had, each in zip(present, own, strict=True)):
+            self._written[configuration] = await configuration.patch(record, {"webhooks": own})
+        else:
+            self._written[configuration] = record
+
+    async def _withdraw(self) -> None:
+        """A CRD keeps its conversion: reads had better fail than be served unconverted."""
+        for followed, record in self._written.items():
+            if followed.resource != CRDS:
+                try:
+                    await followed.delete(record)
+                except (Conflict, NotFound):
+                    continue
+                except RequestError as error:
+                    logger.warning("The %s is left, and blocks writes until it is deleted. %s", followed, error)
+        self._written.clear()
+
+
+def _same_target(one: Json, other: Json) -> bool:
+    return (one.get("url"), one.get("service")) == (other.get("url"), other.get("service"))
+
+
+def _trusting(config: Json, present: Json, identity: Identity) -> Json:
+    bundle = identity.tls.bundle
+    if not identity.is_shared:
+        bundle = widened(base64.b64decode(present.get("caBundle") or ""), bundle)
+    return config | {"caBundle": base64.b64encode(bundle).decode()}
