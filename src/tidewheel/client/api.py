@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Self
 from urllib.parse import urlencode
 
@@ -51,6 +52,14 @@ class _Silent(Unreachable):
     pass
 
 
+_timeouts = lru_cache(16)(aiohttp.ClientTimeout)
+
+
+@lru_cache(64)
+def _query(*params: tuple[str, str]) -> str:
+    return urlencode(params)
+
+
 class _Pool:
     """The connections to one endpoint. A replaced pool is closed when its last request ends."""
 
@@ -58,6 +67,8 @@ class _Pool:
         self.endpoint = endpoint
         self.session = endpoint.session or open_session(endpoint)
         self.options = request_options(endpoint)
+        self.server = URL(endpoint.server, encoded=True)
+        self.root = self.server.raw_path.rstrip("/")
         self.users = 0
         self.replies: set[aiohttp.ClientResponse] = set()
 
@@ -166,7 +177,7 @@ class Client:
             return await response.content.readany()
 
     def _timeout(self, silence: float, total: float | None) -> aiohttp.ClientTimeout:
-        return aiohttp.ClientTimeout(total=total, connect=self.limits.connect, sock_read=silence)
+        return _timeouts(total=total, connect=self.limits.connect, sock_read=silence)
 
     @asynccontextmanager
     async def _open(
@@ -184,11 +195,17 @@ class Client:
         except CredentialsError as error:
             raise Unreachable(str(error)) from error
         pool = await self._pool_for(credentials.endpoint)
-        url = credentials.endpoint.server + (f"{path}?{urlencode(params)}" if params else path)
+        query = _query(*params.items()) if params else ""
         try:
             async with pool.session.request(
                 method,
-                URL(url, encoded=True),
+                URL.build(
+                    scheme=pool.server.scheme,
+                    authority=pool.server.raw_authority,
+                    path=pool.root + path,
+                    query_string=query,
+                    encoded=True,
+                ),
                 data=data,
                 headers={**self._headers, **credentials.headers, **(headers or {})},
                 timeout=timeout,

@@ -135,7 +135,7 @@ def show(body: Body, record: Record) -> None:
 
 
 def content_of(body: Mapping[str, Any]) -> Mapping[str, Any]:
-    return body._content() if type(body) is Body else body
+    return (body._cell[1] or body._content()) if type(body) is Body else body
 
 
 def copy_of(body: Mapping[str, Any]) -> Json:
@@ -147,4 +147,6 @@ def copy_of(body: Mapping[str, Any]) -> Json:
 
 
 def annotations_of(body: Mapping[str, Any]) -> Mapping[str, str]:
-    return (content_of(body).get("metadata") or _NOTHING).get("annotations") or _NOTHING
+    if type(body) is Body:
+        body = body._cell[1] or body._content()
+    return (body.get("metadata") or _NOTHING).get("annotations") or _NOTHING

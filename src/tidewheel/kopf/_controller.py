@@ -77,7 +77,9 @@ class Controller:
         if change.type == "DELETED":
             self._forget(self._take(change.type, record, record))
             return
-        newest = self._informer and self._informer.cache.get(record.key)
+        newest = self._informer.cache.get(record.key) if self._informer else None
+        if newest is not None and newest.version == record.version:
+            record = newest  # The reply to our own write, and no second copy of it.
         tracked = self._take(change.type, record, newest or record)
         if tracked.events or tracked.judged != tracked.record.version or self.kind.indexing:
             self.queue.add(tracked)

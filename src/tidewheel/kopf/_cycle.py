@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from tidewheel.kopf._bodies import Body
+from tidewheel.kopf._diffbase_storage import AnnotationsDiffBaseStorage
 from tidewheel.kopf._diffs import diff_of
 from tidewheel.kopf._filters import Kwargs
 from tidewheel.kopf._handlers import ChangeHandler, distinct
@@ -17,6 +18,7 @@ from tidewheel.kopf._operator import Operator
 from tidewheel.kopf._parcels import Parcel, Part, UnusablePatch, applied, plain_patch, progress_parts, result_parts
 from tidewheel.kopf._patches import Patch
 from tidewheel.kopf._progress import Progress
+from tidewheel.kopf._progress_storage import is_default
 from tidewheel.kopf._tracked import Tracked
 from tidewheel.kopf._types import Reason
 from tidewheel.objects.codec import Json, decode, encode
@@ -48,6 +50,7 @@ class Cycle:
         self._ledger = Ledger(storage, self._body, operator.engine.clock.now(), self._logger)
         self._marks, self._purges = Patch(), Patch()
         self._state: State | None = None
+        self._all_seen = False
         self.wait: float | None = None
         """After `run`: the seconds until a handler is due, or None if the cycle is over."""
 
@@ -106,7 +109,19 @@ class Cycle:
                 return Parcel(results, self._record, vital=True, landed=rebase.landed, sequel=sequel)
         self._ledger.write(self._marks, self._purges)
         parts = progress_parts(self._kind.resource, results, self._marks, finalizer, self._purges)
-        return Parcel(parts, self._record, vital=self._state is not None or len(parts) > len(results))
+        vital = self._state is not None or len(parts) > len(results)
+        return Parcel(parts, self._record, vital=vital, final=vital and self._leaves_at_rest(patch))
+
+    def _leaves_at_rest(self, patch: Patch) -> bool:
+        """Then the state that our writes lead to need not be judged, which would cost as much as this one did."""
+        persistence = self._operator.settings.persistence
+        return (
+            self._all_seen
+            and self._kind.is_unconditional
+            and not (self._record.deleting or patch.fns or patch.keys() - {"status"})
+            and is_default(persistence.progress_storage)
+            and type(persistence.diffbase_storage) is AnnotationsDiffBaseStorage
+        )
 
     def _stored(self, new: Json) -> Json | None:
         try:
@@ -169,7 +184,7 @@ class Cycle:
                 essence = self._owe_update(essence)
             sealed = self._kind.essences.store(self._body, len(self._record.raw), self._marks, essence)
             tracked.last_essence = encode(essence) if sealed else None
-        tracked.resuming, tracked.seen = False, None
+        tracked.resuming, tracked.seen, self._all_seen = False, None, not stale
 
     def _owe_update(self, essence: Json) -> Json:
         """The object was edited while it was being created. Return the essence to store so that an update follows."""

@@ -114,11 +114,12 @@ class Courier:
 
     async def _write(self, tracked: Tracked, parcel: Parcel, parts: list[Part]) -> None:
         before: Json = {}
+        wanted: Json = {}
 
         def change(body: Json) -> Json:
-            nonlocal before
-            before = body
-            return applied(parts, body)
+            nonlocal before, wanted
+            before, wanted = body, applied(parts, body)
+            return wanted
 
         known, exact = tracked.record, parcel.landed is not None
         after = await self._engine.writer.edit(
@@ -128,11 +129,17 @@ class Courier:
             tracked.record = after
         if parcel.landed is not None:
             parcel.landed(before, after)
+        if parcel.final:
+            # Someone may have written between our writes, and a webhook may have changed what we wrote.
+            parcel.final = before["metadata"]["resourceVersion"] == tracked.judged and (
+                parts[0].subresource == "status" or _content(after.body()) == _content(wanted)
+            )
+            tracked.judged = after.version if parcel.final else tracked.judged
         if parcel.vital and after.version != parcel.basis.version:
             patience = self._settings.persistence.consistency_timeout
             tracked.awaited = (after.version, self._engine.clock.monotonic() + patience)
         marked = any(part.role == "marks" for part in parts) and not after.deleting
-        if marked and after.version == before["metadata"]["resourceVersion"] and applied(parts, before) != before:
+        if marked and after.version == before["metadata"]["resourceVersion"] and wanted != before:
             self._note_discarded(tracked)
 
     def _note_discarded(self, tracked: Tracked) -> None:
@@ -186,6 +193,10 @@ def _remove(outbox: Outbox, parcel: Parcel) -> None:
         outbox.parcels.remove(parcel)
     if outbox.refused and outbox.refused[0] is parcel:
         outbox.refused = None
+
+
+def _content(body: Json) -> Json:
+    return {**body, "metadata": {**body["metadata"], "resourceVersion": None, "managedFields": None}}
 
 
 def _intent(record: Record) -> Json:

@@ -7,7 +7,7 @@ from typing import Any
 from tidewheel.client.discovery import nearest_name
 from tidewheel.kopf._bodies import Body, Meta, Section, Spec, Status
 from tidewheel.kopf._essences import Essences
-from tidewheel.kopf._filters import Kwargs
+from tidewheel.kopf._filters import Filters, Kwargs
 from tidewheel.kopf._handlers import (
     BackgroundHandler,
     ChangeHandler,
@@ -39,6 +39,8 @@ class Kind:
         self.has_idle_timers = any(isinstance(each, TimerHandler) and each.idle is not None for each in handlers)
         fields = [each.field for each in handlers if each.field and not isinstance(each, IndexHandler)]
         self.essences = Essences(settings, resource, list(dict.fromkeys(fields)))
+        self.is_unconditional = not (fields or self.background) and all(h.filters == Filters() for h in self.changing)
+        """Whether only an edit or a deletion can give its change handlers anything to do."""
         self._settings = settings
 
     def kwargs(self, record: Record, body: Body, patch: Patch, memo: Any, logs: type[ObjectLogger]) -> Kwargs:

@@ -39,7 +39,7 @@ class Ledger:
                     yield each, progress
 
     def drop(self, key: str) -> None:
-        for each, progress in list(self.family(key)):
+        for each, progress in list(self.family(key)) if self.get(key) is not None else ():
             self._entries[each], self._dropped[each] = None, progress
 
     def write(self, marks: Patch, purges: Patch) -> None:

@@ -89,7 +89,7 @@ class DefaultLogin:
 
     async def _configure_client(self) -> None:
         name = "kubernetes" if _installed("kubernetes") else "kubernetes_asyncio"
-        if name in sys.modules:
+        if sys.modules.get(name) is not None:
             await asyncio.to_thread(lambda: _configure(importlib.import_module(name)))
         elif self._watch is None and _installed(name):
             self._watch = ImportWatch(name, _configure)

@@ -88,6 +88,8 @@ def log_about(logger: Logger, level: int, subject: str, predicate: str) -> None:
     if not isinstance(logger, ObjectLogger):
         logger.log(level, subject + predicate)
     elif objects_logger.isEnabledFor(level):
+        if logs.write_directly(objects_logger, level, logger.extra["k8s_ref"], subject + predicate):
+            return
         # Finding the caller costs as much as the rest, and would only ever find the engine.
         record = objects_logger.makeRecord("kopf.objects", level, __file__, 0, subject + predicate, (), None)
         vars(record).update(logger.extra)

@@ -36,6 +36,8 @@ class Parcel:
     """The state from which it was worked out."""
     vital: bool = False
     """Whether it records a cycle's progress. The cycle waits for it, and it is kept even if the server refuses it."""
+    final: bool = False
+    """Whether the object is at rest once it has landed, provided that nothing else has changed meanwhile."""
     replaceable: Json | None = None
     """The merge patch, if that is all there is to it."""
     landed: Callable[[Json, Record], None] | None = None

@@ -124,7 +124,8 @@ class Passes:
         record = self._state_to_judge(tracked)
         if record is not None and record.version != tracked.judged:
             return 0.0
-        moment = tracked.awaited[1] if record is None and tracked.awaited else tracked.due
+        is_awaiting = record is None and (tracked.judged != tracked.record.version or tracked.due is not None)
+        moment = tracked.awaited[1] if is_awaiting and tracked.awaited else tracked.due
         return None if moment is None else moment - self._clock.monotonic()
 
     async def _decide(self, tracked: Tracked, record: Record, kwargs: Kwargs) -> None:

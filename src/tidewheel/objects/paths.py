@@ -16,7 +16,7 @@ def get_path(value: Any, path: Sequence[str], default: Any = None) -> Any:
 def set_path(target: MutableMapping[str, Any], path: Sequence[str], value: Any) -> None:
     """Store the value, making the maps that lead to it."""
     for key in path[:-1]:
-        if not isinstance(target.get(key), MutableMapping):
+        if (found := target.get(key)) is None or not isinstance(found, dict | MutableMapping):
             target[key] = {}
         target = target[key]
     target[path[-1]] = value

@@ -1,8 +1,15 @@
 """What the API serves, and which part of it a list or watch covers."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
+
+_PLAIN_SEGMENT = re.compile(r"[-A-Za-z0-9._]*").fullmatch
+
+
+def _segment(text: str) -> str:
+    return text if _PLAIN_SEGMENT(text) else quote(text, safe="")
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,10 +41,10 @@ class ApiResource:
     def path(self, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
         path = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
         if namespace and self.namespaced is not False:
-            path += f"/namespaces/{quote(namespace, safe='')}"
+            path += f"/namespaces/{_segment(namespace)}"
         path += f"/{self.plural}"
         if name:
-            path += f"/{quote(name, safe='')}"
+            path += f"/{_segment(name)}"
         return f"{path}/{subresource}" if subresource else path
 
     def get_url(

@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
@@ -13,6 +14,7 @@ FULL = "[%(asctime)s] %(name)-20.20s [%(levelname)-8.8s] %(message)s"
 
 _SEVERITIES = ((logging.DEBUG, "debug"), (logging.INFO, "info"), (logging.WARNING, "warn"), (logging.ERROR, "error"))
 _CALLERS = ("tidewheel.kopf._", "tidewheel.reconcilers._", "tidewheel.runtime.", "concurrent.futures.")
+_CALL_HANDLERS = logging.Logger.callHandlers
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "k8s_ref", "k8s_skip", "settings"}
 
 
@@ -20,8 +22,12 @@ def _message(record: logging.LogRecord, prefix: bool) -> str:
     reference = getattr(record, "k8s_ref", None) if prefix else None
     if not reference:
         return record.getMessage()
+    return _prefixed(reference, record.getMessage())
+
+
+def _prefixed(reference: Mapping[str, Any], text: str) -> str:
     namespace, name = reference.get("namespace"), reference.get("name") or ""
-    return f"[{namespace}/{name}] {record.getMessage()}" if namespace else f"[{name}] {record.getMessage()}"
+    return f"[{namespace}/{name}] {text}" if namespace else f"[{name}] {text}"
 
 
 class TextFormatter(logging.Formatter):
@@ -38,9 +44,12 @@ class TextFormatter(logging.Formatter):
             record.message = plain
 
     def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
-        if self._second[0] != (second := int(record.created)):
+        return self._stamp(record.created, int(record.msecs))
+
+    def _stamp(self, moment: float, milliseconds: int) -> str:
+        if self._second[0] != (second := int(moment)):
             self._second = (second, time.strftime(self.default_time_format, self.converter(second)))
-        return f"{self._second[1]},{int(record.msecs):03d}"
+        return f"{self._second[1]},{milliseconds:03d}"
 
 
 class JsonFormatter(logging.Formatter):
@@ -74,6 +83,40 @@ def configure_logging(level: int, formatter: logging.Formatter) -> None:
     unconfigure_logging()
     root.addHandler(handler)
     root.setLevel(level)
+
+
+def write_directly(logger: logging.Logger, level: int, reference: Mapping[str, Any], text: str) -> bool:
+    """Write the line that a record would become, at a fifth of the cost, if nobody could tell the difference.
+
+    That is so while logging is just as `configure_logging` left it, in the full format. Otherwise return False.
+    """
+    handlers, parent = logging.root.handlers, logger.parent
+    if len(handlers) != 1 or logger.filters or logger.handlers or not logger.propagate:
+        return False
+    while parent is not None and parent is not logging.root:
+        if parent.handlers or not parent.propagate:
+            return False
+        parent = parent.parent
+    handler, formatter = handlers[0], handlers[0].formatter
+    if type(handler) is not _StandardError or type(formatter) is not TextFormatter or handler.filters or handler.level:
+        return False
+    # Error trackers and tracing libraries hook in at these two places.
+    if logging.getLogRecordFactory() is not logging.LogRecord or type(logger).callHandlers is not _CALL_HANDLERS:
+        return False
+    if formatter._fmt != FULL or not formatter._prefix:
+        return False
+    now = time.time()
+    stamp, name = formatter._stamp(now, int(now % 1 * 1000)), logging.getLevelName(level)
+    line = f"[{stamp}] {logger.name:<20.20} [{name:<8.8}] {_prefixed(reference, text)}\n"
+    handler.acquire()
+    try:
+        handler.stream.write(line)
+        handler.stream.flush()
+    except (OSError, ValueError):
+        return False
+    finally:
+        handler.release()
+    return True
 
 
 def unconfigure_logging() -> None:
