@@ -2,7 +2,7 @@
 
 from benchmarks.harness.bench import KOPF, KOPF_TUNED, TIDEWHEEL, Bench, Run
 from benchmarks.harness.process import BenchmarkError
-from benchmarks.harness.report import Figure, at_most, grows_at_most, less, more
+from benchmarks.harness.report import Figure, at_least, at_most, grows_at_most, less, more
 
 __all__ = [
     "KOPF",
@@ -12,6 +12,7 @@ __all__ = [
     "BenchmarkError",
     "Figure",
     "Run",
+    "at_least",
     "at_most",
     "grows_at_most",
     "less",

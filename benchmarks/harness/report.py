@@ -37,6 +37,10 @@ def at_most(limit):
     return Target(f"at most {limit}", lambda value: value <= limit)
 
 
+def at_least(limit):
+    return Target(f"at least {limit:,}", lambda value: value >= limit)
+
+
 def compare(figures, runs, measured):
     """One row for each figure. Whatever a missing run or a zero leaves unknown is None."""
     rows = []
