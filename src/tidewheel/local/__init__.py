@@ -1,7 +1,8 @@
 """A real Kubernetes control plane on loopback, for development and tests."""
 
 from tidewheel.local._cluster import Cluster, Component
+from tidewheel.local._crds import install_crds
 from tidewheel.local._isolation import isolate
 from tidewheel.local._programs import ClusterError
 
-__all__ = ["Cluster", "ClusterError", "Component", "isolate"]
+__all__ = ["Cluster", "ClusterError", "Component", "install_crds", "isolate"]
