@@ -166,3 +166,21 @@ def test_a_function_that_has_created_still_deletes(widgets, run_operator, gate):
     widgets.delete("w")
     eventually(lambda: widgets.get("w") is None)
     assert [call.name for call in operator.calls()] == ["create", "delete"]
+
+
+@pytest.mark.parametrize("path", ["/status$", "/w$"])
+def test_an_edit_between_the_writes_that_end_a_cycle_is_an_update(widgets, run_operator, proxy, path):
+    source = """
+    @kopf.on.create(*W)
+    @kopf.on.update(*W)
+    def handle(reason, spec, **_):
+        record(reason, **spec)
+        return spec["size"]
+    """
+    operator = run_operator(operator_source(source), kubeconfig=proxy.kubeconfig)
+    with proxy.hold_request(method="PATCH", path=path) as rule:
+        widgets.create("w", {"size": 1})
+        rule.wait()
+        widgets.patch("w", {"spec": {"size": 2}})
+    eventually(lambda: settled(widgets, "w"))
+    assert [(call.name, call["size"]) for call in operator.calls()] == [("create", 1), ("update", 2)]

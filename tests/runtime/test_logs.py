@@ -1,10 +1,11 @@
 import json
 import logging
+import re
 import sys
 
 import pytest
 
-from tidewheel.runtime.logs import JsonFormatter, Notices, TextFormatter, configure_logging
+from tidewheel.runtime.logs import JsonFormatter, Notices, TextFormatter, configure_logging, write_directly
 
 REFERENCE = {"kind": "Widget", "namespace": "ns", "name": "a"}
 logger = logging.getLogger("tests.notices")
@@ -90,3 +91,19 @@ def test_a_withdrawn_notice_is_news_again(clock, caplog):
     assert [notices.withdraw("down"), notices.withdraw("down")] == [True, False]
     notices.give(logger, logging.ERROR, "down")
     assert caplog.messages == ["down", "down"]
+
+
+@pytest.mark.parametrize("change", [None, "filter", "handler", "factory", "format"])
+def test_a_line_is_written_directly_only_if_nobody_could_tell(capsys, monkeypatch, change):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(logging.root, "level", logging.root.level)
+    configure_logging(logging.INFO, JsonFormatter() if change == "format" else TextFormatter())
+    own = logging.getLogger("tests.a-name-that-is-cut-short")
+    monkeypatch.setattr(own, "filters", [bool] if change == "filter" else [])
+    monkeypatch.setattr(own, "handlers", [logging.NullHandler()] if change == "handler" else [])
+    if change == "factory":
+        monkeypatch.setattr(logging, "_logRecordFactory", lambda *args, **kwargs: logging.LogRecord(*args, **kwargs))
+    assert write_directly(own, logging.INFO, REFERENCE, "100% done.") == (change is None)
+    own.info("100% done.", extra={"k8s_ref": REFERENCE})
+    lines = [re.sub(r"\d", "0", line) for line in capsys.readouterr().err.splitlines()]
+    assert lines == lines[-1:] * (2 if change is None else 1)

@@ -5,6 +5,7 @@ waiting out an outage is left to the caller, who knows whether the request is st
 """
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from yarl import URL
 from tidewheel.client.connections import open_session, request_options
 from tidewheel.client.credentials import Credentials, CredentialsError, CredentialSource, Endpoint
 from tidewheel.client.errors import ApiError, Expired, RequestError, Unauthorized, Unreachable, api_error
-from tidewheel.client.gate import Gate
+from tidewheel.client.gate import Gate, is_backlog
+from tidewheel.client.moderation import Moderation
 from tidewheel.objects.codec import encode
 
 JSON = "application/json"
@@ -87,6 +89,7 @@ class Client:
         self._headers = {"User-Agent": user_agent, "Accept": JSON}
         self._reads = Gate(self.limits.in_flight)
         self._writes = Gate(self.limits.in_flight)
+        self.moderation: Moderation | None = None
         self._pool: _Pool | None = None
         self._closed = False
 
@@ -122,8 +125,28 @@ class Client:
         headers: Mapping[str, str] | None = None,
         data: bytes | None = None,
     ) -> Reply:
-        gate = self._reads if method == "GET" else self._writes
+        if method == "GET":
+            return await self._send(self._reads, method, path, params, headers, data)
+        if (moderation := self.moderation) is None or is_backlog():
+            return await self._send(self._writes, method, path, params, headers, data, moderation)
+        moderation.awaited += 1
+        try:
+            return await self._send(self._writes, method, path, params, headers, data)
+        finally:
+            moderation.awaited -= 1
+
+    async def _send(
+        self,
+        gate: Gate,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        headers: Mapping[str, str] | None,
+        data: bytes | None,
+        moderation: Moderation | None = None,
+    ) -> Reply:
         await gate.enter()
+        began = time.monotonic()
         inside = True
 
         def leave() -> None:
@@ -150,6 +173,8 @@ class Client:
                     await asyncio.sleep(error.retry_after)
         finally:
             lapse.cancel()
+            if moderation is not None and gate.is_crowded:
+                moderation.replied(time.monotonic() - began)
             leave()
 
     async def stream(

@@ -35,6 +35,11 @@ class _Chore:
         """No queue is behind a chore, so there is nobody to tell."""
 
 
+def is_backlog() -> bool:
+    work = current_work.get()
+    return work is not None and work.priority <= BACKLOG
+
+
 def set_priority(priority: int) -> None:
     """Set the priority of a task that no work queue runs."""
     current_work.set(_Chore(priority))
@@ -67,6 +72,10 @@ class Gate:
         self._free = width
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
+
+    @property
+    def is_crowded(self) -> bool:
+        return bool(self._waiting)
 
     async def enter(self) -> None:
         if self._free > 0:

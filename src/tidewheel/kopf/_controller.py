@@ -254,7 +254,11 @@ class Controller:
     def _schedule(self, tracked: Tracked) -> None:
         if tracked.gone:
             return
-        now, outbox = self._engine.clock.monotonic(), tracked.outbox
+        outbox = tracked.outbox
+        is_judged = tracked.judged == tracked.record.version
+        if is_judged and outbox is None and tracked.due is None and tracked.index_failures is None:
+            return
+        now = self._engine.clock.monotonic()
         waits = [self._passes.index_wait(tracked)]
         if outbox is not None:
             waits.append(outbox.retry_at - now)

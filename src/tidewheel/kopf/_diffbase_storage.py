@@ -3,6 +3,7 @@
 import abc
 import json
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any, cast
 
 from tidewheel.kopf._bodies import Body, annotations_of, content_of, copy_of
@@ -10,7 +11,7 @@ from tidewheel.kopf._keys import DEFAULT_PREFIX, AnnotationKeys, Stanzas, foreig
 from tidewheel.kopf._patches import Patch
 from tidewheel.kopf._progress_storage import named_field
 from tidewheel.kopf._types import BodyEssence, FieldPath, FieldSpec, parse_field
-from tidewheel.objects.codec import decode, plain_copy
+from tidewheel.objects.codec import decode, encode, plain_copy
 from tidewheel.objects.paths import get_path, remove_path, set_path
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -137,6 +138,10 @@ class MultiDiffBaseStorage(DiffBaseStorage):
 
 
 def _text(essence: BodyEssence) -> str:
+    with suppress(TypeError):
+        # Kopf escapes all that is not ASCII, which only the slower encoder can do.
+        if (text := encode(essence)).isascii():
+            return text.decode()
     return json.dumps(essence, separators=(",", ":"))
 
 

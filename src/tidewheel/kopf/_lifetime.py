@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tidewheel.client.api import Client
 from tidewheel.client.credentials import Credentials
+from tidewheel.client.moderation import Moderation
 from tidewheel.client.watch import PAGE_SIZE
 from tidewheel.kopf._activities import handlers_of, run_activity
 from tidewheel.kopf._admission import Admission, check_admission
@@ -48,6 +49,7 @@ class Plan:
     liveness_endpoint: str | None
     vault: object
     on_ready: Callable[[], None]
+    owns_loop: bool = False
     companions: Sequence[MakeCompanion] = ()
 
 
@@ -55,6 +57,7 @@ class Lifetime:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.engine = Engine(Client(self), _FIELD_MANAGER)
+        self.engine.client.moderation = Moderation() if plan.owns_loop else None
         self._operator = Operator(self.engine, plan.settings, plan.registry, plan.memo, plan.lifecycle)
         self._poster = Poster(self.engine, plan.settings)
         self._serving: Serving | None = None

@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     ready_flag: "Flag | None"
     vault: object
     memo: Any
+    _owns_loop: bool
     _companions: Sequence[MakeCompanion]
 
 
@@ -54,6 +55,7 @@ def run(*, loop: asyncio.AbstractEventLoop | None = None, **options: Unpack[Opti
             with asyncio.Runner(loop_factory=_new_loop) as runner:
                 asyncio.set_event_loop(runner.get_loop())
                 try:
+                    options["_owns_loop"] = True
                     _complete(runner.get_loop(), operator(**options))
                 finally:
                     asyncio.set_event_loop(None)
@@ -117,6 +119,7 @@ def _plan(options: Options) -> Plan:
         identity=options.get("identity"),
         liveness_endpoint=options.get("liveness_endpoint"),
         vault=options.get("vault"),
+        owns_loop=options.get("_owns_loop", False),
         companions=options.get("_companions", ()),
         on_ready=partial(_raise_flag, options.get("ready_flag")),
     )

@@ -68,7 +68,7 @@ def parse_record(raw: bytes, resource: ApiResource) -> Record:
 
 def is_older(version: str, other: str) -> bool:
     """Whether `version` is known to come before `other`. Versions that are not numbers have no order."""
-    return version.isdigit() and other.isdigit() and (len(version), version) < (len(other), other)
+    return (len(version), version) < (len(other), other) and version.isdigit() and other.isdigit()
 
 
 class _Labels(msgspec.Struct):

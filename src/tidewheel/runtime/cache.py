@@ -54,17 +54,19 @@ class Cache:
 
     def learn(self, record: Record) -> None:
         """Take in a state that did not come from the watch. Only the watch adds and removes objects."""
-        self._touch(record.key)
-        created = self._created.get(record.key)
+        key = record.key
+        if self._trackers:
+            self._touch(key)
+        created = self._created.get(key) if self._created else None
         if created is not None and created.uid == record.uid and is_older(created.version, record.version):
-            self._created[record.key] = record
-        known = self._records.get(record.key)
+            self._created[key] = record
+        known = self._records.get(key)
         if known is None or known.uid != record.uid or is_older(record.version, known.version):
             return
-        self._records[record.key] = record
+        self._records[key] = record
         unreached = record.version != known.version and not is_older(record.version, self._position)
-        if unreached or record.key in self._ahead:
-            self._ahead[record.key] = record
+        if unreached or key in self._ahead:
+            self._ahead[key] = record
 
     def observe(self, record: Record, deleted: bool = False) -> None:
         self._position = record.version
@@ -74,7 +76,8 @@ class Cache:
             self._deleted.discard(record.uid)
         else:
             self._records[record.key] = newest
-        self._touch(record.key)
+        if self._trackers:
+            self._touch(record.key)
         if self._created:
             self._settle_creation(record.key)
 
