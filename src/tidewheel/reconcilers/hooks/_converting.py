@@ -14,6 +14,7 @@ from tidewheel.reconcilers.resources import Definition, DefinitionError, Invalid
 from tidewheel.reconcilers.resources._crds import versions_by_crd
 from tidewheel.reconcilers.resources._metadata import ENGINE_KEYS
 from tidewheel.reconcilers.resources._schemas import structure
+from tidewheel.reconcilers.resources._shapes import Model, Shape
 from tidewheel.runtime.reviews import Unanswerable
 
 logger = logging.getLogger("tidewheel.webhooks")
@@ -39,7 +40,8 @@ class Converter:
         """The CRDs that need the webhook."""
         for name, versions in versions_by_crd(registry).items():
             steps = [each for each in registry.all(Conversion) if each.source.crd_name == name]
-            if not steps and all(structure(each) == structure(versions[0]) for each in versions[1:]):
+            forms = [(structure(each.spec), structure(each.status)) for each in versions]
+            if not steps and forms.count(forms[0]) == len(forms):
                 continue
             if len({(each.source, each.target) for each in steps}) < len(steps):
                 raise DefinitionError(f"{name} has two conversions between the same versions.")
@@ -99,10 +101,11 @@ def _take(step: Conversion, body: Json) -> Json:
     try:
         old = step.source.cls.from_body(body)
     except InvalidObject as error:
-        # To see what a server-side apply removes, the API server converts a scratch copy with the applier's fields
-        # taken out, required ones too. That copy has no managedFields and is never stored.
-        if "managedFields" not in metadata:
-            return body | {"apiVersion": step.target.api_version}
+        if _is_scratch_copy(body, step.source):
+            spec = _shared(body.get("spec") or {}, step.source.spec, step.target.spec)
+            rest = {key: value for key, value in body.items() if key not in ("spec", "status")}
+            head = rest | {"apiVersion": step.target.api_version} | ({"spec": spec} if spec else {})
+            return head | _status(step, body.get("status"), None)
         raise _Failed(str(error)) from None
     try:
         new = step.function(old)
@@ -118,9 +121,51 @@ def _take(step: Conversion, body: Json) -> Json:
     for key in ("labels", "annotations"):
         if merged := getattr(old.metadata, key) | getattr(new.metadata, key):
             converted["metadata"][key] = merged
-    status, stored = converted.pop("status", None), body.get("status")
+    status = converted.pop("status", None)
+    return converted | _status(step, body.get("status"), status)
+
+
+def _status(step: Conversion, stored: Json | None, made: Json | None) -> Json:
     if stored is None:
-        return converted
-    if status is None or not stored.keys() - ENGINE_KEYS:
-        return converted | {"status": stored}
-    return converted | {"status": status | {key: stored[key] for key in ENGINE_KEYS if key in stored}}
+        return {}
+    if made is None or not stored.keys() - ENGINE_KEYS:
+        made = _shared(stored, step.source.status, step.target.status)
+    return {"status": made | {key: stored[key] for key in ENGINE_KEYS if key in stored}}
+
+
+def _shared(value: Json, source: Shape | None, target: Shape | None) -> Json:
+    """The fields that mean the same in both. A server-side apply fails on any that the target does not declare."""
+    if not (isinstance(source, Model) and isinstance(target, Model)):
+        return {}
+    shared, others = {}, {each.key: each.shape for each in target.members}
+    for member in source.members:
+        if (inner := value.get(member.key)) is None or (other := others.get(member.key)) is None:
+            continue
+        if isinstance(member.shape, Model) and isinstance(other, Model):
+            shared[member.key] = _shared(inner, member.shape, other)
+        elif structure(member.shape) == structure(other):
+            shared[member.key] = inner
+    return shared
+
+
+def _is_scratch_copy(body: Json, definition: Definition) -> bool:
+    """To see what a server-side apply removes, the API server converts a copy with the applier's fields taken out,
+    required ones too. It is never stored, so it may keep just the fields that both versions have.
+    """
+    members = definition.spec.members if isinstance(definition.spec, Model) else []
+    required, spec = {each.key for each in members if each.required}, body.get("spec") or {}
+    for entry in (body.get("metadata") or {}).get("managedFields") or ():
+        owned = entry.get("fieldsV1", {}).get("f:spec")
+        if entry.get("operation") != "Apply" or owned is None:
+            continue
+        if entry.get("apiVersion") == definition.api_version and _lacks(spec, owned):
+            return True
+        # What an applier owns in another version cannot be looked up in this one.
+        if entry.get("apiVersion") != definition.api_version and required and required.isdisjoint(spec):
+            return True
+    return False
+
+
+def _lacks(value: Any, owned: Json) -> bool:
+    fields = {key[2:]: inner for key, inner in owned.items() if key.startswith("f:")}
+    return isinstance(value, dict) and any(key not in value or _lacks(value[key], fields[key]) for key in fields)

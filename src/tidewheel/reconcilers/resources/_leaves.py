@@ -17,6 +17,7 @@ from tidewheel.reconcilers.resources._shapes import Leaf
 _JSON_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _MICROSECONDS = {"h": 3_600_000_000, "ms": 1000, "m": 60_000_000, "s": 1_000_000, "us": 1, "ns": Decimal("0.001")}
 _PART = r"([0-9]+(?:\.[0-9]+)?)(h|ms|m|s|us|ns)"
+_BASE64 = r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 _DURATION = rf"^-?(0|({_PART})+)$"
 
 
@@ -42,7 +43,8 @@ def leaf_of(kind: Any) -> Leaf | None:
     if kind is Decimal:
         return Leaf(Decimal, dump="{:f}".format, facets={"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?$"})
     if kind is bytes:
-        return Leaf(bytes, dump=_base64, facets={"type": "string", "format": "byte"})
+        # The format `byte` refuses an empty value.
+        return Leaf(bytes, dump=_base64, facets={"type": "string", "pattern": _BASE64})
     return None
 
 

@@ -58,16 +58,12 @@ def root_schema(definition: Definition) -> Json:
     return unshared
 
 
-def structure(definition: Definition) -> Any:
-    """Equal for two versions if an object of one is an object of the other, with nothing dropped."""
-    return [_structure(each) for each in (definition.spec, definition.status)]
-
-
-def _structure(shape: Shape | None) -> Any:
+def structure(shape: Shape | None) -> Any:
+    """Equal for two shapes if a value of one is a value of the other, with nothing dropped."""
     if isinstance(shape, Model):
-        return {each.key: (each.required, _structure(each.shape)) for each in shape.members}
+        return {each.key: (each.required, structure(each.shape)) for each in shape.members}
     if isinstance(shape, Array | Map):
-        return type(shape), _structure(shape.item if isinstance(shape, Array) else shape.value)
+        return type(shape), structure(shape.item if isinstance(shape, Array) else shape.value)
     return shape and (type(shape), *map(shape.facets.get, ("type", "format", "enum")))
 
 
@@ -88,7 +84,16 @@ def _schema(shape: Shape, defaults: bool) -> Json:
 
 
 def _element(shape: Shape, defaults: bool) -> Json:
-    return _schema(shape, defaults) | ({"nullable": True} if shape.nullable else {})
+    schema = _schema(shape, defaults)
+    return _allow_null(schema) if shape.nullable else schema
+
+
+def _allow_null(schema: Json) -> Json:
+    schema["nullable"] = True
+    if "enum" in schema:
+        # The server holds a null against `enum`, nullable or not, but does not look into `allOf` for one.
+        schema["allOf"] = [{"enum": schema.pop("enum")}]
+    return schema
 
 
 def _object(shape: Model, defaults: bool) -> Json:
@@ -102,7 +107,7 @@ def _object(shape: Model, defaults: bool) -> Json:
         if member.name in descriptions and "description" not in member.shape.facets:
             inner["description"] = descriptions[member.name]
         if member.keeps_null:
-            inner["nullable"] = True
+            _allow_null(inner)
         try:
             if defaults and (default := schema_default(member)) is not None:
                 inner["default"] = default
