@@ -4,12 +4,13 @@ import base64
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import eventually
 from tests.support.sources import operator_source
 from tests.support.stored import ESSENCE, annotations, essence
+from tests.support.values import quick
 from tidewheel.kopf._digests import compacted, revealed, without_secrets
 from tidewheel.objects.paths import get_path
 
@@ -18,7 +19,7 @@ LEAVES = st.integers(0, 2) | st.sampled_from(["x", "y" * 300, "z" * 300]) | st.l
 ESSENCES = st.dictionaries(KEYS, st.recursive(LEAVES, lambda inner: st.dictionaries(KEYS, inner), max_leaves=8))
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@quick
 @given(ESSENCES, ESSENCES, st.sampled_from([0, 200, 10_000]), st.lists(KEYS, min_size=1, max_size=3), st.booleans())
 def test_a_stored_form_equals_its_own_essence_and_no_other(old, new, room, field, secret):
     secret = (

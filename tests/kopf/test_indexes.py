@@ -1,8 +1,9 @@
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import eventually
 from tests.support.sources import operator_source
+from tests.support.values import quick
 from tidewheel.kopf._indexes import Index, set_entries
 
 SOURCE = operator_source("""
@@ -20,7 +21,7 @@ def look(by_colour, **_):
 """)
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@quick
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.dictionaries(st.integers(0, 3), st.integers()))))
 def test_an_index_holds_exactly_the_last_entries_of_each_owner(steps):
     index = Index()

@@ -1,9 +1,10 @@
 """The order of writes, and which of them can be spared."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.values import quick
 from tidewheel.kopf import Patch, Resource
 from tidewheel.kopf._cycle import reason_for
 from tidewheel.kopf._parcels import (
@@ -70,7 +71,7 @@ KEYS = st.sampled_from("ab")
 PATCHES = st.dictionaries(KEYS, st.recursive(st.none() | st.integers(0, 1), lambda inner: st.dictionaries(KEYS, inner)))
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@quick
 @given(PATCHES, PATCHES, PATCHES)
 def test_a_superseded_patch_makes_no_difference(start, old, new):
     body = merged({}, start)

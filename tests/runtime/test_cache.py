@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.values import quick, record
+from tidewheel.objects.records import Record
 from tidewheel.runtime.cache import Cache
 
 KEY = ("ns", "a")
@@ -111,3 +112,32 @@ def test_in_any_order_of_arrival_it_shows_the_newest_state_it_was_told(steps):
             cache.replace([record("a", listed)], str(listed))
             watched, listed = listed, None
         assert cache.get(KEY).version == str(max(newest, watched))
+
+
+@quick
+@given(st.lists(st.tuples(st.sampled_from(["write", "write", "delete", "event", "list"]), st.sampled_from("ab"))))
+def test_a_sole_writer_always_sees_what_the_server_has(steps):
+    cache, server, events, version = Cache(), {}, [], 1
+    cache.replace([], "1")
+    changed, shown = cache.track(), {}
+    for step, name in steps:
+        version += 1
+        if step == "write":
+            known = server.get(name)
+            server[name] = Record(None, name, known.uid if known else f"uid-{version}", str(version), False, b"")
+            events.append((server[name], False))
+            (cache.learn if known else cache.learn_creation)(server[name])
+        elif step == "delete" and (known := server.pop(name, None)):
+            events.append((Record(None, name, known.uid, str(version), False, b""), True))
+            cache.learn_deletion(known)
+        elif step == "event" and events:
+            cache.observe(*events.pop(0))
+        elif step == "list":
+            events.clear()
+            cache.expect_list()
+            cache.replace(server.values(), str(version))
+        assert {record.name: record for record in cache.all_visible()} == server
+        while changed:
+            key = changed.pop()
+            shown[key[1]] = cache.visible(key)
+        assert {name: record for name, record in shown.items() if record} == server

@@ -1,0 +1,104 @@
+"""The parts of a reconciler that need no cluster."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tidewheel as tw
+from tests.support.clock import NOON
+from tests.support.values import quick
+from tidewheel.objects.conditions import Fact, with_conditions
+from tidewheel.readiness import Verdict
+from tidewheel.reconcilers._links import Links
+from tidewheel.reconcilers._registry import Registry
+from tidewheel.reconcilers._status import Trouble, next_status, standard_facts, trouble_with
+
+SLOW, BROKEN = Verdict("progressing", "Slow", "Slow."), Verdict("failed", "Broken", "")
+
+
+@pytest.mark.parametrize(
+    ("unready", "expected"),
+    [
+        ([], None),
+        ([("B", SLOW), ("A", SLOW)], Trouble("ChildNotReady", "A: Slow. B: Slow.")),
+        ([("A", SLOW), ("B", BROKEN)], Trouble("ChildFailed", "B: Broken.", stalled=True)),
+        ([(name, SLOW) for name in "ABCDE"], Trouble("ChildNotReady", "A: Slow. B: Slow. C: Slow. And 2 more.")),
+    ],
+)
+def test_the_worst_children_speak_for_the_parent(unready, expected):
+    assert trouble_with(unready) == expected
+
+
+@pytest.mark.parametrize(
+    ("trouble", "own", "expected"),
+    [
+        (None, None, {"Ready": (True, "Reconciled")}),
+        (None, Fact(None, "Mine"), {"Ready": (None, "Mine"), "Reconciling": (True, "Mine")}),
+        (Trouble("R", ""), Fact(True, "Mine"), {"Ready": (False, "R"), "Reconciling": (True, "R")}),
+        (Trouble("R", "", stalled=True), None, {"Ready": (False, "R"), "Stalled": (True, "R")}),
+    ],
+)
+def test_standard_conditions(trouble, own, expected):
+    facts = standard_facts(trouble, {"Ready": own} if own else {})
+    assert {name: fact[:2] for name, fact in facts.items() if fact} == expected
+
+
+def test_a_conditions_time_moves_only_with_its_status():
+    stored = [
+        "odd",
+        {"type": "Gone"},
+        *({"type": name, "status": "True", "lastTransitionTime": "then"} for name in "AB"),
+    ]
+    facts = {"A": Fact(True, "New"), "B": Fact(False, "New"), "Gone": None}
+    odd, same, flipped = with_conditions(stored, facts, 7, lambda: NOON)
+    assert (odd, same["lastTransitionTime"], flipped["lastTransitionTime"]) == ("odd", "then", "2030-01-01T12:00:00Z")
+    assert (same["reason"], same["observedGeneration"]) == ("New", 7)
+
+
+def test_only_the_named_fields_of_a_status_change():
+    stored = {"kept": 1, "removed": 2, "replaced": {"a": 1}}
+    assert next_status(stored, {"removed": None, "replaced": {"b": 2}}, {}, 1, None) == {
+        "kept": 1,
+        "replaced": {"b": 2},
+    }
+
+
+@quick
+@given(st.lists(st.tuples(st.integers(0, 14), st.lists(st.integers(0, 2)) | st.integers(0, 2)), max_size=60))
+def test_links_read_the_same_from_both_sides(steps):
+    links, model = Links(), {}
+    for source, targets in steps:
+        if isinstance(targets, list):
+            links.set(source, targets)
+            model[source] = set(targets)
+        else:
+            links.add(source, targets)
+            model.setdefault(source, set()).add(targets)
+    assert {source: sorted(links.targets(source)) for source in model} == {k: sorted(v) for k, v in model.items()}
+    for target in range(3):
+        assert sorted(links.sources(target)) == sorted(source for source in model if target in model[source])
+
+
+def reconcile(obj, ctx):
+    return None
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "function", "message"),
+    [
+        ("configmaps", {}, reconcile, "a string such as 'v1/Secret'"),
+        ("v1/Pod", {"own": []}, reconcile, "has no option 'own'"),
+        ("v1/Pod", {}, lambda obj: None, "must take two arguments"),
+        ("v1/Pod", {}, lambda obj, ctx: None, "cannot be named '<lambda>'"),
+        ("v1/Pod", {"labels": "a b"}, reconcile, "label selector 'a b' is not valid"),
+        ("v1/Pod", {"timeout": 1}, reconcile, "only an async reconciler"),
+        ("v1/Pod", {"owns": [tw.Watch("v1/Secret", keys=reconcile)]}, reconcile, "Put it in watches="),
+        ("v1/Node", {}, reconcile, "two reconcilers named 'reconcile'"),
+        ("v1/Node", {"name": "other", "conditions": True}, reconcile, "would fight over `Ready`"),
+    ],
+)
+def test_a_wrong_declaration_is_explained(kind, options, function, message):
+    with Registry().collecting():
+        tw.reconciler("v1/Node", conditions=True)(reconcile)
+        with pytest.raises((TypeError, ValueError, tw.TidewheelError), match=message):
+            tw.reconciler(kind, **options)(function)
