@@ -1,4 +1,4 @@
-"""Fixtures for tests against a real control plane.
+"""Fixtures for tests against a real control plane, built on those of the pytest plugin.
 
 Each pytest process has a cluster of its own, started by the first test that needs one. A process runs one test at a
 time, so a test may restart the API server or watch every namespace without disturbing another.
@@ -20,7 +20,6 @@ from tests.support.clock import ManualClock  # noqa: E402
 from tests.support.kinds import define_kind, remove_kind, served_kind  # noqa: E402
 from tidewheel.client.api import Client  # noqa: E402
 from tidewheel.client.sources import load_credentials  # noqa: E402
-from tidewheel.local import Cluster  # noqa: E402
 from tidewheel.local._isolation import changes  # noqa: E402
 from tidewheel.testing._proxy import Proxy  # noqa: E402
 
@@ -67,9 +66,8 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
-def cluster():
-    with Cluster() as cluster:
-        yield cluster
+def cluster(tw_cluster):
+    return tw_cluster
 
 
 @pytest.fixture
@@ -83,14 +81,12 @@ def api(cluster):
 
 
 @pytest.fixture
-def nodes(cluster, api):
+def nodes(api, tw_nodes):
     """Simulate nodes for this test alone, since other tests write pods' status themselves.
 
     The annotation `tidewheel.dev/simulate` takes slow=2s, crash, fail, unpullable or unschedulable.
     """
-    cluster.nodes.start()
-    yield cluster.nodes
-    cluster.nodes.stop()
+    return tw_nodes
 
 
 @pytest.fixture
@@ -109,8 +105,8 @@ def make_namespace(api):
 
 
 @pytest.fixture
-def namespace(make_namespace):
-    return make_namespace()
+def namespace(api, tw_namespace):
+    return tw_namespace
 
 
 @pytest.fixture

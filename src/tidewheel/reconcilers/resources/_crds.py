@@ -1,6 +1,7 @@
 """The CustomResourceDefinitions of a registry."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,8 @@ _METADATA_TYPES = {".metadata.creationTimestamp": "date", ".metadata.generation"
 class ReadyMadeCrd:
     name: str
     body: Json
+    module: str
+    """The name of the module that declared it."""
 
 
 def declare_crd(body: Mapping[str, Any]) -> None:
@@ -34,7 +37,7 @@ def declare_crd(body: Mapping[str, Any]) -> None:
     crd["metadata"] = {"name": name} | (crd.get("metadata") or {})
     if (crd["apiVersion"], crd["kind"], crd["metadata"]["name"]) != (CRDS.api_version, CRDS.kind, name):
         raise DefinitionError(f"The CRD of {name} must be a {CRDS.kind} of {CRDS.api_version} with that name.")
-    current_registry().declarations.append(ReadyMadeCrd(name, crd))
+    current_registry().declarations.append(ReadyMadeCrd(name, crd, sys._getframe(1).f_globals.get("__name__", "")))
 
 
 def crds_of(registry: Registry) -> list[Json]:

@@ -1,0 +1,184 @@
+"""A blocking client for tests. It speaks only to a local cluster, and keeps no connection open."""
+
+import builtins
+import http.client
+import ssl
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from typing import Any, overload
+from urllib.parse import urlencode, urlsplit
+
+from tidewheel.client.errors import NotFound, Unreachable, api_error
+from tidewheel.local import Cluster
+from tidewheel.objects.codec import Json, decode, encode, plain_copy
+from tidewheel.objects.resources import ApiResource
+from tidewheel.readiness import assess
+from tidewheel.reconcilers._declarations import R, label_selector
+from tidewheel.reconcilers._kinds import KindRef, Object, body_of, parse_kind, shape_of
+from tidewheel.testing._waiting import eventually, saw
+
+_WRITING = {"fieldManager": "tidewheel-test", "fieldValidation": "Strict"}
+_TIMEOUT = 70
+
+
+class Client:
+    """A kind is a `Resource` class, whose objects are its instances, or a string such as "v1/Secret", whose are dicts.
+
+    A refusal raises `tidewheel.ApiError`, or its subclass `NotFound` or `Conflict`.
+    """
+
+    def __init__(self, cluster: Cluster, namespace: str = "default") -> None:
+        self.namespace = namespace
+        self._cluster = cluster
+        self._tls = ssl.create_default_context(cafile=cluster.ca_file)
+        self._resources: dict[str, ApiResource] = {}
+
+    @overload
+    def create(self, obj: R) -> R: ...
+    @overload
+    def create(self, obj: Mapping[str, Any]) -> Json: ...
+    def create(self, obj: Object) -> Any:
+        """Return the object as it is stored. A field that its kind does not have is an error."""
+        kind, body = shape_of(obj), plain_copy(body_of(obj))
+        path = self._path(kind, None, body.get("metadata", {}).get("namespace"))
+        return _decoded(kind, self._send("POST", path, _WRITING, body))
+
+    @overload
+    def apply(self, obj: R) -> R: ...
+    @overload
+    def apply(self, obj: Mapping[str, Any]) -> Json: ...
+    def apply(self, obj: Object) -> Any:
+        """Create or update by server-side apply, taking over any field that it sets."""
+        kind, body = shape_of(obj), plain_copy(body_of(obj))
+        metadata = body.get("metadata", {})
+        if not metadata.get("name"):
+            raise ValueError("An object that is applied needs a metadata.name.")
+        for assigned in ("managedFields", "resourceVersion"):
+            metadata.pop(assigned, None)
+        path, query = self._path(kind, metadata["name"], metadata.get("namespace")), _WRITING | {"force": "true"}
+        return _decoded(kind, self._send("PATCH", path, query, body, "application/apply-patch+yaml"))
+
+    @overload
+    def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R: ...
+    @overload
+    def get(self, kind: str, name: str, *, namespace: str | None = None) -> Json: ...
+    def get(self, kind: KindRef, name: str, *, namespace: str | None = None) -> Any:
+        return _decoded(kind, self._send("GET", self._path(kind, name, namespace)))
+
+    def exists(self, kind: KindRef, name: str, *, namespace: str | None = None) -> bool:
+        path = self._path(kind, name, namespace)
+        with suppress(NotFound):
+            saw(self._send("GET", path))
+            return True
+        return False
+
+    @overload
+    def list(
+        self, kind: type[R], *, namespace: str | None = None, labels: str | Mapping[str, str] | None = None
+    ) -> builtins.list[R]: ...
+    @overload
+    def list(
+        self, kind: str, *, namespace: str | None = None, labels: str | Mapping[str, str] | None = None
+    ) -> builtins.list[Json]: ...
+    def list(
+        self, kind: KindRef, *, namespace: str | None = None, labels: str | Mapping[str, str] | None = None
+    ) -> Any:
+        """The namespace "*" means all of them."""
+        resource = self._resource(kind)
+        path = resource.path(None if namespace == "*" else namespace or self.namespace)
+        items = self._send("GET", path, {"labelSelector": label_selector(labels) or ""})["items"]
+        return [_decoded(kind, {"apiVersion": resource.api_version, "kind": resource.kind} | each) for each in items]
+
+    @overload
+    def patch(
+        self,
+        kind: type[R],
+        name: str,
+        changes: Mapping[str, Any],
+        *,
+        namespace: str | None = None,
+        status: bool = False,
+    ) -> R: ...
+    @overload
+    def patch(
+        self, kind: str, name: str, changes: Mapping[str, Any], *, namespace: str | None = None, status: bool = False
+    ) -> Json: ...
+    def patch(
+        self,
+        kind: KindRef,
+        name: str,
+        changes: Mapping[str, Any],
+        *,
+        namespace: str | None = None,
+        status: bool = False,
+    ) -> Any:
+        """Send a merge patch, with keys as on the wire. With `status`, to that subresource."""
+        path = self._path(kind, name, namespace) + "/status" * status
+        return _decoded(kind, self._send("PATCH", path, _WRITING, plain_copy(changes), "application/merge-patch+json"))
+
+    def delete(self, kind: KindRef, name: str, *, namespace: str | None = None) -> None:
+        """Ask for deletion, of the object's children too. It does not wait for finalizers."""
+        self._send("DELETE", self._path(kind, name, namespace), {"propagationPolicy": "Background"})
+
+    @overload
+    def wait_ready(self, kind: type[R], name: str, *, namespace: str | None = None, timeout: float = 30) -> R: ...
+    @overload
+    def wait_ready(self, kind: str, name: str, *, namespace: str | None = None, timeout: float = 30) -> Json: ...
+    def wait_ready(self, kind: KindRef, name: str, *, namespace: str | None = None, timeout: float = 30) -> Any:
+        """Wait until the object is ready at its current generation, and return it. It fails as `eventually` does."""
+        __tracebackhide__ = True
+
+        def ready() -> Json:
+            saw(body := self._send("GET", self._path(kind, name, namespace)))
+            if (verdict := assess(body, strict=True)).state != "ready":
+                raise AssertionError(f"{body['kind']} {name} is {verdict.state}: {verdict.message}")
+            return body
+
+        ready.__qualname__ = f"The readiness of {name!r}"
+        return _decoded(kind, eventually(ready, timeout))
+
+    def _path(self, kind: KindRef, name: str | None, namespace: str | None) -> str:
+        if name == "":
+            raise ValueError("An object's name cannot be empty.")
+        return self._resource(kind).path(namespace or self.namespace, name)
+
+    def _resource(self, ref: KindRef) -> ApiResource:
+        kind = parse_kind(ref)
+        if str(kind) not in self._resources:
+            with suppress(NotFound):
+                for each in self._send("GET", f"/{'apis' if kind.group else 'api'}/{kind.api_version}")["resources"]:
+                    if "/" not in each["name"]:
+                        names = kind.group, kind.api_version.rpartition("/")[2], each["name"], each["kind"]
+                        resource = ApiResource(*names, namespaced=each["namespaced"])
+                        self._resources[f"{kind.api_version}/{resource.kind}"] = resource
+        if str(kind) not in self._resources:
+            raise NotFound(f"The cluster does not serve {kind}. Start its operator first, to install the CRD.", 404, {})
+        return self._resources[str(kind)]
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Json | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        address = urlsplit(self._cluster.server).netloc
+        headers = {"Authorization": f"Bearer {self._cluster.token}", "Content-Type": content_type}
+        url = f"{path}?{urlencode(query)}" if query else path
+        try:
+            with closing(http.client.HTTPSConnection(address, timeout=_TIMEOUT, context=self._tls)) as connection:
+                connection.request(method, url, None if body is None else encode(body), headers)
+                reply = connection.getresponse()
+                content = reply.read()
+        except (OSError, http.client.HTTPException) as error:
+            raise Unreachable(f"{method} {path} got no answer from the test's cluster: {error}.") from error
+        if reply.status >= 300:
+            raise api_error(method, path, reply.status, content, dict(reply.headers), "the test's token")
+        decoded: Json = decode(content)
+        return decoded
+
+
+def _decoded(kind: KindRef, body: Json) -> Any:
+    saw(body)
+    return body if isinstance(kind, str) else kind.from_body(body)

@@ -1,0 +1,63 @@
+"""The pytest plugin. It imports and starts nothing until a test asks for one of its fixtures."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from tidewheel.local import Cluster, Component
+    from tidewheel.testing._client import Client
+    from tidewheel.testing._operator import StartOperator
+
+
+@pytest.fixture(scope="session")
+def tw_cluster() -> "Iterator[Cluster]":
+    """A real control plane on loopback, shared by all the tests of this process."""
+    from tidewheel.local import Cluster
+
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def tw_namespace(tw_cluster: "Cluster") -> str:
+    """The name of a new namespace."""
+    from tidewheel.testing._client import Client
+
+    # An earlier test may have failed while it had one of these stopped.
+    for component in (tw_cluster.etcd, tw_cluster.api_server):
+        if component.pid is None:
+            component.start()
+    # It is left for the cluster's end: deleting a namespace costs the server a request for every kind it has.
+    name = f"test-{os.urandom(4).hex()}"
+    Client(tw_cluster).create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    return name
+
+
+@pytest.fixture
+def tw_client(tw_cluster: "Cluster", tw_namespace: str) -> "Client":
+    """A blocking client with an administrator's rights, which works in the test's namespace by default."""
+    from tidewheel.testing._client import Client
+
+    return Client(tw_cluster, tw_namespace)
+
+
+@pytest.fixture
+def tw_nodes(tw_cluster: "Cluster") -> "Iterator[Component]":
+    """Simulated nodes for the length of this test, so that pods become ready."""
+    tw_cluster.nodes.start()
+    yield tw_cluster.nodes
+    tw_cluster.nodes.stop()
+
+
+@pytest.fixture
+def tw_operator(tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[StartOperator]":
+    """Call it with an operator's modules to run them in this process until the test ends."""
+    from tidewheel.testing._confinement import confined
+    from tidewheel.testing._operator import starter
+
+    with confined(tw_cluster), ExitStack() as stack:
+        yield starter(tw_cluster, tw_namespace, stack)

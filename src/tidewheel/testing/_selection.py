@@ -1,0 +1,94 @@
+"""Picks one operator's declarations from among those of all the modules that a test run has imported."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import tidewheel.kopf
+from tidewheel.kopf._handlers import ActivityHandler, OperatorRegistry, _layers, get_default_registry
+from tidewheel.kopf._types import Activity
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.reconcilers._declarations import Reconciler
+from tidewheel.reconcilers._kinds import parse_kind
+from tidewheel.reconcilers._registry import Registry, current_registry
+from tidewheel.reconcilers.hooks._declarations import Conversion, Hook
+from tidewheel.reconcilers.resources import Definition, ReadyMadeCrd
+
+
+def select(modules: Sequence[ModuleType | str]) -> tuple[Registry, OperatorRegistry]:
+    """What these modules and packages declare, with the CRDs that it refers to. With no modules, everything."""
+    names = [_imported(each).__name__ for each in modules]
+
+    def is_chosen(module: str) -> bool:
+        return not names or any(f"{module}.".startswith(f"{name}.") for name in names)
+
+    declared = current_registry().declarations
+    chosen = [each for each in declared if is_chosen(_home(each))]
+    # A kind may be defined elsewhere. Its other versions and their conversions come with it.
+    own = {_defined(each) for each in chosen if not isinstance(each, Conversion)}
+    foreign = {kind for each in chosen for kind in _mentioned(each)} - own
+    typed, handlers = Registry(), OperatorRegistry()
+    typed.declarations = [each for each in declared if each in chosen or _defined(each) in foreign]
+    handlers._handlers = [
+        each
+        for each in get_default_registry()._handlers
+        # A login handler could lead to another cluster.
+        if is_chosen(_module_of(each.fn))
+        and not (isinstance(each, ActivityHandler) and each.activity is Activity.AUTHENTICATION)
+    ]
+    if not typed.declarations and not handlers._handlers:
+        raise TidewheelError(
+            f"Nothing is declared in {', '.join(names) or 'any imported module'}. Name the modules that define the "
+            "reconcilers and handlers. If they `import kopf`, call tidewheel.kopf.install() in conftest.py."
+        )
+    return typed, handlers
+
+
+def _imported(module: ModuleType | str) -> ModuleType:
+    if isinstance(module, ModuleType):
+        return module
+    if not isinstance(module, str) or module.endswith(".py"):
+        raise TypeError(f"An operator is given as a module or a module's name, not as {module!r}.")
+    if "kopf" not in sys.modules:
+        tidewheel.kopf.install()
+    return importlib.import_module(module)
+
+
+def _module_of(function: Callable[..., Any]) -> str:
+    return getattr(_layers(function)[-1], "__module__", None) or ""
+
+
+def _home(declaration: object) -> str:
+    match declaration:
+        case Reconciler():
+            return _module_of(declaration._function)
+        case Hook() | Conversion():
+            return _module_of(declaration.function)
+        case Definition():
+            return declaration.cls.__module__
+        case ReadyMadeCrd():
+            return declaration.module
+    return ""
+
+
+def _defined(declaration: object) -> tuple[str, str] | None:
+    match declaration:
+        case Definition(external=False):
+            return declaration.group, declaration.kind
+        case Conversion():
+            return declaration.source.group, declaration.source.kind
+        case ReadyMadeCrd():
+            return declaration.body["spec"]["group"], declaration.body["spec"]["names"].get("kind")
+    return None
+
+
+def _mentioned(declaration: object) -> Iterator[tuple[str, str]]:
+    match declaration:
+        case Reconciler(_spec=spec):
+            for ref in (*(watch.kind for watch in (spec.primary, *spec.owns, *spec.watches)), *spec.uses):
+                kind = parse_kind(ref)
+                yield kind.group, kind.kind
+        case Hook(definition=definition) | Conversion(source=definition):
+            yield definition.group, definition.kind
