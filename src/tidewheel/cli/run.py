@@ -1,15 +1,29 @@
-"""`tidewheel run`: Kopf's `run`, and a throwaway cluster to run against."""
+"""`tidewheel run`: Kopf's `run`, with metrics, a throwaway cluster to run against, and restarts on a saved file."""
 
+import asyncio
 import gc
-from contextlib import ExitStack
+import os
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import click
 
 from tidewheel.cli.webhooks import take_webhook_options, webhook_options
+from tidewheel.client.api import Client
+from tidewheel.client.sources import load_credentials
 from tidewheel.kopf import cli as kopf_cli
 from tidewheel.reconcilers._registry import current_registry
 from tidewheel.runtime.engine import Companion, Engine
+
+
+def _address(_: click.Context, __: click.Parameter, given: str | None) -> tuple[str, int] | None:
+    if given is None:
+        return None
+    host, colon, port = given.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and int(port) < 2**16) or "/" in host:
+        raise click.BadParameter(f"{given!r} is not HOST:PORT. Give one such as 127.0.0.1:8080, or :8080 in a pod.")
+    return host.strip("[]") or "0.0.0.0", int(port)
 
 
 @click.command(
@@ -18,25 +32,64 @@ from tidewheel.runtime.engine import Companion, Engine
 @click.option(
     "--local", is_flag=True, allow_from_autoenv=False, help="Run against a throwaway cluster on this machine."
 )
+@click.option("--reload", is_flag=True, allow_from_autoenv=False, help="Restart when a source file is saved.")
+@click.option(
+    "--metrics",
+    metavar="HOST:PORT",
+    callback=_address,
+    allow_from_autoenv=False,
+    help="Serve /metrics, /healthz and /readyz here.",
+)
 @webhook_options
 @click.pass_context
-def run(ctx: click.Context, /, local: bool, **options: Any) -> None:
+def run(ctx: click.Context, /, local: bool, reload: bool, metrics: tuple[str, int] | None, **options: Any) -> None:
     # Each event decodes into hundreds of short-lived containers. At the default of 700 the collector would run for
     # every few objects, and now and then walk all that has been imported.
     gc.freeze()
     gc.set_threshold(20_000, 5, 5)
     hooks = take_webhook_options(options, local)
+    controls = kopf_cli.CLIControls(_companions=[hooks, _reconcilers])
+    is_child = False
+    if reload:
+        from tidewheel.cli import reloading
+
+        is_child = reloading.join_parent()
+    is_parent = reload and not is_child
     with ExitStack() as stack:
-        if local:
+        if metrics is not None and not is_parent:
+            from tidewheel.runtime.monitor import Monitor
+
+            controls._monitor = stack.enter_context(closing(Monitor(*metrics)))
+        if local and not is_child:
             from tidewheel.local import Cluster, isolate
 
             cluster = stack.enter_context(Cluster())
             # Before the operator is imported, since some clients read their configuration then.
             isolate(cluster)
             click.echo(f"A throwaway cluster is ready. To reach it: export KUBECONFIG={cluster.kubeconfig}", err=True)
+        if is_parent:
+            ctx.exit(reloading.supervise(options["paths"]))
+        if local:
+            # The path is read now, since the operator's code may change the variable.
+            controls._on_loaded = partial(_install_crds, os.environ["KUBECONFIG"])
             options["clusterwide"] = options["clusterwide"] or not options["namespaces"]
-        ctx.obj = kopf_cli.CLIControls(_companions=[hooks, _reconcilers])
+        ctx.obj = controls
         ctx.invoke(kopf_cli.run, **options)
+
+
+def _install_crds(kubeconfig: str) -> None:
+    if not current_registry().declarations:
+        return
+    from tidewheel.local import install_crds
+    from tidewheel.reconcilers.resources import crds_of
+
+    async def install() -> None:
+        async with Client(load_credentials(kubeconfig)) as client:
+            await install_crds(client, crds)
+
+    if crds := crds_of(current_registry()):
+        asyncio.run(install())
+        click.echo(f"Installed the CRDs {', '.join(crd['metadata']['name'] for crd in crds)}.", err=True)
 
 
 def _reconcilers(engine: Engine) -> Companion | None:

@@ -6,7 +6,7 @@ waiting out an outage is left to the caller, who knows whether the request is st
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -70,6 +70,7 @@ class _Pool:
         self.session = endpoint.session or open_session(endpoint)
         self.options = request_options(endpoint)
         self.server = URL(endpoint.server, encoded=True)
+        self.host = self.server.raw_authority.rpartition("@")[2]
         self.root = self.server.raw_path.rstrip("/")
         self.users = 0
         self.replies: set[aiohttp.ClientResponse] = set()
@@ -86,6 +87,8 @@ class Client:
     def __init__(self, source: CredentialSource, limits: Limits | None = None, user_agent: str = "tidewheel") -> None:
         self.source = source
         self.limits = limits or Limits()
+        self.on_request: Callable[[str, str, int | None], None] | None = None
+        """Is told each request's method, host and status. The status is None if no reply came."""
         self._headers = {"User-Agent": user_agent, "Accept": JSON}
         self._reads = Gate(self.limits.in_flight)
         self._writes = Gate(self.limits.in_flight)
@@ -221,6 +224,7 @@ class Client:
             raise Unreachable(str(error)) from error
         pool = await self._pool_for(credentials.endpoint)
         query = _query(*params.items()) if params else ""
+        response = None
         try:
             async with pool.session.request(
                 method,
@@ -238,6 +242,8 @@ class Client:
                 raise_for_status=False,
                 **pool.options,
             ) as response:
+                if self.on_request is not None:
+                    self.on_request(method, pool.host, response.status)
                 if pool.session.closed:
                     raise aiohttp.ClientConnectionError("Connection closed")
                 pool.replies.add(response)
@@ -263,6 +269,8 @@ class Client:
         except (aiohttp.ClientError, OSError) as error:
             raise Unreachable(_explain(error, credentials)) from error
         finally:
+            if response is None and self.on_request is not None:
+                self.on_request(method, pool.host, None)
             pool.users -= 1
             if pool is not self._pool and not pool.users:
                 await pool.close()

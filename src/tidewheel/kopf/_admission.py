@@ -10,7 +10,7 @@ from typing import Any
 
 from tidewheel.client.errors import RequestError
 from tidewheel.client.gate import URGENT, set_priority
-from tidewheel.kopf._admission_types import WebhookClientConfig
+from tidewheel.kopf._admission_types import WebhookClientConfig, WebhookFn
 from tidewheel.kopf._handlers import WebhookHandler, registered
 from tidewheel.kopf._operator import Operator
 from tidewheel.kopf._reviews import Reviewer, logger
@@ -56,6 +56,7 @@ class Admission:
         }
         self._keepers = [engine.spawn(each.keep(), f"keep {each}") for each in self._configurations.values()]
         self._server = engine.spawn(self._serve(operator.settings.admission.server), "webhook server")
+        engine.ready_checks.append(lambda: ["its webhook server"] if self._client_config is None else [])
         engine.catalog.subscribe(self._configure)
 
     async def close(self) -> None:
@@ -68,11 +69,16 @@ class Admission:
     async def _serve(self, server: Any) -> None:
         set_priority(URGENT)
         served_cluster.set(self._engine.client)
+        review: WebhookFn = self._reviewer.review
+        if self._engine.metrics is not None:
+            from tidewheel.kopf._metering import metered_review
+
+            review = metered_review(review, self._operator.registry, self._engine.metrics)
         async with AsyncExitStack() as stack:
             if isinstance(server, AbstractAsyncContextManager):
                 entered = await stack.enter_async_context(server)
                 server = entered if callable(entered) else server
-            configs = server(self._reviewer.review) if callable(server) else None
+            configs = server(review) if callable(server) else None
             if not isinstance(configs, AsyncIterable):
                 raise _unusable(server)
             if close := getattr(configs, "aclose", None):

@@ -49,13 +49,17 @@ class Controller:
         self._unindexed: set[Tracked] = set()
         self._indexed_at = 0.0
         self._synced = self._rejoining = False
-        self.queue: WorkQueue[Tracked] = WorkQueue(
-            self._work, self._engine.timers, operator.settings.queueing.worker_limit
-        )
+        name, limit = kind.resource.qualified_name, operator.settings.queueing.worker_limit
+        self.queue: WorkQueue[Tracked] = self._engine.queue(name, self._work, limit)
+        self._meter = self._engine.metrics.controller(name, limit) if self._engine.metrics else None
         if kind.indexing:
             operator.indexes.await_from(self)
         self._informer: Informer | None = None
         self._informer = self._engine.informers.subscribe(kind.resource, scope, self)
+
+    @property
+    def has_synced(self) -> bool:
+        return self._synced
 
     def rebind(self, kind: Kind) -> None:
         """The kind's description or its handlers have changed."""
@@ -242,6 +246,8 @@ class Controller:
 
     def _back_off(self, tracked: Tracked, error: Exception) -> None:
         """Something outside any handler failed: a filter, a storage or a lifecycle."""
+        if self._meter is not None:
+            self._meter.panicked()
         tracked.errors = tracked.errors or endless_delays(self.operator.settings.queueing.error_delays)
         delay = next(tracked.errors)
         tracked.due = self._engine.clock.monotonic() + delay

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from tidewheel.client.api import Client
@@ -23,11 +23,14 @@ from tidewheel.kopf._serving import Serving
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Activity
 from tidewheel.kopf.lifecycles import Lifecycle
+from tidewheel.runtime.blocking import BlockingWatch
 from tidewheel.runtime.engine import Companion, Engine, MakeCompanion
 from tidewheel.runtime.tasks import end_tasks
 
 if TYPE_CHECKING:
     from tidewheel.kopf._liveness import Liveness
+    from tidewheel.runtime.health import Health
+    from tidewheel.runtime.monitor import Monitor
 
 _FIELD_MANAGER = "kopf"
 _FOR_EVENTS = 2.0
@@ -51,12 +54,13 @@ class Plan:
     on_ready: Callable[[], None]
     owns_loop: bool = False
     companions: Sequence[MakeCompanion] = ()
+    monitor: "Monitor | None" = None
 
 
 class Lifetime:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self.engine = Engine(Client(self), _FIELD_MANAGER)
+        self.engine = Engine(Client(self), _FIELD_MANAGER, metrics=plan.monitor.metrics if plan.monitor else None)
         self.engine.client.moderation = Moderation() if plan.owns_loop else None
         self._operator = Operator(self.engine, plan.settings, plan.registry, plan.memo, plan.lifecycle)
         self._poster = Poster(self.engine, plan.settings)
@@ -80,6 +84,12 @@ class Lifetime:
             )
         return self._login
 
+    @cached_property
+    def _health(self) -> "Health":
+        from tidewheel.runtime.health import Health
+
+        return Health(self.engine, lambda: self._plan.settings.process.stuck_timeout)
+
     async def get(self) -> Credentials:
         return await self._source.get()
 
@@ -89,6 +99,7 @@ class Lifetime:
     async def run(self) -> None:
         """Serve until the engine is stopped or this task is cancelled. Raises whatever made the operator fail."""
         poster.set(self._poster)
+        blocking = BlockingWatch(self.engine)
         main = self.engine.spawn(self._serve(), "operator")
         try:
             await self.engine.stopping.wait()
@@ -98,6 +109,7 @@ class Lifetime:
                 await end_tasks([main])
                 await self._stop()
             finally:
+                blocking.close()
                 self._poster.stop_posting_logs()
                 await self.engine.close()
                 if self._login is not None:
@@ -107,6 +119,8 @@ class Lifetime:
 
     async def _serve(self) -> None:
         operator, settings = self._operator, self._plan.settings
+        if self._plan.monitor is not None:
+            self._plan.monitor.watch(self.engine, self._health)
         if self._plan.liveness_endpoint:
             from tidewheel.kopf._liveness import Liveness
 
@@ -115,7 +129,7 @@ class Lifetime:
         self._started = True
         check_admission(operator)
         if self._liveness is not None:
-            self._liveness.start()
+            self._liveness.start(self._health)
         self._plan.on_ready()
         self._apply_settings()
         await self.get()

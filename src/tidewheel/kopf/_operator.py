@@ -25,7 +25,13 @@ class Operator:
         self.registry = registry
         self.memo = memo
         self.indexes = Indexes()
-        self.caller = Caller(settings, self.indexes, engine.clock)
+        if engine.metrics is None:
+            self.caller = Caller(settings, self.indexes, engine.clock)
+        else:
+            from tidewheel.kopf._metering import MeteredCaller
+
+            self.caller = MeteredCaller(settings, self.indexes, engine.clock, engine.metrics)
+        engine.callers[Caller.attempt.__code__] = lambda variables: str(variables["handler"])
         self.unvetted: frozenset[str | None] = frozenset()
         """New namespaces that are not to be served yet, since peers may have a claim to them."""
         self._lifecycle = lifecycle

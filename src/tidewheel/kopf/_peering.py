@@ -41,6 +41,7 @@ class Peering:
         """Call this before serving starts, so that peering is the first to hear of each namespace."""
         if not self._settings.standalone:
             self._operator.engine.set_paused(self, True)
+            self._engine.ready_checks.append(lambda: ["news of its peers"] if self._namespaces - self._looked else [])
             self._engine.catalog.subscribe(self._refresh)
 
     async def close(self) -> None:

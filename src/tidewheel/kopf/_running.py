@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Collection, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 from tidewheel.kopf._handlers import OperatorRegistry, get_default_registry
 from tidewheel.kopf._lifetime import Lifetime, Plan, logger
@@ -19,6 +19,9 @@ from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Memo
 from tidewheel.kopf.lifecycles import Lifecycle
 from tidewheel.runtime.engine import Engine, MakeCompanion
+
+if TYPE_CHECKING:
+    from tidewheel.runtime.monitor import Monitor
 
 Flag: TypeAlias = "asyncio.Event | asyncio.Future[Any] | threading.Event | concurrent.futures.Future[Any]"
 
@@ -44,6 +47,7 @@ class Options(TypedDict, total=False):
     memo: Any
     _owns_loop: bool
     _companions: Sequence[MakeCompanion]
+    _monitor: "Monitor | None"
 
 
 def run(*, loop: asyncio.AbstractEventLoop | None = None, **options: Unpack[Options]) -> None:
@@ -121,6 +125,7 @@ def _plan(options: Options) -> Plan:
         vault=options.get("vault"),
         owns_loop=options.get("_owns_loop", False),
         companions=options.get("_companions", ()),
+        monitor=options.get("_monitor"),
         on_ready=partial(_raise_flag, options.get("ready_flag")),
     )
 

@@ -38,7 +38,7 @@ class Serving:
         self._retiring: dict[Controller, asyncio.Task[None]] = {}
         self._handing_over: Counter[tuple[str, str]] = Counter()
         self._daemons: set[Daemon] = set()
-        self._ticks: WorkQueue[Timer] = WorkQueue(Timer.tick, self._engine.timers)
+        self._ticks: WorkQueue[Timer] = self._engine.queue("timers", Timer.tick)
         self._handler_count = 0
         self._warned: set[str] = set()
         self._closed = False
@@ -53,6 +53,7 @@ class Serving:
             "sync handlers have been waiting for a free thread": self._operator.caller.stuck_for,
             "all handlers have been waiting for an indexing function": self._indexing_stuck_for,
         }
+        self._engine.ready_checks.append(self._unsynced)
         self._engine.catalog.subscribe(self.refresh)
 
     async def close(self) -> None:
@@ -156,6 +157,11 @@ class Serving:
     def _set_paused(self, paused: bool) -> None:
         for controller in self._controllers.values():
             controller.set_paused(paused)
+
+    def _unsynced(self) -> list[str]:
+        """A standby watches nothing. If it were not ready, a rolling update would wait for it for ever."""
+        controllers = () if self._engine.paused else self._controllers.values()
+        return [f"the list of {each.kind.resource}" for each in controllers if not each.has_synced]
 
     def _stuck_for(self) -> float:
         return max((each.queue.stuck_for() for each in self._controllers.values()), default=0.0)

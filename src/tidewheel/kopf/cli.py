@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -17,6 +17,9 @@ from tidewheel.kopf._peer_commands import freezing_entry, set_entry
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.engine import MakeCompanion
+
+if TYPE_CHECKING:
+    from tidewheel.runtime.monitor import Monitor
 
 __all__ = ["CLIControls", "freeze", "main", "resume", "run"]
 
@@ -35,6 +38,8 @@ class CLIControls:
     settings: OperatorSettings | None = None
     loop: asyncio.AbstractEventLoop | None = None
     _companions: Sequence[MakeCompanion] = ()
+    _monitor: "Monitor | None" = None
+    _on_loaded: Callable[[], None] | None = None
 
 
 class _Command(click.Command):
@@ -124,6 +129,8 @@ def run(
         set_default_registry(controls.registry)
     install()
     load(paths, modules)
+    if controls._on_loaded is not None:
+        controls._on_loaded()
     _running.run(
         loop=controls.loop,
         registry=controls.registry,
@@ -132,6 +139,7 @@ def run(
         ready_flag=controls.ready_flag,
         vault=controls.vault,
         _companions=controls._companions,
+        _monitor=controls._monitor,
         namespaces=namespaces,
         clusterwide=clusterwide,
         standalone=standalone,

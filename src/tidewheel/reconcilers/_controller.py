@@ -25,7 +25,8 @@ class Controller:
         self._clock = engine.clock
         self._memories: dict[Key, Memory] = {}
         self._parked: set[Key] = set()
-        self.queue: WorkQueue[Key] = WorkQueue(self._work, engine.timers, spec.concurrency)
+        self.queue: WorkQueue[Key] = engine.queue(spec.name, self._work, spec.concurrency)
+        self._meter = engine.metrics.controller(spec.name, spec.concurrency) if engine.metrics else None
         self.wiring = Wiring(engine, spec, self)
         cleanup = declared._cleanup
         self._tools = Tools(
@@ -114,7 +115,7 @@ class Controller:
             memory.dirty, memory.seen, memory.due = False, record.version, None
             was_stray, current = memory.stray is not None, Pass(self._tools, primary.resource, record, memory)
             try:
-                await current.run()
+                await (current.run() if self._meter is None else self._meter.measure(current.run()))
             except BaseException:
                 memory.dirty = True
                 raise

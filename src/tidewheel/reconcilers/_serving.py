@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers._controller import Controller
 from tidewheel.reconcilers._declarations import Reconciler
+from tidewheel.reconcilers._passes import Pass
 from tidewheel.reconcilers._registry import Registry
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.tasks import Threads
@@ -27,6 +28,8 @@ class Reconcilers:
         for controller in self.controllers:
             name = f"objects have been waiting for the reconciler {controller.spec.name!r}"
             self._engine.stuck_checks[f"{name} of {controller.wiring.primary.name}"] = controller.queue.stuck_for
+        self._engine.ready_checks.append(self._unsynced)
+        self._engine.callers[Pass._call.__code__] = lambda variables: f"Reconciler {variables['self']._spec.name!r}"
         # The watches stay open while paused, so that a standby's cache is warm when it takes over.
         self._engine.on_pause.append(self._set_paused)
         self._set_paused(self._engine.paused)
@@ -38,6 +41,10 @@ class Reconcilers:
         for controller in self.controllers:
             controller.wiring.close()
         self._executor.shutdown(wait=False)
+
+    def _unsynced(self) -> list[str]:
+        sources = (source for controller in self.controllers for source in controller.wiring.sources)
+        return [f"the list of {source.name}" for source in sources if not source.is_ready(None)]
 
     def _find(self, name: str) -> ApiResource | None:
         return self._resources.get(name)

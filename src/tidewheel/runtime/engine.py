@@ -1,17 +1,22 @@
 """The parts that all the handlers of one operator share, and their common end."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping
+from types import CodeType
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from tidewheel.client.api import Client
 from tidewheel.runtime.catalog import Catalog
 from tidewheel.runtime.events import Events
 from tidewheel.runtime.informers import Informers
 from tidewheel.runtime.logs import Notices
+from tidewheel.runtime.queue import K, WorkQueue
 from tidewheel.runtime.tasks import end_tasks
 from tidewheel.runtime.timers import Clock, Timers
 from tidewheel.runtime.writes import Writer
+
+if TYPE_CHECKING:
+    from tidewheel.runtime.metrics import Metrics
 
 
 class Companion(Protocol):
@@ -27,9 +32,14 @@ MakeCompanion: TypeAlias = Callable[["Engine"], Companion | None]
 
 
 class Engine:
-    def __init__(self, client: Client, field_manager: str, clock: Clock | None = None) -> None:
+    def __init__(
+        self, client: Client, field_manager: str, clock: Clock | None = None, metrics: "Metrics | None" = None
+    ) -> None:
         self.loop = asyncio.get_running_loop()
         self.client = client
+        self.metrics = metrics
+        if metrics is not None:
+            client.on_request = metrics.requested
         self.clock = clock or Clock()
         self.timers = Timers(self.clock)
         self.notices = Notices(self.clock)
@@ -42,6 +52,10 @@ class Engine:
         """Why the operator stops, if it was not asked to."""
         self.stuck_checks: dict[str, Callable[[], float]] = {}
         """Each says for how many seconds some work has been waiting with no progress. Its key says what work."""
+        self.ready_checks: list[Callable[[], Iterable[str]]] = []
+        """Each names what its part still needs before the operator is ready."""
+        self.callers: dict[CodeType, Callable[[Mapping[str, Any]], str]] = {}
+        """The functions that call the user's code. Each has a way to name that code, given its local variables."""
         self.on_pause: list[Callable[[bool], None]] = []
         """Each is told when the operator pauses (True) and when it resumes (False)."""
         self._pauses: set[Hashable] = set()
@@ -58,6 +72,18 @@ class Engine:
         if self.paused != before:
             for listener in self.on_pause:
                 listener(self.paused)
+
+    def awaited(self) -> list[str]:
+        """What the operator still needs before it is ready."""
+        if not self.catalog.complete:
+            return ["its startup and the first contact with the cluster"]
+        return sorted({what for check in self.ready_checks for what in check()})
+
+    def queue(self, name: str, handle: Callable[[K], Awaitable[None]], limit: int | None = None) -> WorkQueue[K]:
+        """A work queue that shows in the metrics, if there are any."""
+        if self.metrics is None:
+            return WorkQueue(handle, self.timers, limit)
+        return self.metrics.queue(name, handle, self.timers, limit)
 
     def spawn(self, service: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
         """Run a task until it returns or the engine closes. If it fails, the operator stops with its error."""

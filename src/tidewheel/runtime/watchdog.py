@@ -6,7 +6,11 @@ for half of the time allowed, the server is asked whether it is ready, and the c
 
 import asyncio
 import logging
+import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
 
 from tidewheel.client.errors import ApiError, RequestError
 from tidewheel.client.gate import URGENT, set_priority
@@ -16,6 +20,33 @@ _LONGEST_INTERVAL = 15.0
 _FOR_ANSWER = 5.0
 
 logger = logging.getLogger("tidewheel.watchdog")
+
+
+class Pulse:
+    """Lets other threads see whether the event loop turns, and where it is held if not. Make it on the loop."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+
+    def is_busy(self) -> bool:
+        return asyncio.current_task(self._loop) is not None
+
+    def ask(self, then: Callable[[], None] | None = None) -> threading.Event:
+        """The event is set at the loop's next turn, after `then` is called. A closed loop never sets it."""
+        turned = threading.Event()
+
+        def turn() -> None:
+            if then is not None:
+                then()
+            turned.set()
+
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(turn)
+        return turned
+
+    def frame(self) -> FrameType | None:
+        return sys._current_frames().get(self._thread)
 
 
 class Watchdog:

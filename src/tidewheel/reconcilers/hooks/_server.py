@@ -8,8 +8,10 @@ ends, and gives way if a later one takes over.
 import asyncio
 import base64
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from tidewheel.client.errors import Conflict, NotFound, RequestError
 from tidewheel.objects.backoff import backoff, jittered
@@ -20,6 +22,8 @@ from tidewheel.objects.records import Record
 from tidewheel.objects.resources import CRDS, ApiResource
 from tidewheel.reconcilers._registry import Registry
 from tidewheel.reconcilers.hooks._address import HookAddress, Service
+from tidewheel.reconcilers.hooks._admitting import _call
+from tidewheel.reconcilers.hooks._declarations import name_of
 from tidewheel.reconcilers.hooks._followed import Followed
 from tidewheel.reconcilers.hooks._identity import Identity
 from tidewheel.reconcilers.hooks._manifests import CONFIGURATIONS, SECRETS, conversion_stanzas, webhook_configurations
@@ -27,7 +31,10 @@ from tidewheel.reconcilers.hooks._renewal import widened
 from tidewheel.reconcilers.hooks._routes import webhook_routes
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.tasks import end_tasks
-from tidewheel.runtime.webhooks import WebhookListener
+from tidewheel.runtime.webhooks import Call, Route, WebhookListener
+
+if TYPE_CHECKING:
+    from tidewheel.runtime.metrics import Metrics
 
 # Seconds between looks at the files or the expiry date. Neither costs a request.
 _FILES_INTERVAL = 10.0
@@ -45,7 +52,11 @@ class HookServer:
         """Whether the certificate being served has been made trusted wherever it is needed."""
         self._engine, self._registry, self._address = engine, registry, address
         self._routes = webhook_routes(registry)
+        if (metrics := engine.metrics) is not None:
+            self._routes = {path: partial(_metered, metrics, path, route) for path, route in self._routes.items()}
         self._listener = WebhookListener(self._routes)
+        engine.ready_checks.append(lambda: [] if self.ready else ["its webhooks to be trusted"])
+        engine.callers[_call.__code__] = lambda variables: f"Hook {name_of(variables['hook'].function)!r}"
         self._identity: Identity | None = None
         self._followed: dict[tuple[ApiResource, str], Followed] = {}
         self._written: dict[Followed, Record] = {}
@@ -196,6 +207,11 @@ class HookServer:
                 except RequestError as error:
                     logger.warning("The %s is left, and blocks writes until it is deleted. %s", followed, error)
         self._written.clear()
+
+
+async def _metered(metrics: "Metrics", path: str, route: Route, call: Call) -> Mapping[str, Any]:
+    with metrics.webhook_call(path):
+        return await route(call)
 
 
 def _same_target(one: Json, other: Json) -> bool:
