@@ -1,0 +1,88 @@
+"""`tidewheel manifests`: everything that installs an operator."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+import tidewheel.kopf
+from tidewheel.cli.crds import as_yaml, output_diverted
+from tidewheel.cli.manifests_kinds import known_kinds, parse_given
+from tidewheel.cli.manifests_objects import Installation, objects_for
+from tidewheel.cli.manifests_rights import Rights
+from tidewheel.kopf._loading import load
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.namespaces import is_plain
+from tidewheel.reconcilers._registry import Registry
+
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+# The name is also that of a Service, which must begin with a letter.
+_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@click.command()
+@click.argument("paths", nargs=-1, metavar="[FILE]...")
+@click.option("-m", "--module", "modules", multiple=True, metavar="MODULE", help="A module to import.")
+@click.option("--image", help="It must have `tidewheel` on PATH, and the code as named here. Default: NAME:latest.")
+@click.option("--name", help="Of the Deployment and the ServiceAccount. Default: that of the first file or module.")
+@click.option("--namespace", default="default", show_default=True, help="Where the operator runs. It must exist.")
+@click.option(
+    "--serve", "served", multiple=True, metavar="NAMESPACE", help="A namespace or pattern to serve. Default: all."
+)
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="KIND.GROUP=PLURAL[:Cluster]",
+    help="Describe a kind that is neither built in nor declared, such as Mouse.example.com=mice.",
+)
+def manifests(
+    paths: Sequence[str],
+    modules: Sequence[str],
+    image: str | None,
+    name: str | None,
+    namespace: str,
+    served: Sequence[str],
+    kinds: Sequence[str],
+) -> None:
+    """Print an operator's CRDs, RBAC and Deployment as YAML. No cluster is needed."""
+    if not paths and not modules:
+        raise click.UsageError("Name the operator's files, or its modules with -m.")
+    name = _default_name(paths, modules) if name is None else name
+    _check("--name", name, _NAME)
+    _check("--namespace", namespace, _NAMESPACE)
+    for each in filter(is_plain, served):
+        _check("--serve", each, _NAMESPACE)
+    try:
+        given = list(map(parse_given, kinds))
+    except TidewheelError as error:
+        raise click.BadParameter(str(error), param_hint="--kind") from error
+    code = [*paths, *(f"--module={each}" for each in modules)]
+    installation = Installation(
+        name=name, namespace=namespace, image=image or f"{name}:latest", code=code, served=served
+    )
+    with output_diverted(), Registry().collecting() as registry:
+        tidewheel.kopf.install()
+        load(paths, modules)
+        handlers = tidewheel.kopf.get_default_registry()
+        if not registry.declarations and not handlers._handlers:
+            raise TidewheelError("This code declares no resource, reconciler, hook or handler.")
+        rights = Rights(known_kinds(registry, given), served)
+        rights.add_reconcilers(registry)
+        rights.add_handlers(handlers)
+        bodies = objects_for(installation, registry, rights.rules())
+    for note in rights.notes:
+        click.echo(f"Note: {note}", err=True)
+    click.echo(as_yaml(bodies), nl=False)
+
+
+def _default_name(paths: Sequence[str], modules: Sequence[str]) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", (Path(paths[0]).stem if paths else modules[0]).lower()).strip("-")
+
+
+def _check(flag: str, value: str, form: re.Pattern[str]) -> None:
+    if not form.fullmatch(value):
+        first = "a letter" if form is _NAME else "a letter or digit"
+        text = f"{value!r} will not do. Give up to 63 small letters, digits and hyphens, beginning with {first}."
+        raise click.BadParameter(text, param_hint=flag)
