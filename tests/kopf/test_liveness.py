@@ -94,7 +94,7 @@ async def test_results_are_cached_for_ten_seconds_and_failures_are_not(clock):
             raise answer
         return answer
 
-    engine = SimpleNamespace(clock=clock, timers=Timers(clock), notices=Notices(clock))
+    engine = SimpleNamespace(clock=clock, timers=Timers(clock), notices=Notices(clock), metrics=None, callers={})
     probes = Probes(Operator(engine, OperatorSettings(), registry, {}, None))
     first = await probes.results()
     await clock.advance(9.9)

@@ -128,6 +128,8 @@ class Lifetime:
         await run_activity(operator, Activity.STARTUP)
         self._started = True
         check_admission(operator)
+        if self._liveness is not None or self._plan.monitor is not None:
+            self._health.start()
         if self._liveness is not None:
             self._liveness.start(self._health)
         self._plan.on_ready()

@@ -31,7 +31,10 @@ class Health:
         self._pulse = Pulse()
         self._context = contextvars.copy_context()
         self._blocked_since: float | None = None
-        engine.spawn(self._watchdog.run(), "watchdog")
+
+    def start(self) -> None:
+        """Call this once the timeout is settled, since it sets the watchdog's pace."""
+        self._engine.spawn(self._watchdog.run(), "watchdog")
 
     def answer(self, otherwise: Callable[[], Awaitable[Response]]) -> Response:
         """Say what is stuck, if anything is. Call it in any thread but the loop's; `otherwise` runs on the loop."""
