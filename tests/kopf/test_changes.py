@@ -6,6 +6,7 @@ from tests.support import eventually
 from tests.support.kinds import remove_kind
 from tests.support.sources import operator_source
 from tests.support.stored import ESSENCE, FINALIZER, PREFIX, annotations, essence, progress, settled, status
+from tidewheel import kopf
 
 LIFE = """
 @kopf.on.create(*W)
@@ -87,7 +88,7 @@ def test_one_bad_object_stops_no_other(widgets, run_operator):
     for message in (
         "/bad-filter] Throttling for 0.1 seconds due to an unexpected error: ZeroDivisionError(",
         "/bad-result] Handler 'handle' failed with an exception and will try again in 60 seconds: Its result cannot",
-        "/bad-patch] Throttling for 0.1 seconds due to an unexpected error: The patch cannot be sent",
+        "/bad-patch] A write was refused. It is kept until the object is edited",
         "/bad-essence] The stored essence is unreadable",
         "/bad-progress] The stored progress of 'handle' is unreadable",
     ):
@@ -129,7 +130,8 @@ def test_a_refused_result_is_kept_and_never_holds_up_a_deletion(make_kind, run_o
 
 
 def test_progress_that_the_schema_discards_is_reported_and_does_not_spin(make_kind, run_operator):
-    widgets = make_kind(schema={"type": "object", "properties": {"status": {"type": "object"}}})
+    strict = {"type": "object", "properties": {"at": {"type": "string"}}}
+    widgets = make_kind(schema={"type": "object", "properties": {"status": strict}})
     source = """
     @kopf.on.startup()
     def configure(settings, **_):
@@ -137,8 +139,9 @@ def test_progress_that_the_schema_discards_is_reported_and_does_not_spin(make_ki
 
     @kopf.on.create(*W, id="first")
     @kopf.on.create(*W, id="second")
-    def handle(**_):
+    def handle(patch, **_):
         record("create")
+        patch.status["at"] = str(time.time())
     """
     operator = run_operator(operator_source(source))
     widgets.create("w")
@@ -173,14 +176,22 @@ def test_a_new_preferred_version_takes_over_without_a_deletion(make_kind, run_op
     @kopf.on.event(GROUP, "widgets")
     def seen(type, resource, **_):
         record(type or "LISTED", version=resource.version)
+
+    @kopf.daemon(GROUP, "widgets")
+    async def slow_to_stop(resource, stopped, **_):
+        record("daemon", step=f"start {resource.version}")
+        await stopped.wait()
+        await asyncio.sleep(0.3)
+        record("daemon", step=f"end {resource.version}")
     """
     widgets.create("w")
     operator = run_operator(operator_source(source))
-    eventually(operator.calls)
+    eventually(lambda: operator.calls("daemon"))
     path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{widgets.group}"
     [first] = api.get(path)["spec"]["versions"]
     api.patch(path, {"spec": {"versions": [first, {**first, "name": "v2", "storage": False}]}})
-    eventually(lambda: {"version": "v2"} in operator.calls())
+    eventually(lambda: {"step": "start v2"} in operator.calls())
+    assert [call["step"] for call in operator.calls("daemon")] == ["start v1", "end v1", "start v2"]
     assert not operator.calls("DELETED")
 
 
@@ -253,3 +264,28 @@ def test_sigterm_waits_for_a_sync_handler_and_stores_its_result(widgets, run_ope
     assert names(operator.calls()) == ["first", "cleanup"]
     assert status(widgets, "w") == {"first": "done"}
     assert progress(widgets.get("w"))["first"]["success"]
+
+
+@pytest.mark.parametrize("value", ["object()", "1"])
+def test_a_delete_handlers_bad_patch_neither_repeats_it_nor_shows_the_object(widgets, run_operator, value):
+    source = f"""
+    @kopf.on.delete(*W)
+    def gone(patch, **_):
+        record("delete")
+        patch.metadata.annotations["count"] = {value}
+    """
+    operator = run_operator(operator_source(source))
+    widgets.create("w", {"private": "words"})
+    eventually(lambda: settled(widgets, "w"))
+    widgets.delete("w")
+    eventually(lambda: widgets.get("w") is None)
+    assert len(operator.calls()) == 1
+    assert "A patch was refused, and is dropped." in operator.log()
+    assert "words" not in operator.log()
+
+
+def test_text_in_place_of_a_number_is_refused_at_once():
+    with pytest.raises(TypeError, match="interval= must be a number"):
+        kopf.timer("pods", interval="5")
+    with pytest.raises(TypeError, match="delay= must be a number"):
+        kopf.TemporaryError("Later.", delay="5")

@@ -184,3 +184,19 @@ def test_an_edit_between_the_writes_that_end_a_cycle_is_an_update(widgets, run_o
         widgets.patch("w", {"spec": {"size": 2}})
     eventually(lambda: settled(widgets, "w"))
     assert [(call.name, call["size"]) for call in operator.calls()] == [("create", 1), ("update", 2)]
+
+
+def test_steps_that_an_unfinished_creation_took_are_taken_again_for_the_deletion(widgets, run_operator, gate):
+    source = """
+    @kopf.on.create(*W)
+    @kopf.on.delete(*W, retries=3)
+    def both(reason, **_):
+        kopf.register(lambda **_: record(reason), id="quick")
+        kopf.register(lambda **_: reason == "create" and retry_until_open() or None, id="slow")
+    """
+    operator = run_operator(operator_source(source))
+    widgets.create("w", {})
+    eventually(lambda: (retrying(widgets, "both") or 0) > 3)
+    widgets.delete("w")
+    eventually(lambda: widgets.get("w") is None)
+    assert [call.name for call in operator.calls()] == ["create", "delete"]

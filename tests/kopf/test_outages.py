@@ -205,3 +205,34 @@ def test_other_writers_lose_nothing_to_the_finalizer(widgets, run_operator, prox
         rule.wait()
         widgets.patch("w", {"metadata": {"labels": {"a": "b"}}})
     eventually(lambda: widgets.get("w")["metadata"]["finalizers"] == ["example.com/first"])
+
+
+def test_a_patch_is_not_lost_to_a_cache_that_is_behind(widgets, run_operator, proxy, gate):
+    source = """
+    @kopf.on.update(*W)
+    async def work(patch, **_):
+        record("working")
+        await until_open()
+        patch.status["phase"] = "Ready"
+    """
+    operator = run_operator(operator_source(source), kubeconfig=proxy.kubeconfig)
+    widgets.create("w", {"size": 1})
+    eventually(lambda: settled(widgets, "w"))
+    widgets.patch("w", {"status": {"phase": "Ready"}}, "status")
+    widgets.patch("w", {"spec": {"size": 2}})
+    eventually(operator.calls)
+    with proxy.hold_events(path="/widgets$"):
+        # As the handler would, through a client of its own.
+        widgets.patch("w", {"status": {"phase": "Working"}}, "status")
+        gate.open()
+        assert eventually(lambda: settled(widgets, "w"))["status"] == {"phase": "Ready"}
+
+
+def test_no_right_to_the_status_holds_up_no_deletion(widgets, operator, proxy):
+    denied = 'User "u" cannot patch resource "widgets/status" in API group "g"'
+    rule = proxy.answer(403, method="PATCH", path="/status$", message=denied)
+    widgets.create("w", {})
+    rule.wait()
+    widgets.delete("w")
+    eventually(lambda: widgets.get("w") is None)
+    assert operator.calls("gone") == [{"object": "w"}]

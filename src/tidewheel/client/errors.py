@@ -8,6 +8,7 @@ from tidewheel.objects.errors import TidewheelError
 
 _DENIED = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?')
 _TOO_LARGE = re.compile(r"request is too large|larger than max")
+_LONG_QUOTE = re.compile(r'(?<=Invalid value: )"(?:[^"\\]|\\.){200,}+"')
 _SECRETS = re.compile(r"^/api/v1/(namespaces/[^/]+/)?secrets\b")
 
 
@@ -76,6 +77,8 @@ def api_error(method: str, path: str, code: int, content: bytes, headers: Mappin
         fields = [cause.get("field", "") for cause in (status.get("details") or {}).get("causes") or ()]
         message = f"the Secret is not valid ({', '.join(fields) or 'no field is named'})"
         status = {"message": message, "reason": status.get("reason")}
+    # The server quotes a whole object that it cannot parse, which would fill the log and push out the cause.
+    message = _LONG_QUOTE.sub('"..."', message)
     text = f"{method} {path} failed with {code}: {message[:1000].rstrip('.')}.{_advice(code, message, origin)}"
     kind = Expired if code == 504 and "Too large resource version" in message else _BY_CODE.get(code, ApiError)
     error = kind(text, code, status)

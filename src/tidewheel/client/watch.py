@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import msgspec
 
@@ -66,7 +66,17 @@ _page = msgspec.json.Decoder(_Page)
 _line = msgspec.json.Decoder(_Line)
 
 
-async def list_objects(client: Client, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE) -> Snapshot:
+Prepare: TypeAlias = Callable[[Record], Record]
+"""Gives the form in which a listed record is kept. It is applied page by page, so the other form never piles up."""
+
+
+def _as_it_is(record: Record) -> Record:
+    return record
+
+
+async def list_objects(
+    client: Client, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE, prepare: Prepare = _as_it_is
+) -> Snapshot:
     """Read one consistent snapshot, in pages. Raises `Expired` if it aged out between two of them."""
     path = resource.path(scope.namespace)
     params = {**scope.params(), "limit": str(page_size)}
@@ -74,14 +84,14 @@ async def list_objects(client: Client, resource: ApiResource, scope: Scope, page
     records: list[Record] = []
     while True:
         page = _parse(_page, (await client.send("GET", path, params, headers)).content, path)
-        records.extend(parse_record(bytes(item), resource) for item in page.items or ())
+        records.extend(prepare(parse_record(bytes(item), resource)) for item in page.items or ())
         if not page.metadata.token:
             return Snapshot(records, page.metadata.version)
         params["continue"] = page.metadata.token
 
 
 async def follow(
-    client: Client, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE
+    client: Client, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE, prepare: Prepare = _as_it_is
 ) -> AsyncGenerator[Snapshot | Change | Listing | Watching | RequestError, None]:
     """Yield a snapshot, then its changes, and a new snapshot whenever some were missed. It never ends.
 
@@ -94,7 +104,7 @@ async def follow(
         try:
             if version is None:
                 yield Listing()
-                snapshot = await list_objects(client, resource, scope, page_size)
+                snapshot = await list_objects(client, resource, scope, page_size, prepare)
                 version = snapshot.version
                 yield snapshot
                 del snapshot  # Or it would keep each listed state alive for as long as the watch runs.

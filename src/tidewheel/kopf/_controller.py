@@ -147,11 +147,11 @@ class Controller:
             await self._drained.wait()
         await self.queue.close()
 
-    async def close(self, reason: DaemonStoppingReason) -> None:
-        """Start nothing more, and let what is running finish if it is quick."""
+    async def close(self, reason: DaemonStoppingReason, grace: float) -> None:
+        """Start nothing more, and give what is running so many seconds to finish."""
         self._unsubscribe()
         self._halt(reason)
-        await self.queue.close(self.operator.settings.queueing.exit_timeout)
+        await self.queue.close(grace)
 
     async def flush(self) -> None:
         """Make one last attempt at whatever is still to be written."""

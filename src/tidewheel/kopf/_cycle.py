@@ -15,8 +15,8 @@ from tidewheel.kopf._kinds import Kind
 from tidewheel.kopf._ledger import Ledger
 from tidewheel.kopf._logs import log_about
 from tidewheel.kopf._operator import Operator
-from tidewheel.kopf._parcels import Parcel, Part, UnusablePatch, applied, plain_patch, progress_parts, result_parts
-from tidewheel.kopf._patches import Patch
+from tidewheel.kopf._parcels import Parcel, Part, UnusablePatch, applied, patch_parts, progress_parts
+from tidewheel.kopf._patches import Patch, is_more_than_results
 from tidewheel.kopf._progress import Progress
 from tidewheel.kopf._progress_storage import is_default
 from tidewheel.kopf._tracked import Tracked
@@ -101,16 +101,17 @@ class Cycle:
     def parcel(self, finalizer: Part | None) -> Parcel:
         """What `run` leaves to be written, the handlers' own patch included."""
         patch = self._kwargs["patch"]
-        results = result_parts(self._kind.resource, plain_patch(patch), patch.fns) if patch else []
+        results = patch_parts(self._kind.resource, patch)
+        explicit = bool(results) and is_more_than_results(patch)
         if results and self.wait is not None and self.reason is not Reason.DELETE and self._state is not None:
             rebase = _Rebase(self._kind, self._record, self._state, results)
             if rebase.is_needed:
                 sequel = partial(self._rebased_parts, rebase)
-                return Parcel(results, self._record, vital=True, landed=rebase.landed, sequel=sequel)
+                return Parcel(results, self._record, vital=True, explicit=explicit, landed=rebase.landed, sequel=sequel)
         self._ledger.write(self._marks, self._purges)
         parts = progress_parts(self._kind.resource, results, self._marks, finalizer, self._purges)
         vital = self._state is not None or len(parts) > len(results)
-        return Parcel(parts, self._record, vital=vital, final=vital and self._leaves_at_rest(patch))
+        return Parcel(parts, self._record, vital=vital, explicit=explicit, final=vital and self._leaves_at_rest(patch))
 
     def _leaves_at_rest(self, patch: Patch) -> bool:
         """Then the state that our writes lead to need not be judged, which would cost as much as this one did."""

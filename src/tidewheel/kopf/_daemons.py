@@ -120,8 +120,9 @@ async def end_daemons(daemons: set[Daemon]) -> None:
         if tasks := [daemon.task for daemon in daemons if daemon.time_to_exit >= limit and daemon.holds_object]:
             await asyncio.wait(tasks, timeout=limit - waited)
         waited = limit
-    tasks = [daemon.task for daemon in daemons]
-    for daemon in list(daemons):
+    left = [daemon for daemon in daemons if not daemon.task.done()]
+    tasks = [daemon.task for daemon in left]
+    for daemon in left:
         daemon.abandon()
         daemon.task.cancel()
     if tasks:

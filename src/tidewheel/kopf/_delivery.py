@@ -9,13 +9,14 @@ import asyncio
 import logging
 from collections.abc import Iterator
 
-from tidewheel.client.errors import RequestError
+from tidewheel.client.errors import Forbidden, RequestError
 from tidewheel.kopf._logs import LocalObjectLogger, objects_logger
 from tidewheel.kopf._parcels import Parcel, Part, UnusablePatch, applied, supersedes
 from tidewheel.kopf._settings import OperatorSettings, endless_delays
 from tidewheel.kopf._tracked import Tracked
 from tidewheel.objects.backoff import jittered
 from tidewheel.objects.codec import Json
+from tidewheel.objects.patches import merge_patch
 from tidewheel.objects.records import Record, is_older
 from tidewheel.objects.resources import ApiResource
 from tidewheel.runtime.engine import Engine
@@ -101,7 +102,9 @@ class Courier:
                 await self._write(tracked, parcel, parts)
                 del parcel.parts[: len(parts)]
             except (RequestError, UnusablePatch) as error:
-                if isinstance(error, RequestError) and error.transient:
+                # The right to write the status may never be granted, and the object must go all the same.
+                denied = isinstance(error, Forbidden) and tracked.record.deleting and parts[0].subresource == "status"
+                if isinstance(error, RequestError) and error.transient and not denied:
                     self._note_outage(tracked, outbox, error)
                     return False
                 if not self._drop_refused(tracked, outbox, parcel, parts, error):
@@ -123,8 +126,9 @@ class Courier:
 
         known, exact = tracked.record, parcel.landed is not None
         after = await self._engine.writer.edit(
-            self.resource, known, change, subresource=parts[0].subresource, exact=exact
+            self.resource, known, change, subresource=parts[0].subresource, exact=exact, confirm=parcel.explicit
         )
+        parcel.explicit = False
         if tracked.record is known or not is_older(after.version, tracked.record.version):
             tracked.record = after
         if parcel.landed is not None:
@@ -138,8 +142,8 @@ class Courier:
         if parcel.vital and after.version != parcel.basis.version:
             patience = self._settings.persistence.consistency_timeout
             tracked.awaited = (after.version, self._engine.clock.monotonic() + patience)
-        marked = any(part.role == "marks" for part in parts) and not after.deleting
-        if marked and after.version == before["metadata"]["resourceVersion"] and wanted != before:
+        if not parcel.final and not after.deleting and _are_discarded(parts, before, after):
+            tracked.judged = after.version
             self._note_discarded(tracked)
 
     def _note_discarded(self, tracked: Tracked) -> None:
@@ -168,7 +172,7 @@ class Courier:
     ) -> bool:
         """Drop what can be spared from a refused write, and say whether anything could."""
         spare = [part for part in parts if part.role == "results"]
-        if parcel.vital and not parcel.basis.deleting:
+        if parcel.vital and not tracked.record.deleting:
             spare = []
         elif not spare and any(part.role == "finalizer" for part in parcel.parts):
             spare = [part for part in parts if part.role == "marks"]
@@ -193,6 +197,14 @@ def _remove(outbox: Outbox, parcel: Parcel) -> None:
         outbox.parcels.remove(parcel)
     if outbox.refused and outbox.refused[0] is parcel:
         outbox.refused = None
+
+
+def _are_discarded(parts: list[Part], before: Json, after: Record) -> bool:
+    """Whether the write had marks, and the server kept nothing of them."""
+    if not (marks := [part for part in parts if part.role == "marks"]):
+        return False
+    needed, body = merge_patch(before, applied(marks, before)), after.body()
+    return bool(needed) and merge_patch(body, applied(marks, body)) == needed
 
 
 def _content(body: Json) -> Json:

@@ -15,6 +15,8 @@ class TemporaryError(Exception):
     """Call this handler again after `delay` seconds."""
 
     def __init__(self, msg: str | None = None, /, delay: float | None = 60) -> None:
+        if isinstance(delay, str | bytes):
+            raise TypeError(f"delay= must be a number of seconds, not the text {delay!r}.")
         super().__init__(msg)
         self.delay = delay
 

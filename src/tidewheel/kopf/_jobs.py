@@ -73,15 +73,13 @@ class Jobs:
     def open(self, handler: ChangeHandler, kwargs: Kwargs, view: FieldPath, repeats: bool) -> Job:
         """Find or begin the handler's record."""
         progress = self._ledger.get(handler.id)
-        # One function often serves creation and deletion. Having done the first does not excuse it from the second.
-        if (
-            progress
-            and progress.finished
-            and progress.purpose not in (None, "delete")
-            and handler.reason is Reason.DELETE
-        ):
-            self._ledger.drop(handler.id)
-            progress = None
+        # One function often serves creation and deletion. What it did or used up for the first must not count against
+        # the second.
+        if progress and progress.purpose not in (None, "delete") and handler.reason is Reason.DELETE:
+            is_limited = handler.timeout is not None or handler.retries is not None
+            if progress.finished or progress.subrefs or is_limited:
+                self._ledger.drop(handler.id)
+                progress = None
         if progress is None:
             progress = Progress(self._clock.now())
             self._ledger.put(handler.id, progress)

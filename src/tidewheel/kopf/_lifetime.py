@@ -147,6 +147,8 @@ class Lifetime:
             if (companion := make(self.engine)) is not None:
                 self._companions.append(companion)
                 await companion.start()
+        if not self._companions and not operator.registry._handlers:
+            logger.warning("No handler is declared, so there is nothing to do. Do the decorators lack parentheses?")
         await self.engine.catalog.follow(self._plan.namespaces, scanning=not settings.scanning.disabled)
 
     async def _stop(self) -> None:

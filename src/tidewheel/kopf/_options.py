@@ -100,11 +100,26 @@ class WebhookOptions(EventOptions, total=False):
     ignore_failures: bool | None
 
 
+_NUMBERS = {
+    "timeout",
+    "backoff",
+    "retries",
+    "interval",
+    "idle",
+    "initial_delay",
+    "cancellation_backoff",
+    "cancellation_timeout",
+}
+
+
 def checked(options: Mapping[str, Any], allowed: type) -> dict[str, Any]:
     if unknown := sorted(options.keys() - allowed.__annotations__.keys()):
         raise TypeError(
             f"Unexpected keyword argument {unknown[0]!r}. These are known: {', '.join(allowed.__annotations__)}."
         )
+    for name in _NUMBERS & options.keys():
+        if isinstance(options[name], str | bytes):
+            raise TypeError(f"{name}= must be a number, not the text {options[name]!r}.")
     return dict(options)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from tidewheel.kopf._patches import Patch, patched
+from tidewheel.kopf._patches import Patch, is_more_than_results, patched
 from tidewheel.kopf._types import PatchFn
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.errors import TidewheelError
@@ -36,6 +36,8 @@ class Parcel:
     """The state from which it was worked out."""
     vital: bool = False
     """Whether it records a cycle's progress. The cycle waits for it, and it is kept even if the server refuses it."""
+    explicit: bool = False
+    """Whether it sets fields that a handler's own client may have written too, unknown to the cache."""
     final: bool = False
     """Whether the object is at rest once it has landed, provided that nothing else has changed meanwhile."""
     replaceable: Json | None = None
@@ -53,7 +55,20 @@ class Parcel:
 
 def results_parcel(resource: ApiResource, basis: Record, patch: Patch) -> Parcel:
     changes = plain_patch(patch)
-    return Parcel(result_parts(resource, changes, patch.fns), basis, replaceable=None if patch.fns else changes)
+    parts, replaceable = result_parts(resource, changes, patch.fns), None if patch.fns else changes
+    return Parcel(parts, basis, explicit=is_more_than_results(patch), replaceable=replaceable)
+
+
+def patch_parts(resource: ApiResource, patch: Patch) -> list[Part]:
+    """A patch that cannot be sent becomes a part that fails, and is then treated as one that the server refuses."""
+    try:
+        return result_parts(resource, plain_patch(patch), patch.fns) if patch else []
+    except UnusablePatch as error:
+        return [Part(None, partial(_refuse, str(error)), "results")]
+
+
+def _refuse(why: str, body: Json) -> Json:
+    raise UnusablePatch(why)
 
 
 def plain_patch(patch: Patch) -> Json:

@@ -46,6 +46,7 @@ class Patch(dict[str, Any]):
         fns: Iterable[PatchFn] = (),
     ) -> None:
         self._body = body
+        self._results: tuple[str, ...] = ()
         self.fns = list(fns)
         if source is not None:
             self.update(source)
@@ -111,10 +112,15 @@ def patched(body: Json, changes: Json, fns: Iterable[PatchFn]) -> Json:
     return cast(Json, plain_copy(draft))
 
 
+def is_more_than_results(patch: Patch) -> bool:
+    return bool(patch.fns or patch.keys() - {"status"} or any(key not in patch._results for key in patch.status))
+
+
 def add_result(patch: Patch, handler_id: str, result: object) -> None:
     """Put what a handler returned under its id in the status."""
     if result is None:
         return
     known = patch.status.get(handler_id)
+    patch._results += (handler_id,)
     mergeable = isinstance(result, dict) and isinstance(known, Mapping)
     patch.status[handler_id] = {**cast(Json, known), **cast(Json, result)} if mergeable else result

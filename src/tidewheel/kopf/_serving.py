@@ -28,6 +28,7 @@ from tidewheel.runtime.queue import WorkQueue
 from tidewheel.runtime.tasks import end_tasks
 
 _Place: TypeAlias = tuple[ApiResource, str | None]
+_FOR_HANDOVER = 600.0
 
 
 class Serving:
@@ -59,10 +60,11 @@ class Serving:
     async def close(self) -> None:
         self._closed = True
         controllers = [*self._controllers.values(), *self._retiring]
+        grace = self._operator.settings.queueing.exit_timeout
         await end_tasks(self._retiring.values())
         await asyncio.gather(
-            *(controller.close(DaemonStoppingReason.OPERATOR_EXITING) for controller in controllers),
-            self._ticks.close(self._operator.settings.queueing.exit_timeout),
+            *(controller.close(DaemonStoppingReason.OPERATOR_EXITING, grace) for controller in controllers),
+            self._ticks.close(grace),
             end_daemons(self._daemons),
         )
         await asyncio.gather(*(controller.flush() for controller in controllers))
@@ -127,7 +129,8 @@ class Serving:
         self._retiring[controller].add_done_callback(lambda _: self._retiring.pop(controller))
 
     async def _hand_over(self, controller: Controller, name: tuple[str, str]) -> None:
-        await controller.close(DaemonStoppingReason.FILTERS_MISMATCH)
+        await controller.close(DaemonStoppingReason.FILTERS_MISMATCH, _FOR_HANDOVER)
+        await end_daemons({daemon for daemon in self._daemons if daemon.background.host is controller})
         await controller.flush()
         controller.unindex_all()
         self._handing_over[name] -= 1

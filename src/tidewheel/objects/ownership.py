@@ -53,7 +53,8 @@ def still_applied(applied: Json, live: Json, manager: str) -> bool:
 
 def _covers(fields: Json | None, wanted: Any, live: Any) -> bool:
     if fields is None:
-        return _is_empty(wanted)
+        # An empty selector or list of rules says as much as a full one.
+        return _is_empty(wanted) and _is_empty(live)
     if not isinstance(wanted, dict | list):
         return True
     if not fields.keys() - {"."}:

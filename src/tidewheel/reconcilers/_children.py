@@ -13,6 +13,7 @@ from typing import Any
 from tidewheel.client.errors import Conflict, NotFound
 from tidewheel.objects.codec import Json, encode_sorted, plain_copy
 from tidewheel.objects.ownership import controller_of, still_applied
+from tidewheel.objects.packing import unpacked
 from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness import Verdict, assess
@@ -26,7 +27,10 @@ APPLIED = f"{DOMAIN}/applied"
 
 _APPLIED_BYTES = APPLIED.encode()
 _SETTABLE = ("name", "labels", "annotations", "finalizers", "ownerReferences")
+_PLAIN = frozenset(["name", "namespace", "labels", "annotations"])
 _ATTEMPTS = 6
+_MOST_PRUNINGS = 5
+_PRUNINGS_REMEMBERED = 256
 
 
 def field_manager(spec: Spec) -> str:
@@ -54,8 +58,10 @@ class Children:
         self._parent = parent
         self._depend = depend
         self._before = dict(zip(memory[::2], memory[1::2], strict=True)) if memory else {}
-        self._applied: dict[tuple[Source, Key], str] = {}
+        self._applied: dict[tuple[str, Key], str] = {}
         self.memory = array("q")
+        self.pruned: tuple[int, ...] = ()
+        """The children that recent passes pruned, and that none has applied since."""
         self.unready: list[tuple[str, Verdict]] = []
 
     def place(self, resource: ApiResource, metadata: Json) -> str | None:
@@ -82,9 +88,12 @@ class Children:
         if not metadata.get("name"):
             raise ValueError(f"A {resource.kind} that is applied needs a metadata.name.")
         key = (self.place(resource, metadata), metadata["name"])
+        body = self._as_wished(body)
         digest = hashlib.blake2b(encode_sorted(body), key=self._parent.uid.encode()[:64], digest_size=12).hexdigest()
-        if self._applied.setdefault((source, key), digest) != digest:
+        if self._applied.setdefault((source.family, key), digest) != digest:
             raise ValueError(f"{resource.kind} {key[1]!r} is applied twice in one pass, and differently.")
+        if self.pruned:
+            self.pruned = tuple(each for each in self.pruned if each != hash((source.family, key)))
         record, wish = source.peek(key), hash(digest) or 1
         remembered = self._before.get(state_of(record)) if record else None
         if record is None or remembered not in (wish, -wish):
@@ -100,16 +109,37 @@ class Children:
 
     async def prune(self) -> None:
         for source in self._wiring.owned:
-            for key in [key for key in source.wakes.sources(self._parent.key) if (source, key) not in self._applied]:
-                record = source.peek(key)
+            for key in list(source.wakes.sources(self._parent.key)):
+                record = None if (source.family, key) in self._applied else source.peek(key)
                 if record and source.resource and not record.deleting and self._was_applied(record):
+                    self._count_pruning(source, record)
                     # Between the look and the deletion, someone may have taken it for their own.
                     await self._writer.delete(source.resource, record, exact=True)
 
+    def note_written(self, record: Record) -> None:
+        """The event of a write that this pass made by other means is no news either."""
+        self.memory.extend((state_of(record), 0))
+
+    def _count_pruning(self, source: Source, record: Record) -> None:
+        if self.pruned.count(identity := hash((source.family, record.key))) >= _MOST_PRUNINGS:
+            raise NotOwned(
+                f"{source.kind.kind} {record} keeps coming back after it is pruned, so it is left alone. "
+                f"If another operator has a reconciler named {self._spec.name!r}, give one of them another name=."
+            )
+        self.pruned = (*self.pruned[-_PRUNINGS_REMEMBERED:], identity)
+
+    def _as_wished(self, body: Json) -> Json:
+        """A child that was read may be applied again, without what the server and we have added to it."""
+        metadata = body["metadata"]
+        if "status" not in body and metadata.keys() <= _PLAIN and APPLIED not in (metadata.get("annotations") or ()):
+            return body
+        metadata = {name: metadata[name] for name in _SETTABLE if metadata.get(name)}
+        metadata["annotations"] = {key: text for key, text in metadata.get("annotations", {}).items() if key != APPLIED}
+        return {**{key: value for key, value in body.items() if key != "status"}, "metadata": self.adopted(metadata)}
+
     def _desired(self, body: Json, key: Key, digest: str) -> Json:
         desired: Json = _without_nulls(plain_copy(body))
-        desired.pop("status", None)
-        metadata = self.adopted({name: value for name, value in desired["metadata"].items() if name in _SETTABLE})
+        metadata = self.adopted({name: value for name in _SETTABLE if (value := desired["metadata"].get(name))})
         metadata["annotations"] = {**metadata.get("annotations", {}), APPLIED: f"{self._spec.name}:{digest}"}
         desired["metadata"] = {**metadata, "namespace": key[0]} if key[0] else metadata
         if (desired["apiVersion"], desired["kind"]) == ("v1", "Secret") and "stringData" in desired:
@@ -126,7 +156,7 @@ class Children:
             attempt += 1
             guard: Json | None = None
             if record is not None:
-                live = record.body()
+                live = unpacked(record).body()
                 self._check_ours(source, record, live)
                 if record.deleting or self._is_in_step(desired, live):
                     return record

@@ -4,8 +4,7 @@ import builtins
 import logging
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from tidewheel.client.errors import Conflict, NotFound
 from tidewheel.client.gate import at_priority
@@ -125,7 +124,9 @@ class Context(Reader):
         else:
             namespace = self._within(resource, metadata.get("namespace"))
         with at_priority(self._pass.priority):
-            return decoded(kind, await self._pass.writer.create(resource, namespace, body))
+            record = await self._pass.writer.create(resource, namespace, body)
+        children.note_written(record)
+        return decoded(kind, record)
 
     @overload
     async def patch(
@@ -147,15 +148,24 @@ class Context(Reader):
         if (set(patch) - {"status"}) if status else (has_subresource and "status" in patch):
             raise ValueError(f"The status of a {resource.kind} needs a patch of its own, with status=True.")
         subresource = "status" if status and has_subresource else None
+        based_on = record.version
+
+        def change(body: Json) -> Json:
+            nonlocal based_on
+            based_on = body["metadata"]["resourceVersion"]
+            return cast(Json, merged(body, patch))
+
         try:
             with at_priority(self._pass.priority):
                 if not if_unchanged:
                     record = record if is_whole else await writer.reread(resource, record)
-                    record = await writer.edit(resource, record, partial(merged, patch=patch), subresource=subresource)
+                    record = await writer.edit(resource, record, change, subresource=subresource)
                 elif not is_whole or merge_patch(body := record.body(), merged(body, patch)):
                     record = await writer.swap(resource, record, patch, subresource)
         except (ObjectGone, NotFound) as error:
             raise Conflict(f"{resource.kind} {record} no longer exists.", 409, {}) from error
+        if status:
+            self._pass.note_status(based_on, record)
         return decoded(shape_of(obj), record)
 
     async def delete(self, obj: Object, *, if_unchanged: bool = False) -> None:

@@ -53,6 +53,7 @@ class Controller:
             return
         if memory is None or memory.uid != record.uid:
             memory = self._memories[key] = Memory(record.uid)
+            memory.inherited = how == "listed"
         memory.stray = None
         if memory.seen != record.version:
             self._add(key, memory, how != "listed")
@@ -70,9 +71,17 @@ class Controller:
             self._add(key, memory, is_news)
 
     def caches_synced(self) -> None:
-        for key in [key for key in self._parked if self.wiring.is_ready(key[0])]:
+        for key in [key for key in self._parked if self._may_run(key)]:
             self._parked.remove(key)
             self.wake(key, is_news=False)
+
+    def _may_run(self, key: Key) -> bool:
+        if self.wiring.is_ready(key[0]):
+            return True
+        # An uninstall may take another kind away first, and that must not hold up a deletion.
+        memory, record = self._memories.get(key), self.wiring.primary.peek(key)
+        is_leaving = (record is not None and record.deleting) or (memory is not None and memory.stray is not None)
+        return is_leaving and all(each.resource is None or each.is_ready(key[0]) for each in self.wiring.sources)
 
     def _may_have_strayed(self, record: Record) -> bool:
         """DELETED also means "left the selector", and then nobody would ever remove our finalizer."""
@@ -107,7 +116,7 @@ class Controller:
         # What the cache shows of a creation of our own is reconciled when the watch brings it.
         if memory is None or record is None or record.uid != memory.uid or primary.resource is None:
             return
-        if not self.wiring.is_ready(key[0]):
+        if not self._may_run(key):
             self._parked.add(key)
             return
         needed, memory.changed = self._needs_pass(memory, record), None
@@ -120,6 +129,7 @@ class Controller:
                 memory.dirty = True
                 raise
             memory.children, memory.priority = current.children.memory or None, current.priority
+            memory.pruned = current.children.pruned
             if current.delay is not None:
                 memory.due = self._clock.monotonic() + current.delay
             if key not in self._memories or (was_stray and memory.stray is None and primary.peek(key) is None):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from array import array
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, partial
@@ -65,7 +66,20 @@ class Tools:
 class Memory:
     """What is remembered of an object between its passes. To lose it costs one more pass and nothing else."""
 
-    __slots__ = ("changed", "children", "dirty", "due", "failures", "priority", "seen", "stalled", "stray", "uid")
+    __slots__ = (
+        "changed",
+        "children",
+        "dirty",
+        "due",
+        "failures",
+        "inherited",
+        "priority",
+        "pruned",
+        "seen",
+        "stalled",
+        "stray",
+        "uid",
+    )
 
     def __init__(self, uid: str) -> None:
         self.uid = uid
@@ -77,6 +91,9 @@ class Memory:
         self.children: array[int] | None = None
         self.due: float | None = None
         self.failures = 0
+        self.inherited = False
+        """Whether it was found in the first list, and may hold a finalizer that is no longer needed."""
+        self.pruned: tuple[int, ...] = ()
         self.priority: int | None = None
         self.stalled: int | str | None = None
         """The generation, or for a kind without any the version, at which a terminal error was raised."""
@@ -110,6 +127,7 @@ class Pass:
         self.delay: float | None = None
         self._dependencies: list[Dependency] = []
         self.children = Children(self._spec, self.wiring, self.writer, record, memory.children, self.depend)
+        self.children.pruned = memory.pruned
 
     @property
     def reference(self) -> dict[str, str]:
@@ -150,8 +168,15 @@ class Pass:
             await self._write_status(head, fields, trouble)
         except RequestError as error:
             self._memory.stalled = None
-            # The status could not say what went wrong, so the log must. An earlier error has been logged already.
-            return result if result in ("error", "timeout") else self._judge(error, head)[0]
+            if result in ("error", "timeout"):
+                return result
+            result, found = self._judge(error, head)
+            if found is not None and not error.transient:
+                # The conditions may still get through, and must not go on saying that all is well.
+                self.facts.clear()
+                with suppress(RequestError):
+                    await self._write_status(head, {}, found)
+            return result
         if result in ("success", "requeue_after"):
             self._memory.failures = 0
         return "requeue_after" if result == "success" and self.delay is not None else result
@@ -164,6 +189,8 @@ class Pass:
             self.record = await self.writer.reread(self._resource, self.record)
             head = decode_with(_head, self.record.raw)
         held = finalizer in (head.metadata.finalizers or ())
+        # Without a clean-up function, one that appears later is not ours but that of a namesake.
+        held = held and (tools.cleanup is not None or memory.inherited)
         if self.record.deleting or memory.stray is not None:
             if held and self.record.deleting and tools.cleanup is not None:
                 await self._call(tools.cleanup, self._object())
@@ -178,6 +205,7 @@ class Pass:
         if held != (tools.cleanup is not None):
             await self._set_finalizer(without_finalizer if held else with_finalizer, exact=True)
             obj = self._object()
+        memory.inherited = False
         returned = await self._call(tools.reconcile, obj)
         fields = {} if returned is None else _fields(kind, returned)
         with at_priority(self.priority):
@@ -236,12 +264,14 @@ class Pass:
         if isinstance(error, Conflict | ObjectGone) and memory.failures <= _QUIET_CONFLICTS:
             return "requeue", None
         trace = None if isinstance(error, TidewheelError | TerminalError) else users_traceback(error)
-        self.logger.error("Failed, and will be tried again in %.3g s: %s", delay, text, exc_info=trace)
+        self.logger.error("Failed, and will be tried again in %g s: %s", delay, text, exc_info=trace)
         reason = type(error).__name__.strip("_") if isinstance(error, TidewheelError) else "Error"
         return "timeout" if isinstance(error, _TimedOut) else "error", Trouble(reason, text)
 
     async def _write_status(self, head: _Head, fields: Mapping[str, Any], trouble: Trouble | None) -> None:
-        memory, generation = self._memory, head.metadata.generation
+        memory, has_subresource = self._memory, "status" in self._resource.subresources
+        # Without the subresource each write of the status is a new generation, which it could never describe.
+        generation = head.metadata.generation if has_subresource else None
         facts: Mapping[str, Fact | None] = self.facts
         if self._spec.conditions:
             facts, fields = standard_facts(trouble, self.facts), {**fields, "observedGeneration": generation}
@@ -262,12 +292,15 @@ class Pass:
             based_on = body["metadata"]["resourceVersion"]
             return {**body, "status": status_for(body.get("status"))}
 
-        subresource = "status" if "status" in self._resource.subresources else None
+        subresource = "status" if has_subresource else None
         with at_priority(self.priority):
             written = await self.writer.edit(self._resource, record, change, subresource=subresource)
-        # Our own write wakes nothing. One that landed on someone else's change leaves that change to be seen.
-        if based_on == memory.seen == record.version:
-            memory.seen = written.version
+        self.note_status(based_on, written)
+
+    def note_status(self, based_on: str, written: Record) -> None:
+        """Our own write wakes nothing. One that landed on someone else's change leaves that change to be seen."""
+        if (written.uid, based_on) == (self.record.uid, self._memory.seen):
+            self._memory.seen = written.version
 
 
 class _Undecodable(TidewheelError):

@@ -32,6 +32,8 @@ class Source:
         self.watch = watch
         self.kind = parse_kind(watch.kind)
         self.name = str(self.kind)
+        self.family = f"{self.kind.group}/{self.kind.kind}"
+        """The same for every version of the kind."""
         self.resource: ApiResource | None = None
         self.wakes: Links[Key, Key] = Links()
         """From each of its objects to the objects that this one wakes."""
@@ -55,7 +57,7 @@ class Source:
             scope = Scope(namespace, label_selector(self.watch.labels), self.watch.fields)
             # Subscribing replays a running watch at once, and whoever hears of that will look in the cache.
             self._informers[namespace] = self._engine.informers.informer(resource, scope)
-            self._engine.informers.subscribe(resource, scope, self)
+            self._engine.informers.subscribe(resource, scope, self, packed=True)
 
     def close(self) -> None:
         while self._informers:

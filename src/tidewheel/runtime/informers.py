@@ -10,6 +10,7 @@ from tidewheel.client.api import Client
 from tidewheel.client.errors import NotFound, RequestError
 from tidewheel.client.gate import NORMAL, set_priority
 from tidewheel.client.watch import PAGE_SIZE, Change, Listing, Snapshot, Watching, follow
+from tidewheel.objects.packing import Packer, unpacked
 from tidewheel.objects.records import Record, labels_of
 from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.selectors import parse_labels
@@ -45,11 +46,18 @@ class Informer:
         """Replaced, never changed in place, so that one may come or go while the others are being told."""
         self.synced = False
         self.task: asyncio.Task[None] | None = None
+        self.packer: Packer | None = None
+        """Set while no subscriber needs `managedFields`."""
         self._listed_before = False
+
+    def prepare(self, record: Record) -> Record:
+        return record if self.packer is None else self.packer.pack(record)
 
     def take_snapshot(self, snapshot: Snapshot) -> None:
         known = {(record.uid, record.version) for record in self.cache}
-        missing = self.cache.replace(snapshot.records, snapshot.version)
+        missing = self.cache.replace(
+            snapshot.records if self.packer else map(unpacked, snapshot.records), snapshot.version
+        )
         again, self._listed_before, self.synced = self._listed_before, True, True
         for subscriber in self.subscribers:
             for record in missing:
@@ -62,7 +70,7 @@ class Informer:
         known = self.cache.get(change.record.key)
         if known is not None and known.uid != change.record.uid and change.type != "DELETED":
             self.take_change(Change("DELETED", known))
-        self.cache.observe(change.record, deleted=change.type == "DELETED")
+        self.cache.observe(self.prepare(change.record), deleted=change.type == "DELETED")
         for subscriber in self.subscribers:
             subscriber.observed(change)
 
@@ -83,9 +91,17 @@ class Informers:
         scopes = self._informers.setdefault((resource, scope.namespace), {})
         return scopes.get(scope) or scopes.setdefault(scope, Informer(resource, scope))
 
-    def subscribe(self, resource: ApiResource, scope: Scope, subscriber: Subscriber) -> Informer:
+    def subscribe(
+        self, resource: ApiResource, scope: Scope, subscriber: Subscriber, *, packed: bool = False
+    ) -> Informer:
         """If the watch is running already, the subscriber is told its objects before this returns."""
         informer = self.informer(resource, scope)
+        if packed and not informer.subscribers:
+            informer.packer = Packer()
+        elif not packed and informer.packer is not None:
+            informer.packer = None
+            for record in list(informer.cache):
+                informer.cache.learn(unpacked(record))
         informer.subscribers = [*informer.subscribers, subscriber]
         if informer.synced:
             for record in informer.cache:
@@ -112,13 +128,13 @@ class Informers:
     def learn(self, resource: ApiResource, record: Record) -> None:
         """Show each cache of the object a state that a write or a live read returned."""
         for informer in self._holding(resource, record):
-            informer.cache.learn(record)
+            informer.cache.learn(informer.prepare(record))
 
     def learn_creation(self, resource: ApiResource, record: Record) -> None:
         for informer in self._holding(resource, record):
             # Only the server can tell whether the object fits a field selector, so that waits for the watch.
             if not informer.scope.fields and not informer.scope.shard and _has_labels(record, informer.scope.labels):
-                informer.cache.learn_creation(record)
+                informer.cache.learn_creation(informer.prepare(record))
 
     def learn_deletion(self, resource: ApiResource, record: Record) -> None:
         for informer in self._holding(resource, record):
@@ -152,7 +168,9 @@ class Informers:
     async def _run(self, informer: Informer) -> None:
         set_priority(NORMAL)
         reported: str | None = None
-        async with aclosing(follow(self._client, informer.resource, informer.scope, self.page_size)) as items:
+        async with aclosing(
+            follow(self._client, informer.resource, informer.scope, self.page_size, informer.prepare)
+        ) as items:
             async for item in items:
                 if isinstance(item, Change):
                     informer.take_change(item)

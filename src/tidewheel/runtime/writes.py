@@ -43,16 +43,21 @@ class Writer:
         *,
         subresource: str | None = None,
         exact: bool = False,
+        confirm: bool = False,
     ) -> Record:
         """Make the object what `change` returns for its current body, which `change` must leave as it is.
 
         After a conflict the object is read again and `change` is asked again. With `exact`, the result is sure to
-        differ from the last body that `change` saw by this write alone.
+        differ from the last body that `change` saw by this write alone. With `confirm`, a write is skipped as needless
+        only after a live read: the record may be behind a write that the caller made by other means.
         """
         for attempt in itertools.count(1):
             body = record.body()
             if not (patch := merge_patch(body, change(body))):
-                break
+                if attempt > 1 or not confirm:
+                    break
+                record = await self.reread(resource, record)
+                continue
             # On an object that others write all the time, the version would never hold for a whole round trip.
             by_field = not exact and attempt > 2 and attempt % 2 == 1
             try:

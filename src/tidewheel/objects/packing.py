@@ -1,0 +1,56 @@
+"""Records without their `managedFields`, which are a third of a typical object and are seldom read.
+
+They are kept compressed against those of the kind's first object, which they nearly repeat.
+"""
+
+import zlib
+
+import msgspec
+
+from tidewheel.objects.codec import decode, decode_with, encode
+from tidewheel.objects.records import Record
+
+_WINDOW = -12
+_KEY = b'"managedFields":'
+
+
+class Packed(Record, frozen=True, gc=False):
+    managed: bytes
+    sample: bytes
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    managed_fields: msgspec.Raw = msgspec.Raw()
+
+
+class _Object(msgspec.Struct):
+    metadata: _Metadata
+
+
+_managed = msgspec.json.Decoder(_Object)
+
+
+class Packer:
+    def __init__(self) -> None:
+        self._sample = b""
+
+    def pack(self, record: Record) -> Record:
+        if _KEY not in record.raw or not (managed := bytes(decode_with(_managed, record.raw).metadata.managed_fields)):
+            return record
+        before, found, after = record.raw.partition(b"," + _KEY + managed)
+        if not found:
+            return record
+        self._sample = sample = self._sample or managed[-(2**-_WINDOW) :]
+        compressor = zlib.compressobj(wbits=_WINDOW, memLevel=4, zdict=sample)
+        small = compressor.compress(managed) + compressor.flush()
+        return Packed(
+            record.namespace, record.name, record.uid, record.version, record.deleting, before + after, small, sample
+        )
+
+
+def unpacked(record: Record) -> Record:
+    if not isinstance(record, Packed):
+        return record
+    body = record.body()
+    body["metadata"]["managedFields"] = decode(zlib.decompressobj(_WINDOW, record.sample).decompress(record.managed))
+    return Record(record.namespace, record.name, record.uid, record.version, record.deleting, encode(body))
