@@ -27,4 +27,4 @@ async def test_only_a_backlog_that_nobody_waits_behind_is_taken_in_batches(proxy
         await fresh
         await asyncio.gather(*(write("old", BACKLOG) for _ in range(6)))
     assert sleeps
-    assert max(sleeps) <= 0.01
+    assert max(sleeps) <= 0.015

@@ -1,5 +1,6 @@
 """The `tidewheel` command. Each subcommand is imported only when it runs, to keep start-up short."""
 
+import gc
 import importlib
 from typing import Any
 
@@ -18,7 +19,12 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        # Imports make objects by the hundred thousand, and no garbage.
+        gc.disable()
+        try:
+            command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        finally:
+            gc.enable()
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -128,29 +128,10 @@ class Client:
         headers: Mapping[str, str] | None = None,
         data: bytes | None = None,
     ) -> Reply:
-        if method == "GET":
-            return await self._send(self._reads, method, path, params, headers, data)
-        if (moderation := self.moderation) is None or is_backlog():
-            return await self._send(self._writes, method, path, params, headers, data, moderation)
-        moderation.awaited += 1
-        try:
-            return await self._send(self._writes, method, path, params, headers, data)
-        finally:
-            moderation.awaited -= 1
-
-    async def _send(
-        self,
-        gate: Gate,
-        method: str,
-        path: str,
-        params: Mapping[str, str] | None,
-        headers: Mapping[str, str] | None,
-        data: bytes | None,
-        moderation: Moderation | None = None,
-    ) -> Reply:
+        gate, moderation = (self._reads, None) if method == "GET" else (self._writes, self.moderation)
+        is_awaited = moderation is not None and not is_backlog()
         await gate.enter()
-        began = time.monotonic()
-        inside = True
+        began, inside = time.monotonic(), True
 
         def leave() -> None:
             nonlocal inside
@@ -159,14 +140,17 @@ class Client:
                 gate.leave()
 
         lapse = asyncio.get_running_loop().call_later(_SLOW, leave)
+        if moderation is not None:
+            moderation.awaited += is_awaited
         try:
-            silence, attempt = self.limits.silence, 0
+            silence, total, attempt = self.limits.silence, self.limits.request, 0
+            if data is not None and total is not None and total > _LONGEST_SILENCE:
+                total = None  # The reply to a write is short, so the limit on silence comes first.
             while True:
                 attempt += 1
-                timeout = self._timeout(silence, self.limits.request)
                 try:
-                    async with self._open(method, path, params, headers, data, timeout) as response:
-                        return Reply(response.status, response.headers, await response.read())
+                    async with self._open(method, path, params, headers, data, self._timeout(silence, total)) as reply:
+                        return Reply(reply.status, reply.headers, await reply.read())
                 except RequestError as error:
                     if attempt == _ATTEMPTS or not _worth_repeating(error, method, attempt):
                         raise
@@ -176,8 +160,10 @@ class Client:
                     await asyncio.sleep(error.retry_after)
         finally:
             lapse.cancel()
-            if moderation is not None and gate.is_crowded:
-                moderation.replied(time.monotonic() - began)
+            if moderation is not None:
+                moderation.awaited -= is_awaited
+                if gate.is_crowded and not is_awaited:
+                    moderation.replied(time.monotonic() - began)
             leave()
 
     async def stream(
@@ -189,20 +175,20 @@ class Client:
         """
         timeout = self._timeout(self.limits.silence, None)
         async with self._open("GET", path, params, headers, None, timeout, never_slow=True) as response:
-            yield []
-            unfinished: list[bytes] = []
-            while chunk := await self._read_some(response):
-                *lines, rest = chunk.split(b"\n")
-                if lines:
-                    lines[0] = b"".join((*unfinished, lines[0]))
-                    unfinished.clear()
-                    yield lines
-                unfinished.append(rest)
-
-    async def _read_some(self, response: aiohttp.ClientResponse) -> bytes:
-        # A stream has no overall timeout, and the one on silence is lost if a user closes the session that they gave.
-        async with asyncio.timeout(self.limits.silence * 2):
-            return await response.content.readany()
+            # The limit on silence is lost if a user closes the session that they gave.
+            overdue = asyncio.get_running_loop().call_later(self.limits.silence * 2 + _LONGEST_SILENCE, response.close)
+            try:
+                yield []
+                unfinished: list[bytes] = []
+                while chunk := await response.content.readany():
+                    *lines, rest = chunk.split(b"\n")
+                    if lines:
+                        lines[0] = b"".join((*unfinished, lines[0]))
+                        unfinished.clear()
+                        yield lines
+                    unfinished.append(rest)
+            finally:
+                overdue.cancel()
 
     def _timeout(self, silence: float, total: float | None) -> aiohttp.ClientTimeout:
         return _timeouts(total=total, connect=self.limits.connect, sock_read=silence)
@@ -222,7 +208,10 @@ class Client:
             credentials = await self.source.get()
         except CredentialsError as error:
             raise Unreachable(str(error)) from error
-        pool = await self._pool_for(credentials.endpoint)
+        if (pool := self._pool) is not None and pool.endpoint is credentials.endpoint:
+            pool.users += 1
+        else:
+            pool = await self._pool_for(credentials.endpoint)
         query = _query(*params.items()) if params else ""
         response = None
         try:

@@ -9,9 +9,9 @@ import asyncio
 import time
 from collections.abc import Callable
 
-_LONGEST = 0.01
+_LONGEST = 0.015
 # Of the time that a write takes, so that most requests are still with the server when the sleep ends.
-_SHARE = 0.25
+_SHARE = 0.4
 # A reply leads to the next request within this many turns of the loop.
 _TURNS = 8
 

@@ -88,6 +88,7 @@ async def list_objects(
         if not page.metadata.token:
             return Snapshot(records, page.metadata.version)
         params["continue"] = page.metadata.token
+        del page  # Or it would be held while the next one is read.
 
 
 async def follow(

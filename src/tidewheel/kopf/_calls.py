@@ -18,7 +18,7 @@ from tidewheel.kopf._errors import (
 from tidewheel.kopf._filters import Kwargs
 from tidewheel.kopf._handlers import Handler
 from tidewheel.kopf._indexes import Indexes
-from tidewheel.kopf._logs import log_about
+from tidewheel.kopf._logs import log_about, objects_logger
 from tidewheel.kopf._progress import Progress
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Logger
@@ -73,7 +73,8 @@ class Caller:
         arguments["param"], arguments["retry"] = handler.param, progress.retries
         arguments["started"], arguments["runtime"] = progress.started, now - progress.started
         arguments.update(self._indexes)
-        log_about(logger, logging.DEBUG, handler.label, " is invoked.")
+        if objects_logger.isEnabledFor(logging.DEBUG):
+            log_about(logger, logging.DEBUG, handler.label, " is invoked.")
         try:
             result = await (call or self.call)(handler, arguments)
             if result is not None and handler.stores_result:

@@ -225,7 +225,8 @@ class Controller:
             if tracked.outbox is not None:
                 self._courier.drop_if_outdated(tracked)
                 await self._courier.flush(tracked)
-            await self._passes.judge(tracked, patch)
+            if patch or tracked.judged != tracked.record.version or tracked.due is not None:
+                await self._passes.judge(tracked, patch)
             if tracked.outbox is not None:
                 await self._courier.flush(tracked)
         except Exception as error:

@@ -55,6 +55,8 @@ class Filters:
             raise TypeError("Give either value=, or old= and new=, but not both.")
 
     def fit_object(self, body: Mapping[str, Any], kwargs: Kwargs) -> bool:
+        if not (self.labels or self.annotations or self.field or self.when):
+            return True
         return self._fit(body, (body,), kwargs) and self._when(kwargs)
 
     def fit_either_state(self, body: Mapping[str, Any], kwargs: Kwargs) -> bool:

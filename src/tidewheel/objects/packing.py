@@ -15,8 +15,8 @@ _KEY = b'"managedFields":'
 
 
 class Packed(Record, frozen=True, gc=False):
-    managed: bytes
-    sample: bytes
+    managed: bytes = b""
+    sample: bytes = b""
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -44,7 +44,14 @@ class Packer:
         compressor = zlib.compressobj(wbits=_WINDOW, memLevel=4, zdict=sample)
         small = compressor.compress(managed) + compressor.flush()
         return Packed(
-            record.namespace, record.name, record.uid, record.version, record.deleting, before + after, small, sample
+            record.namespace,
+            record.name,
+            record.uid,
+            record.version,
+            record.deleting,
+            before + after,
+            managed=small,
+            sample=sample,
         )
 
 

@@ -23,10 +23,11 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     version: str
     deleting: bool
     raw: bytes
+    key: Key = (None, "")
+    """Made once, so that all the maps that hold the object share it."""
 
-    @property
-    def key(self) -> Key:
-        return (self.namespace, self.name)
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "key", (self.namespace, self.name))
 
     def body(self) -> Json:
         body: Json = decode(self.raw)

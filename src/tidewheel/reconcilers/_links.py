@@ -31,10 +31,12 @@ class Links(Generic[A, B]):
         for target in old:
             if target not in new:
                 self._unlink(source, target)
+        # Children of one parent all have the same targets, and can share them.
+        sibling = next(iter(self.sources(next(iter(new)))), source) if new else source
         for target in new.keys() - old:
             self._link(source, target)
         if new:
-            self._forward[source] = tuple(new)
+            self._forward[source] = theirs if (theirs := self.targets(sibling)) == tuple(new) else tuple(new)
         else:
             del self._forward[source]
 

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, TextIO
 
 from tidewheel.runtime.timers import Clock
@@ -106,8 +107,9 @@ def write_directly(logger: logging.Logger, level: int, reference: Mapping[str, A
     if formatter._fmt != FULL or not formatter._prefix:
         return False
     now = time.time()
-    stamp, name = formatter._stamp(now, int(now % 1 * 1000)), logging.getLevelName(level)
-    line = f"[{stamp}] {logger.name:<20.20} [{name:<8.8}] {_prefixed(reference, text)}\n"
+    line = (
+        f"[{formatter._stamp(now, int(now % 1 * 1000))}] {_heading(logger.name, level)} {_prefixed(reference, text)}\n"
+    )
     handler.acquire()
     try:
         handler.stream.write(line)
@@ -117,6 +119,11 @@ def write_directly(logger: logging.Logger, level: int, reference: Mapping[str, A
     finally:
         handler.release()
     return True
+
+
+@lru_cache(32)
+def _heading(name: str, level: int) -> str:
+    return f"{name:<20.20} [{logging.getLevelName(level):<8.8}]"
 
 
 def unconfigure_logging() -> None:

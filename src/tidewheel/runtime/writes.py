@@ -11,7 +11,7 @@ from contextlib import suppress
 from tidewheel.client.api import MERGE_PATCH, Client
 from tidewheel.client.errors import ApiError, Conflict, Forbidden, NotFound, RequestError
 from tidewheel.client.watch import list_objects
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, encode
 from tidewheel.objects.patches import json_patch, merge_patch, merged
 from tidewheel.objects.paths import get_path
 from tidewheel.objects.records import Key, Record, parse_record
@@ -19,7 +19,8 @@ from tidewheel.objects.resources import NAMESPACES, ApiResource, Scope
 from tidewheel.objects.selectors import name_selector
 from tidewheel.runtime.informers import Informers
 
-_JSON_PATCH = "application/json-patch+json"
+_AS_MERGE_PATCH = {"Content-Type": MERGE_PATCH}
+_AS_JSON_PATCH = {"Content-Type": "application/json-patch+json"}
 _APPLY = "application/apply-patch+yaml"
 _ATTEMPTS = 8
 
@@ -65,7 +66,8 @@ class Writer:
                     return await self.swap(resource, record, patch, subresource)
                 path = resource.path(record.namespace, record.name, subresource)
                 operations = list(_tested_patch(body, merged(body, patch)))
-                return self._learn(resource, await self._patch(path, operations, _JSON_PATCH))
+                reply = await self._client.send("PATCH", path, self._params, _AS_JSON_PATCH, encode(operations))
+                return self._learn(resource, reply.content)
             except ApiError as error:
                 # A failed test is a 422, like an invalid value. The next attempt, by version, tells them apart.
                 outdated = isinstance(error, Conflict | NotFound) or (by_field and error.code == 422)
@@ -107,7 +109,8 @@ class Writer:
         # The UID would not do: the status subresource ignores it.
         patch = {**patch, "metadata": {**(patch.get("metadata") or {}), "resourceVersion": record.version}}
         path = resource.path(record.namespace, record.name, subresource)
-        return self._learn(resource, await self._patch(path, patch, MERGE_PATCH))
+        reply = await self._client.send("PATCH", path, self._params, _AS_MERGE_PATCH, encode(patch))
+        return self._learn(resource, reply.content)
 
     async def delete(self, resource: ApiResource, record: Record, *, exact: bool = False) -> None:
         """An object that is gone or replaced is no error. With `exact`, one that has changed raises `Conflict`."""
@@ -139,9 +142,6 @@ class Writer:
             return None
         self._list_only.add(resource)
         return next(iter(listed.records), None)
-
-    async def _patch(self, path: str, patch: object, content_type: str) -> bytes:
-        return await self._client.request("PATCH", path, params=self._params, body=patch, content_type=content_type)
 
     def _learn(self, resource: ApiResource, reply: bytes) -> Record:
         record = parse_record(reply, resource)

@@ -85,6 +85,11 @@ def test_bad_input_exits_with_2_before_any_request(wait, proxy):
     assert proxy.requests() == []
 
 
+def test_a_chart_that_matches_nothing_passes_and_says_so(wait):
+    result = wait("--chart -", json.dumps({"schema": "armada/Chart/v2", "data": {"wait": {"labels": {"app": "typo"}}}}))
+    assert (result.exit_code, "Nothing matched" in result.stderr) == (0, True)
+
+
 def test_a_charts_timeout_gives_way_to_the_callers(wait, pods):
     def chart(timeout):
         return json.dumps({"schema": "armada/Chart/v1", "data": {"wait": {"timeout": timeout, "labels": {"app": "x"}}}})

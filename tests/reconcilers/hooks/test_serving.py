@@ -176,7 +176,7 @@ def test_given_files_are_reloaded_and_their_new_authority_is_trusted(serve, site
 
     first, _ = issue()
     server = serve(HookAddress(certificates=tmp_path))
-    assert bundles(api, site) == {first}
+    eventually(lambda: bundles(api, site) == {first})
     second, certificate = issue()
     eventually(lambda: bundles(api, site) == {second + first} and served_certificate(server) == certificate)
     await_hooks(sites)
