@@ -289,3 +289,37 @@ def test_text_in_place_of_a_number_is_refused_at_once():
         kopf.timer("pods", interval="5")
     with pytest.raises(TypeError, match="delay= must be a number"):
         kopf.TemporaryError("Later.", delay="5")
+
+
+def test_a_restart_finds_each_object_that_is_not_at_rest(widgets, run_operator, proxy):
+    source = """
+    @kopf.on.update(*W)
+    @kopf.on.delete(*W)
+    def handle(name, **_):
+        record("update", object=name)
+    """
+    handled, held = {ESSENCE: '{"spec":{"size":1}}'}, [FINALIZER]
+    widgets.create("at-rest", {"size": 1}, annotations=handled, finalizers=held)
+    widgets.create("edited", {"size": 2}, annotations=handled, finalizers=held)
+    widgets.create("unheld", {"size": 1}, annotations=handled)
+    leftover = {f"{PREFIX}/handle": '{"started":"2030-01-01T00:00:00+00:00","success":true}'}
+    widgets.create("leftover", {"size": 1}, annotations=handled | leftover, finalizers=held)
+    operator = run_operator(operator_source(source), kubeconfig=proxy.kubeconfig)
+    eventually(lambda: all(settled(widgets, name) for name in ("edited", "leftover")))
+    eventually(lambda: widgets.get("unheld")["metadata"].get("finalizers"))
+    assert operator.calls() == [{"object": "edited"}]
+    assert not proxy.requests(path="/at-rest")
+
+
+def test_a_shard_selector_that_the_server_ignores_is_reported(widgets, run_operator):
+    source = """
+    @kopf.on.startup()
+    def configure(settings, **_):
+        settings.watching.shard_selectors[W] = "shardRange(object.metadata.uid, '0x0', '0x8000000000000000')"
+
+    @kopf.on.event(*W)
+    def seen(**_):
+        pass
+    """
+    operator = run_operator(operator_source(source))
+    assert eventually(lambda: "The server ignores the shard selector of widgets" in operator.log())

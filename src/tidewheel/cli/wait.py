@@ -123,8 +123,8 @@ def wait(**options: Any) -> None:
     print_objects(result.findings, options["output"])
     if not result:
         click.echo(result.explanation, err=True)
-    elif not result.findings and not any(target.required for target in targets):
-        click.echo("Nothing matched. Every target is optional, so there was nothing to wait for.", err=True)
+    elif options["charts"] and not result.findings:
+        click.echo("Nothing matched the chart, and it requires nothing, so there was no wait.", err=True)
     # The interpreter's last collection would search every module for garbage, while a pipeline waits for the exit.
     atexit.register(gc.freeze)
     sys.exit(_EXIT_CODES[result.outcome])

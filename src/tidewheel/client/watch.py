@@ -28,6 +28,8 @@ class Snapshot:
 
     records: list[Record]
     version: str
+    sharded: bool = False
+    """Whether the server applied a shard selector. One that does not know them ignores them without a word."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,7 @@ class Watching:
 class _ListMetadata(msgspec.Struct):
     version: str = msgspec.field(default="", name="resourceVersion")
     token: str | None = msgspec.field(default=None, name="continue")
+    shard: object = msgspec.field(default=None, name="shardInfo")
 
 
 class _Page(msgspec.Struct):
@@ -86,7 +89,7 @@ async def list_objects(
         page = _parse(_page, (await client.send("GET", path, params, headers)).content, path)
         records.extend(prepare(parse_record(bytes(item), resource)) for item in page.items or ())
         if not page.metadata.token:
-            return Snapshot(records, page.metadata.version)
+            return Snapshot(records, page.metadata.version, page.metadata.shard is not None)
         params["continue"] = page.metadata.token
         del page  # Or it would be held while the next one is read.
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from tidewheel.kopf._bodies import Body
-from tidewheel.kopf._diffbase_storage import AnnotationsDiffBaseStorage
 from tidewheel.kopf._diffs import diff_of
 from tidewheel.kopf._filters import Kwargs
 from tidewheel.kopf._handlers import ChangeHandler, distinct
@@ -18,7 +17,7 @@ from tidewheel.kopf._operator import Operator
 from tidewheel.kopf._parcels import Parcel, Part, UnusablePatch, applied, patch_parts, progress_parts
 from tidewheel.kopf._patches import Patch, is_more_than_results
 from tidewheel.kopf._progress import Progress
-from tidewheel.kopf._progress_storage import is_default
+from tidewheel.kopf._settings import has_default_storages
 from tidewheel.kopf._tracked import Tracked
 from tidewheel.kopf._types import Reason
 from tidewheel.objects.codec import Json, decode, encode
@@ -115,13 +114,11 @@ class Cycle:
 
     def _leaves_at_rest(self, patch: Patch) -> bool:
         """Then the state that our writes lead to need not be judged, which would cost as much as this one did."""
-        persistence = self._operator.settings.persistence
         return (
             self._all_seen
             and self._kind.is_unconditional
             and not (self._record.deleting or patch.fns or patch.keys() - {"status"})
-            and is_default(persistence.progress_storage)
-            and type(persistence.diffbase_storage) is AnnotationsDiffBaseStorage
+            and has_default_storages(self._operator.settings.persistence)
         )
 
     def _stored(self, new: Json) -> Json | None:

@@ -41,6 +41,9 @@ class Kind:
         self.essences = Essences(settings, resource, list(dict.fromkeys(fields)))
         self.is_unconditional = not (fields or self.background) and all(h.filters == Filters() for h in self.changing)
         """Whether only an edit or a deletion can give its change handlers anything to do."""
+        self.needs_finalizer = any(handler.needs_finalizer for handler in self.changing)
+        resumes = any(handler.resumes for handler in self.changing)
+        self.rests_on_restart = self.is_unconditional and bool(self.changing) and not resumes
         self._settings = settings
 
     def kwargs(self, record: Record, body: Body, patch: Patch, memo: Any, logs: type[ObjectLogger]) -> Kwargs:

@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from tidewheel.kopf._background import Background, Host, Runner, wanted_for
-from tidewheel.kopf._bodies import Body
+from tidewheel.kopf._bodies import Body, Status, annotations_of, content_of
 from tidewheel.kopf._context import handled_body
 from tidewheel.kopf._cycle import Cycle
 from tidewheel.kopf._delivery import Courier
 from tidewheel.kopf._filters import Kwargs
 from tidewheel.kopf._handlers import BackgroundHandler, ObjectHandler, distinct
 from tidewheel.kopf._indexes import set_entries
+from tidewheel.kopf._keys import DEFAULT_PREFIX
 from tidewheel.kopf._logs import LocalObjectLogger, ObjectLogger
 from tidewheel.kopf._parcels import Parcel, Part, UnusablePatch, adding_finalizer, removing_finalizer, results_parcel
 from tidewheel.kopf._patches import Patch, add_result
 from tidewheel.kopf._progress import Progress
+from tidewheel.kopf._settings import has_default_storages
 from tidewheel.kopf._stopping import DaemonStoppingReason
 from tidewheel.kopf._tracked import Tracked
 from tidewheel.objects.records import Record, is_older
@@ -97,10 +99,29 @@ class Passes:
                 return
             tracked.judged, tracked.due = record.version, None
             kind, finalizer = self._host.kind, self._operator.settings.persistence.finalizer
-            if kind.changing or kind.background or finalizer.encode() in record.raw:
+            if tracked.resuming and self._is_at_rest(tracked, record):
+                tracked.resuming = False
+            elif kind.changing or kind.background or finalizer.encode() in record.raw:
                 await self._decide(tracked, record, self._kwargs(tracked, record, Body(record), patch, ObjectLogger))
         finally:
             self.post(tracked, patch)
+
+    def _is_at_rest(self, tracked: Tracked, record: Record) -> bool:
+        """A short cut for the usual object at a restart. False only means that it takes a cycle to tell."""
+        kind, persistence = self._host.kind, self._operator.settings.persistence
+        if not kind.rests_on_restart or record.deleting or tracked.outbox or not has_default_storages(persistence):
+            return False
+        body = Body(record)
+        whole = content_of(body)
+        held = persistence.finalizer in (whole["metadata"].get("finalizers") or ())
+        own = sum(name.startswith(DEFAULT_PREFIX) for name in annotations_of(body))
+        # With the essence as our only annotation, and none of ours in the status, there is no progress record.
+        if held != kind.needs_finalizer or own != 1 or "kopf" in Status(body):
+            return False
+        try:
+            return bool(persistence.diffbase_storage.fetch(body=body) == kind.essences.current(body))
+        except (ValueError, RecursionError):
+            return False
 
     def post(self, tracked: Tracked, patch: Patch) -> None:
         if patch:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tidewheel.kopf._diffbase_storage import AnnotationsDiffBaseStorage, DiffBaseStorage
-from tidewheel.kopf._progress_storage import ProgressStorage, SmartProgressStorage
+from tidewheel.kopf._keys import DEFAULT_PREFIX
+from tidewheel.kopf._progress_storage import ProgressStorage, SmartProgressStorage, is_default
 from tidewheel.kopf._selectors import SelectorMapping
 
 _BACKOFFS = (1, 1, 2, 3, 5, 8, 13, 21)
@@ -154,6 +155,12 @@ class OperatorSettings:
     @property
     def batching(self) -> QueueingSettings:
         return self.queueing
+
+
+def has_default_storages(persistence: PersistenceSettings) -> bool:
+    diffbase = persistence.diffbase_storage
+    is_usual = type(diffbase) is AnnotationsDiffBaseStorage and diffbase.prefix == DEFAULT_PREFIX
+    return is_usual and is_default(persistence.progress_storage)
 
 
 def as_delays(setting: float | Iterable[float] | None) -> Iterable[float]:

@@ -177,6 +177,11 @@ class Informers:
                 elif isinstance(item, Listing):
                     informer.cache.expect_list()
                 elif isinstance(item, Snapshot):
+                    if informer.scope.shard and not item.sharded:
+                        text = (
+                            f"The server ignores the shard selector of {informer.resource}, so every replica gets all."
+                        )
+                        self._notices.give(logger, logging.ERROR, text)
                     informer.take_snapshot(item)
                 elif isinstance(item, Watching):
                     if reported is not None and self._notices.withdraw(reported):
