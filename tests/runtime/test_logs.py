@@ -1,3 +1,4 @@
+import asyncio
 import json
 import logging
 import re
@@ -107,3 +108,16 @@ def test_a_line_is_written_directly_only_if_nobody_could_tell(capsys, monkeypatc
     own.info("100% done.", extra={"k8s_ref": REFERENCE})
     lines = [re.sub(r"\d", "0", line) for line in capsys.readouterr().err.splitlines()]
     assert lines == lines[-1:] * (2 if change is None else 1)
+
+
+async def test_batched_lines_keep_their_order_and_are_out_after_one_turn(capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(logging.root, "level", logging.root.level)
+    configure_logging(logging.INFO, TextFormatter())
+    for text in "abcdef":
+        if text == "c":
+            logger.info(text)
+        else:
+            assert write_directly(logger, logging.INFO, REFERENCE, text, batched=text != "e")
+    await asyncio.sleep(0)
+    assert [line[-1] for line in capsys.readouterr().err.splitlines()] == list("abcdef")

@@ -85,7 +85,7 @@ class Caller:
                 raise
             self._judge(handler, progress, error, logger)
             return _NO_RESULT if progress.success else Outcome(error=error)
-        log_about(logger, handler.success_level, handler.label, " succeeded.")
+        log_about(logger, handler.success_level, handler.label, " succeeded.", handler.comes_in_crowds)
         progress.finish(self._clock.now())
         return _NO_RESULT if result is None else Outcome(result)
 

@@ -22,6 +22,7 @@ class Handler:
     stores_result: ClassVar[bool] = True
     """Whether what it returns goes in the object's status."""
     success_level: ClassVar[int] = logging.INFO
+    comes_in_crowds: ClassVar[bool] = False
 
     id: str
     fn: Callable[..., Any]
@@ -107,6 +108,7 @@ class DaemonHandler(BackgroundHandler):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TimerHandler(BackgroundHandler):
     title = "Timer"
+    comes_in_crowds = True
 
     interval: float | None = None
     sharp: bool | None = None

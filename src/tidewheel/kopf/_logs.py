@@ -83,12 +83,12 @@ def configure(
     logging.getLogger("asyncio").setLevel(logging.NOTSET if debug else logging.WARNING)
 
 
-def log_about(logger: Logger, level: int, subject: str, predicate: str) -> None:
+def log_about(logger: Logger, level: int, subject: str, predicate: str, batched: bool = False) -> None:
     """Log one of the engine's own routine messages, of which there is one for each call of a handler."""
     if not isinstance(logger, ObjectLogger):
         logger.log(level, subject + predicate)
     elif objects_logger.isEnabledFor(level):
-        if logs.write_directly(objects_logger, level, logger.extra["k8s_ref"], subject + predicate):
+        if logs.write_directly(objects_logger, level, logger.extra["k8s_ref"], subject + predicate, batched):
             return
         # Finding the caller costs as much as the rest, and would only ever find the engine.
         record = objects_logger.makeRecord("kopf.objects", level, __file__, 0, subject + predicate, (), None)

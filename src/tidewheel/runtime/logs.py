@@ -1,8 +1,10 @@
 """Text and JSON logs. A record about an object carries the object's reference as its attribute `k8s_ref`."""
 
+import asyncio
 import json
 import logging
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -76,6 +78,29 @@ class JsonFormatter(logging.Formatter):
 class _StandardError(logging.StreamHandler[TextIO]):
     """Marks the handler as ours, so that configuring again replaces it."""
 
+    def emit(self, record: logging.LogRecord) -> None:
+        _batch.write()
+        super().emit(record)
+
+
+class _Batch(threading.local):
+    """Lines with one heading that wait for the end of the loop's turn, or for any other line from this thread."""
+
+    def __init__(self) -> None:
+        self.owner: tuple[logging.Logger, int] | None = None
+        self.heading = ""
+        self.lines: list[str] = []
+
+    def write(self) -> None:
+        if self.lines:
+            lines, self.lines, self.owner = self.lines, [], None
+            for handler in logging.root.handlers:
+                if type(handler) is _StandardError:
+                    _write(handler, "".join(f"{self.heading} {line}\n" for line in lines))
+
+
+_batch = _Batch()
+
 
 def configure_logging(level: int, formatter: logging.Formatter) -> None:
     root = logging.getLogger()
@@ -86,11 +111,17 @@ def configure_logging(level: int, formatter: logging.Formatter) -> None:
     root.setLevel(level)
 
 
-def write_directly(logger: logging.Logger, level: int, reference: Mapping[str, Any], text: str) -> bool:
+def write_directly(
+    logger: logging.Logger, level: int, reference: Mapping[str, Any], text: str, batched: bool = False
+) -> bool:
     """Write the line that a record would become, at a fifth of the cost, if nobody could tell the difference.
 
     That is so while logging is just as `configure_logging` left it, in the full format. Otherwise return False.
+    Lines that are `batched` make one write for each turn of the event loop.
     """
+    if batched and _batch.owner == (logger, level):
+        _batch.lines.append(_prefixed(reference, text))
+        return True
     handlers, parent = logging.root.handlers, logger.parent
     if len(handlers) != 1 or logger.filters or logger.handlers or not logger.propagate:
         return False
@@ -106,13 +137,20 @@ def write_directly(logger: logging.Logger, level: int, reference: Mapping[str, A
         return False
     if formatter._fmt != FULL or not formatter._prefix:
         return False
+    _batch.write()
     now = time.time()
-    line = (
-        f"[{formatter._stamp(now, int(now % 1 * 1000))}] {_heading(logger.name, level)} {_prefixed(reference, text)}\n"
-    )
+    heading = f"[{formatter._stamp(now, int(now % 1 * 1000))}] {_heading(logger.name, level)}"
+    if not batched:
+        return _write(handler, f"{heading} {_prefixed(reference, text)}\n")
+    _batch.owner, _batch.heading, _batch.lines = (logger, level), heading, [_prefixed(reference, text)]
+    asyncio.get_running_loop().call_soon(_batch.write)
+    return True
+
+
+def _write(handler: _StandardError, text: str) -> bool:
     handler.acquire()
     try:
-        handler.stream.write(line)
+        handler.stream.write(text)
         handler.stream.flush()
     except (OSError, ValueError):
         return False
