@@ -144,7 +144,7 @@ def test_local_confines_the_operator_and_dies_with_it(run_operator, proxy):
     import kubernetes
 
     kubernetes.config.load_config()
-    view = subprocess.check_output(["kubectl", "config", "view", "-o", "jsonpath={.clusters[*].cluster.server}"], text=True)
+    view = subprocess.getoutput("kubectl config view -o 'jsonpath={.clusters[*].cluster.server}'")
     record(
         "import",
         servers=[view, kubernetes.client.Configuration.get_default_copy().host],
