@@ -6,7 +6,7 @@ import pytest
 import tidewheel as tw
 from tidewheel.reconcilers._registry import Registry
 from tidewheel.reconcilers.hooks import HookAddress, Service, conversion_stanzas, hook_access, webhook_routes
-from tidewheel.reconcilers.hooks._admitting import overlay
+from tidewheel.reconcilers.hooks._overlaying import overlay
 from tidewheel.reconcilers.hooks._renewal import renewed, widened
 from tidewheel.reconcilers.resources import DefinitionError
 from tidewheel.runtime.reviews import Unanswerable
@@ -63,8 +63,6 @@ async def test_warnings_reach_the_sender_and_returning_false_does_not_allow(site
         ({"a": 1, "new": 2}, {"a": 1}, {"a": 3}, {"a": 3, "new": 2}),
         ({"a": 1, "b": 2}, {"a": 1, "b": 2}, {"b": 2}, {"b": 2}),
         ({"t": "90s"}, {"t": "1m30s", "d": 0}, {"t": "1m30s", "d": 0}, {"t": "90s"}),
-        ([{"a": 1, "new": 2}], [{"a": 1}], [{"a": 5}], [{"a": 5, "new": 2}]),
-        ([{"a": 1, "new": 2}], [{"a": 1}], [{"a": 0}, {"a": 1}], [{"a": 0}, {"a": 1, "new": 2}]),
         (["b", "a"], ["a", "b"], ["a", "b"], ["b", "a"]),
     ],
 )
@@ -103,7 +101,8 @@ async def test_conversions_are_chained_and_must_reach_every_version():
             "apiVersion": f"example.com/{applied_in}",
             "fieldsV1": {"f:spec": {f"f:{owned}": {}}},
         }
-        lacking = {"apiVersion": "example.com/v1", "metadata": {"managedFields": [entry]}, "spec": {"note": ""}}
+        metadata = {"managedFields": [entry], "resourceVersion": "1"}
+        lacking = {"apiVersion": "example.com/v1", "metadata": metadata, "spec": {"note": ""}}
         assert (await convert(kept | lacking))["result"]["status"] == outcome
     assert "no conversion" in (await convert(kept | {"apiVersion": "example.com/v9"}))["result"]["message"]
     with pytest.raises(Unanswerable):

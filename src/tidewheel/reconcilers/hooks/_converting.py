@@ -8,13 +8,15 @@ from typing import Any
 import msgspec
 
 from tidewheel.objects.codec import Json
+from tidewheel.objects.patches import same
 from tidewheel.reconcilers._registry import Registry
+from tidewheel.reconcilers.hooks._carrying import carry
 from tidewheel.reconcilers.hooks._declarations import Conversion, name_of
+from tidewheel.reconcilers.hooks._keeping import KEPT_STATUS, Kept, annotated, engine_status, own_status
+from tidewheel.reconcilers.hooks._scratch import convert_scratch_copy, is_scratch_copy
 from tidewheel.reconcilers.resources import Definition, DefinitionError, InvalidObject
 from tidewheel.reconcilers.resources._crds import versions_by_crd
-from tidewheel.reconcilers.resources._metadata import ENGINE_KEYS
 from tidewheel.reconcilers.resources._schemas import structure
-from tidewheel.reconcilers.resources._shapes import Model, Shape
 from tidewheel.runtime.reviews import Unanswerable
 
 logger = logging.getLogger("tidewheel.webhooks")
@@ -68,9 +70,18 @@ class Converter:
         kind, version = str(body.get("kind")), str(body.get("apiVersion"))
         if (chain := self._chains.get((kind, version, desired))) is None:
             raise _Failed(f"This operator has no conversion of {kind} from {version} to {desired}.")
-        for step in chain:
-            body = _take(step, body)
-        return body
+        if not chain:
+            return body
+        source, target, kept = chain[0].source, chain[-1].target, Kept(body)
+        result = kept.restore(target, _follow(chain, annotated(body, KEPT_STATUS, None)))
+        if (had := own_status(body)) and not same(had, own_status(result)):
+            try:
+                returned = own_status(_follow(self._chains[kind, desired, version], result))
+            except _Failed:
+                # The way back is reported when someone takes it. It must not fail a read.
+                returned = carry(own_status(result), source.status)
+            kept.keep(source, had, returned)
+        return kept.written_to(result)
 
 
 class _Failed(Exception):
@@ -96,16 +107,29 @@ def _chains_from(
     return chains
 
 
+def _follow(chain: Sequence[Conversion], body: Json) -> Json:
+    is_scratch = False
+    for step in chain:
+        try:
+            converted = _take(step, body)
+        except _Failed:
+            if not (is_scratch := is_scratch or is_scratch_copy(body, step.source)):
+                raise
+            converted = convert_scratch_copy(body, step.source, step.target)
+        made = converted.pop("status", None)
+        if (stored := body.get("status")) is not None:
+            if made is None or not own_status(body):
+                made = carry(own_status(body), step.target.status)
+            converted["status"] = made | engine_status(stored)
+        body = converted
+    return body
+
+
 def _take(step: Conversion, body: Json) -> Json:
     metadata = body.get("metadata") or {}
     try:
         old = step.source.cls.from_body(body)
     except InvalidObject as error:
-        if _is_scratch_copy(body, step.source):
-            spec = _shared(body.get("spec") or {}, step.source.spec, step.target.spec)
-            rest = {key: value for key, value in body.items() if key not in ("spec", "status")}
-            head = rest | {"apiVersion": step.target.api_version} | ({"spec": spec} if spec else {})
-            return head | _status(step, body.get("status"), None)
         raise _Failed(str(error)) from None
     try:
         new = step.function(old)
@@ -121,51 +145,4 @@ def _take(step: Conversion, body: Json) -> Json:
     for key in ("labels", "annotations"):
         if merged := getattr(old.metadata, key) | getattr(new.metadata, key):
             converted["metadata"][key] = merged
-    status = converted.pop("status", None)
-    return converted | _status(step, body.get("status"), status)
-
-
-def _status(step: Conversion, stored: Json | None, made: Json | None) -> Json:
-    if stored is None:
-        return {}
-    if made is None or not stored.keys() - ENGINE_KEYS:
-        made = _shared(stored, step.source.status, step.target.status)
-    return {"status": made | {key: stored[key] for key in ENGINE_KEYS if key in stored}}
-
-
-def _shared(value: Json, source: Shape | None, target: Shape | None) -> Json:
-    """The fields that mean the same in both. A server-side apply fails on any that the target does not declare."""
-    if not (isinstance(source, Model) and isinstance(target, Model)):
-        return {}
-    shared, others = {}, {each.key: each.shape for each in target.members}
-    for member in source.members:
-        if (inner := value.get(member.key)) is None or (other := others.get(member.key)) is None:
-            continue
-        if isinstance(member.shape, Model) and isinstance(other, Model):
-            shared[member.key] = _shared(inner, member.shape, other)
-        elif structure(member.shape) == structure(other):
-            shared[member.key] = inner
-    return shared
-
-
-def _is_scratch_copy(body: Json, definition: Definition) -> bool:
-    """To see what a server-side apply removes, the API server converts a copy with the applier's fields taken out,
-    required ones too. It is never stored, so it may keep just the fields that both versions have.
-    """
-    members = definition.spec.members if isinstance(definition.spec, Model) else []
-    required, spec = {each.key for each in members if each.required}, body.get("spec") or {}
-    for entry in (body.get("metadata") or {}).get("managedFields") or ():
-        owned = entry.get("fieldsV1", {}).get("f:spec")
-        if entry.get("operation") != "Apply" or owned is None:
-            continue
-        if entry.get("apiVersion") == definition.api_version and _lacks(spec, owned):
-            return True
-        # What an applier owns in another version cannot be looked up in this one.
-        if entry.get("apiVersion") != definition.api_version and required and required.isdisjoint(spec):
-            return True
-    return False
-
-
-def _lacks(value: Any, owned: Json) -> bool:
-    fields = {key[2:]: inner for key, inner in owned.items() if key.startswith("f:")}
-    return isinstance(value, dict) and any(key not in value or _lacks(value[key], fields[key]) for key in fields)
+    return converted
