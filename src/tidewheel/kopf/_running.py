@@ -170,13 +170,13 @@ def _signals(engine: Engine, settings: OperatorSettings) -> Iterator[None]:
                 deadline.start()
                 stack.callback(deadline.cancel)
 
-        if threading.current_thread() is threading.main_thread():
-            with suppress(NotImplementedError):  # As on Windows.
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    previous = signal.getsignal(number) or signal.SIG_DFL
-                    engine.loop.add_signal_handler(number, received, number)
-                    stack.callback(signal.signal, number, previous)
-                    stack.callback(engine.loop.remove_signal_handler, number)
+        # On Windows, loops take no signal handlers.
+        if threading.current_thread() is threading.main_thread() and os.name != "nt":
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.getsignal(number) or signal.SIG_DFL
+                engine.loop.add_signal_handler(number, received, number)
+                stack.callback(signal.signal, number, previous)
+                stack.callback(engine.loop.remove_signal_handler, number)
         yield
 
 
