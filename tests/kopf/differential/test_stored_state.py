@@ -1,6 +1,7 @@
 """What is stored on objects, and that either runtime carries on from the other's records."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -111,7 +112,8 @@ def test_records_of_another_program_are_resumed(compare):
     spy(kopf.on.create, "stuck", again(delay=3600), **case("changed"))
     spy(kopf.on.delete, "deleted", again(delay=0), None, **case("changed"))
     """
-    long_ago = "2020-01-01T00:00:00.000000+00:00"
+    # From now, so that the logged runtime has the same form at any time of day.
+    long_ago = (datetime.now(UTC) - timedelta(hours=1)).isoformat(timespec="microseconds")
     usual = {"purpose": "create", "retries": 1, "success": False, "failure": False}
 
     def stored(**records):
