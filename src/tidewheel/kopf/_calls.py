@@ -24,7 +24,7 @@ from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Logger
 from tidewheel.objects.codec import plain_copy
 from tidewheel.runtime.logs import users_traceback
-from tidewheel.runtime.tasks import Threads, executor_width
+from tidewheel.runtime.tasks import Threads, cancels_this_task, executor_width
 from tidewheel.runtime.timers import Clock
 
 Call: TypeAlias = Callable[[Handler, Kwargs], Awaitable[Any]]
@@ -80,8 +80,7 @@ class Caller:
             if result is not None and handler.stores_result:
                 result = _storable(result)
         except (Exception, asyncio.CancelledError) as error:
-            # A handler that awaits something cancelled gets this too, and then it is an error like any other.
-            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            if cancels_this_task(error):
                 raise
             self._judge(handler, progress, error, logger)
             return _NO_RESULT if progress.success else Outcome(error=error)

@@ -25,6 +25,13 @@ class LogFormat(enum.Enum):
     JSON = "-json-"
 
 
+def reference_of(body: Mapping[str, Any]) -> dict[str, Any]:
+    """With None for what the body lacks."""
+    metadata = body.get("metadata") or {}
+    reference = {key: body.get(key) for key in ("apiVersion", "kind")}
+    return reference | {key: metadata.get(key) for key in ("name", "uid", "namespace")}
+
+
 class ObjectLogger(_Adapter):
     """Logs about one object. With `settings.posting.loggers`, its messages also become the object's Events."""
 
@@ -33,10 +40,7 @@ class ObjectLogger(_Adapter):
     extra: dict[str, Any]
 
     def __init__(self, *, body: Mapping[str, Any], settings: OperatorSettings) -> None:
-        metadata = body.get("metadata") or {}
-        reference = {key: body.get(key) for key in ("apiVersion", "kind")}
-        reference.update({key: metadata.get(key) for key in ("name", "uid", "namespace")})
-        self.extra = {"settings": settings, "k8s_skip": self._local, "k8s_ref": reference}
+        self.extra = {"settings": settings, "k8s_skip": self._local, "k8s_ref": reference_of(body)}
 
     @classmethod
     def _about(cls, resource: ApiResource, record: Record, settings: OperatorSettings) -> Self:

@@ -83,8 +83,7 @@ class Passes:
             for handler in self._matching(self._host.kind.watching, kwargs):
                 results.append((handler.id, (await self._operator.caller.attempt(handler, kwargs)).result))
             for handler_id, result in results:
-                if result is not None:
-                    add_result(patch, handler_id, result)
+                add_result(patch, handler_id, result)
             tracked.heard = record
             if tracked.awaited and tracked.awaited[0] == record.version:
                 tracked.awaited = None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from tidewheel.kopf._context import poster
-from tidewheel.kopf._logs import objects_logger
+from tidewheel.kopf._logs import objects_logger, reference_of
 from tidewheel.kopf._settings import OperatorSettings, as_delays
 from tidewheel.runtime.engine import Engine
 
@@ -86,9 +86,7 @@ def _post(objs: Objects, level: int, type: str, reason: str, message: str, backo
     posting = current.settings.posting
     if posting.enabled and level >= posting.level:
         for body in _bodies(objs):
-            metadata = body.get("metadata") or {}
-            reference = {key: body.get(key) for key in ("apiVersion", "kind")}
-            reference.update({key: metadata.get(key) for key in ("name", "uid", "namespace")})
+            reference = reference_of(body)
             current.post(reference, type, reason, message, posting.default_backoffs if backoffs is None else backoffs)
 
 

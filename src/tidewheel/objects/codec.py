@@ -71,3 +71,14 @@ def plain_copy(value: object) -> Any:
     except TypeError:
         # The standard library also takes None, True and False as keys.
         return json.loads(json.dumps(value, default=_plain, allow_nan=False))
+
+
+def copy_without_nulls(value: object) -> Any:
+    """As `plain_copy`, but with no map's entry whose value is null."""
+    return _without_nulls(plain_copy(value))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -1,7 +1,7 @@
 """Label and field selectors, in the API server's syntax, so that a broken one is found before it is sent."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +46,10 @@ class Requirement:
 def parse_labels(text: str) -> tuple[Requirement, ...]:
     """Read a label selector. All of its requirements must hold, so one with none selects everything."""
     return tuple(_requirements(text)) if text.strip() else ()
+
+
+def all_hold(requirements: Iterable[Requirement], labels: Mapping[str, Any]) -> bool:
+    return all(requirement.holds(labels) for requirement in requirements)
 
 
 def _requirements(text: str) -> Iterator[Requirement]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tidewheel.objects.documents import MAX_BYTES, DocumentError, parse_documents
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.objects.selectors import parse_labels
+from tidewheel.objects.selectors import all_hold, parse_labels
 from tidewheel.readiness._targets import Target
 
 _API_VERSION = re.compile(r"[a-z0-9][-a-z0-9.]*/[a-z][-a-z0-9]*|v1")
@@ -65,7 +65,7 @@ def manifest_targets(
             except TidewheelError as error:
                 raise DocumentError(f"Cannot use {place}. {error}") from None
             own = body["metadata"].get("labels")
-            if all(requirement.holds(own if isinstance(own, dict) else {}) for requirement in requirements):
+            if all_hold(requirements, own if isinstance(own, dict) else {}):
                 targets.append(target)
     return targets
 

@@ -8,10 +8,9 @@ import base64
 import hashlib
 from array import array
 from collections.abc import Callable
-from typing import Any
 
 from tidewheel.client.errors import Conflict, NotFound
-from tidewheel.objects.codec import Json, encode_sorted, plain_copy
+from tidewheel.objects.codec import Json, copy_without_nulls, encode_sorted
 from tidewheel.objects.ownership import controller_of, still_applied
 from tidewheel.objects.packing import unpacked
 from tidewheel.objects.records import Key, Record
@@ -138,7 +137,7 @@ class Children:
         return {**{key: value for key, value in body.items() if key != "status"}, "metadata": self.adopted(metadata)}
 
     def _desired(self, body: Json, key: Key, digest: str) -> Json:
-        desired: Json = _without_nulls(plain_copy(body))
+        desired: Json = copy_without_nulls(body)
         metadata = self.adopted({name: value for name in _SETTABLE if (value := desired["metadata"].get(name))})
         metadata["annotations"] = {**metadata.get("annotations", {}), APPLIED: f"{self._spec.name}:{digest}"}
         desired["metadata"] = {**metadata, "namespace": key[0]} if key[0] else metadata
@@ -195,9 +194,3 @@ class Children:
 
 def _mark_on(body: Json) -> str:
     return str((body["metadata"].get("annotations") or {}).get(APPLIED, ""))
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value

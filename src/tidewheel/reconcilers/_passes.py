@@ -34,7 +34,7 @@ from tidewheel.reconcilers._wiring import Dependency, Wiring
 from tidewheel.reconcilers.resources import InvalidObject, status_fields
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.logs import users_traceback
-from tidewheel.runtime.tasks import Threads
+from tidewheel.runtime.tasks import Threads, cancels_this_task
 from tidewheel.runtime.writes import ObjectGone, Writer
 
 # A conflict usually means that the cache is a moment behind, which is not worth a word until it persists.
@@ -158,7 +158,7 @@ class Pass:
             trouble = trouble_with(self.children.unready)
             self.wiring.dependencies.set(self.record.key, self._dependencies)
         except (Exception, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            if cancels_this_task(error):
                 raise
             result, found = self._judge(error, head)
             if found is None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import Record, labels_of
-from tidewheel.objects.selectors import parse_labels
+from tidewheel.objects.selectors import all_hold, parse_labels
 from tidewheel.reconcilers._declarations import Index, R, T, label_selector
 from tidewheel.reconcilers._kinds import KindRef, decoded, name_of
 from tidewheel.reconcilers._sources import Source
@@ -55,7 +55,7 @@ class Reader:
         self._depend(source, namespace, None)
         records: Iterable[Record] = source.records(namespace)
         if requirements := parse_labels(label_selector(labels) or ""):
-            records = (each for each in records if all(rule.holds(labels_of(each)) for rule in requirements))
+            records = (each for each in records if all_hold(requirements, labels_of(each)))
         return _all_decoded(kind, source, records)
 
     def lookup(self, index: Index[T], value: Hashable, *, namespace: str | None = None) -> builtins.list[T]:

@@ -13,7 +13,7 @@ from tidewheel.client.watch import PAGE_SIZE, Change, Listing, Snapshot, Watchin
 from tidewheel.objects.packing import Packer, unpacked
 from tidewheel.objects.records import Record, labels_of
 from tidewheel.objects.resources import ApiResource, Scope
-from tidewheel.objects.selectors import parse_labels
+from tidewheel.objects.selectors import all_hold, parse_labels
 from tidewheel.runtime.cache import Cache
 from tidewheel.runtime.logs import Notices
 from tidewheel.runtime.tasks import end_tasks
@@ -199,4 +199,4 @@ class Informers:
 
 
 def _has_labels(record: Record, selector: str | None) -> bool:
-    return not selector or all(requirement.holds(labels_of(record)) for requirement in parse_labels(selector))
+    return not selector or all_hold(parse_labels(selector), labels_of(record))

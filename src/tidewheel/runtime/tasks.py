@@ -24,6 +24,12 @@ async def end_tasks(tasks: Iterable[asyncio.Task[Any]], grace: float = 0.0) -> N
         _, pending = await asyncio.wait(pending, timeout=1.0)
 
 
+def cancels_this_task(error: BaseException) -> bool:
+    """Code that awaits something cancelled gets a `CancelledError` too, and that one is an error like any other."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
 class Threads:
     """Runs functions in an executor, by priority, with the caller's context variables."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tidewheel.objects.codec import plain_copy
+from tidewheel.objects.codec import copy_without_nulls, plain_copy
 from tidewheel.reconcilers.resources._shapes import Array, FreeForm, Leaf, Map, Model, Shape
 from tidewheel.reconcilers.resources._source import Source
 
@@ -27,7 +27,7 @@ def _dump(shape: Shape, value: str, source: Source, nulls: bool, maybe_none: boo
     if isinstance(shape, Leaf) and shape.dump:
         text = f"{source.name(shape.dump)}({value})"
     elif isinstance(shape, FreeForm):
-        text = f"{source.name(plain_copy if nulls else _copy_without_nulls)}({value})"
+        text = f"{source.name(plain_copy if nulls else copy_without_nulls)}({value})"
     elif isinstance(shape, Array):
         inner = _dump(shape.item, item, source, nulls)
         text = f"[*{value}]" if inner == item else f"[{inner} for {item} in {value}]"
@@ -51,13 +51,3 @@ def _model_dumper(shape: Model, source: Source, nulls: bool) -> Callable[[Any], 
         line = f"d[{each.key!r}] = {_dump(each.shape, value, source, nulls, maybe_none=not omits)}"
         lines.append(f"if {value} is not None: {line}" if omits else line)
     return source.function("d = {}", *lines, "return d")
-
-
-def _copy_without_nulls(value: Any) -> Any:
-    return _without_nulls(plain_copy(value))
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
