@@ -10,7 +10,9 @@ LEAN := .venv-bench
 
 .PHONY: test differential lint demo bench constraints clean
 
+# An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE each operator under test would compile it anew.
 test: lint
+	$(DEV)/bin/python -m compileall -q src
 	$(DEV)/bin/pytest -n auto --maxprocesses 4 $(ARGS)
 
 # Random operators and steps under both Kopf and Tidewheel. SEEDS=7 or SEEDS=100-139 chooses the seeds.
