@@ -1,0 +1,82 @@
+"""Takes known secret values out of plain data. No I/O.
+
+A value is found as it is, line by line, and in the encodings that tasks commonly give it. A short one is found only
+where it stands alone, since a Secret that holds `1` or `db` would otherwise garble every result.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+MASK = "[redacted]"
+
+# The least lengths at which a secret is sought as a word, inside any text, and in a map's keys. Keys give a result its
+# shape, and a Secret may well hold `localhost`.
+_AS_WORD, _ANYWHERE, _IN_KEYS = 4, 6, 12
+_DEEPEST = 100
+
+
+def redacted(value: Any, secrets: Iterable[str]) -> Any:
+    """A copy of JSON-like data with each secret masked. Nesting beyond 100 levels is masked too."""
+    return Redactor(secrets).data(value)
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._whole: set[str] = set()
+        self._parts: list[str] = []
+        self._words: list[re.Pattern[str]] = []
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        new = {secret for secret in secrets if secret.strip()} - self._whole
+        self._whole |= new
+        forms = {form for secret in new for form in _forms(secret)}
+        # Longest first, or a secret that begins another would leave the other's end showing.
+        self._parts = sorted(forms.union(self._parts), key=len, reverse=True)
+        short = (secret.strip() for secret in new if _AS_WORD <= len(secret.strip()) < _ANYWHERE)
+        self._words += (re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])") for word in short)
+
+    def text(self, text: str) -> str:
+        if text in self._whole:
+            return MASK
+        for part in self._parts:
+            text = text.replace(part, MASK)
+        for word in self._words:
+            text = word.sub(MASK, text)
+        return text
+
+    def data(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if depth > _DEEPEST:
+            return MASK
+        if isinstance(value, dict):
+            return {self._key(key): self.data(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item, depth + 1) for item in value]
+        # A Secret's digits are parsed as JSON, and so come back as a number.
+        if type(value) in (int, float) and len(digits := str(value)) >= _AS_WORD and digits in self._whole:
+            return MASK
+        return value
+
+    def _key(self, key: Any) -> Any:
+        if isinstance(key, str) and len(key) >= _IN_KEYS:
+            for part in self._parts:
+                if len(part) >= _IN_KEYS:
+                    key = key.replace(part, MASK)
+        return key
+
+
+def _forms(secret: str) -> set[str]:
+    bare = secret.strip()
+    if len(bare) < _ANYWHERE:
+        return set()
+    raw = bare.encode(errors="replace")
+    encoded = (base64.b64encode(data).decode() for data in (raw, secret.encode(errors="replace")))
+    escaped = (json.dumps(bare)[1:-1], json.dumps(bare, ensure_ascii=False)[1:-1], repr(bare)[1:-1])
+    lines = (line.strip() for line in bare.splitlines() if len(line.strip()) >= _ANYWHERE)
+    return {bare, quote(raw), quote(raw, safe=""), quote_plus(raw), *encoded, *escaped, *lines}
