@@ -4,13 +4,16 @@ import importlib as _importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tidewheel.client.errors import ApiError, Conflict, NotFound
+    from tidewheel.client.errors import ApiError, Conflict, NotFound, RequestError
+    from tidewheel.client.in_cluster import own_namespace
     from tidewheel.objects.errors import TidewheelError
     from tidewheel.reconcilers._blocking import SyncContext
     from tidewheel.reconcilers._context import Context
-    from tidewheel.reconcilers._declarations import Index, Priority, Reconciler, Watch, reconciler
-    from tidewheel.reconcilers._errors import NotOwned, Pending, TerminalError
+    from tidewheel.reconcilers._declarations import Index, Priority, Reconciler, View, Watch, reconciler, service
+    from tidewheel.reconcilers._errors import NotCached, NotOwned, Pending, TerminalError
+    from tidewheel.reconcilers._measures import Metric, serve_metrics
     from tidewheel.reconcilers._reader import Reader
+    from tidewheel.reconcilers._services import ServiceContext
     from tidewheel.reconcilers.hooks import Admission, Denied, conversion, defaulter, validator
     from tidewheel.reconcilers.resources import (
         Column,
@@ -37,6 +40,8 @@ __all__ = [
     "Index",
     "InvalidObject",
     "Metadata",
+    "Metric",
+    "NotCached",
     "NotFound",
     "NotOwned",
     "OwnerReference",
@@ -44,28 +49,37 @@ __all__ = [
     "Priority",
     "Reader",
     "Reconciler",
+    "RequestError",
     "Resource",
     "Rule",
     "Scale",
+    "ServiceContext",
     "SyncContext",
     "TerminalError",
     "TidewheelError",
+    "View",
     "Watch",
     "conversion",
     "declare_crd",
     "defaulter",
+    "own_namespace",
     "reconciler",
+    "serve_metrics",
+    "service",
     "validator",
 ]
 
 # Each is imported on first use, so that a command or a Kopf operator loads none of them.
 _HOMES = {
-    "client.errors": ("ApiError", "Conflict", "NotFound"),
+    "client.errors": ("ApiError", "Conflict", "NotFound", "RequestError"),
+    "client.in_cluster": ("own_namespace",),
     "objects.errors": ("TidewheelError",),
     "reconcilers._blocking": ("SyncContext",),
     "reconcilers._context": ("Context",),
-    "reconcilers._declarations": ("Index", "Priority", "Reconciler", "Watch", "reconciler"),
-    "reconcilers._errors": ("NotOwned", "Pending", "TerminalError"),
+    "reconcilers._declarations": ("Index", "Priority", "Reconciler", "View", "Watch", "reconciler", "service"),
+    "reconcilers._measures": ("Metric", "serve_metrics"),
+    "reconcilers._services": ("ServiceContext",),
+    "reconcilers._errors": ("NotCached", "NotOwned", "Pending", "TerminalError"),
     "reconcilers._reader": ("Reader",),
     "reconcilers.hooks": ("Admission", "Denied", "conversion", "defaulter", "validator"),
     "reconcilers.resources": (

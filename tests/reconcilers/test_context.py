@@ -113,7 +113,7 @@ def test_a_kind_that_is_not_cached_says_what_to_do(widgets, run_operator):
     reconciler = "@tw.reconciler(Widget)\nasync def reads(widget, ctx): ctx.get('v1/Secret', 's')"
     run_operator(source(reconciler))
     widgets.create("w", {})
-    eventually(lambda: "Add it to the reconciler's watches=" in message(widgets))
+    eventually(lambda: "Add it to watches=" in message(widgets))
 
 
 def test_no_pass_runs_before_every_cache_is_whole(widgets, make_kind, run_operator):

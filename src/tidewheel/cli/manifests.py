@@ -1,5 +1,6 @@
 """`tidewheel manifests`: everything that installs an operator."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,6 +38,9 @@ _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
     metavar="KIND.GROUP=PLURAL[:Cluster]",
     help="Describe a kind that is neither built in nor declared, such as Mouse.example.com=mice.",
 )
+@click.option(
+    "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set in the pod, and while the code is imported."
+)
 def manifests(
     paths: Sequence[str],
     modules: Sequence[str],
@@ -45,6 +49,7 @@ def manifests(
     namespace: str,
     served: Sequence[str],
     kinds: Sequence[str],
+    variables: Sequence[str],
 ) -> None:
     """Print an operator's CRDs, RBAC and Deployment as YAML. No cluster is needed."""
     if not paths and not modules:
@@ -58,9 +63,14 @@ def manifests(
         given = list(map(parse_given, kinds))
     except TidewheelError as error:
         raise click.BadParameter(str(error), param_hint="--kind") from error
+    if malformed := [each for each in variables if each.find("=") < 1]:
+        raise click.BadParameter(f"{malformed[0]!r} is not NAME=VALUE.", param_hint="--env")
+    env = dict(each.split("=", 1) for each in variables)
+    # The code must declare here what it will declare in the pod.
+    os.environ.update({"OPERATOR_NAMESPACE": namespace, **env})
     code = [*paths, *(f"--module={each}" for each in modules)]
     installation = Installation(
-        name=name, namespace=namespace, image=image or f"{name}:latest", code=code, served=served
+        name=name, namespace=namespace, image=image or f"{name}:latest", code=code, served=served, env=env
     )
     with output_diverted(), Registry().collecting() as registry:
         tidewheel.kopf.install()

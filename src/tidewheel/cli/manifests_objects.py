@@ -22,6 +22,7 @@ class Installation:
     code: Sequence[str]
     """The arguments of `tidewheel run` that name the operator's files and modules."""
     served: Sequence[str]
+    env: Mapping[str, str]
 
     @property
     def labels(self) -> dict[str, str]:
@@ -97,12 +98,14 @@ def _container(installation: Installation, address: hooks.HookAddress | None) ->
     if address is not None:
         arguments.append(f"--webhooks={installation.webhooks}")
         ports.append({"name": "webhooks", "containerPort": address.port})
+    env = [{"name": name, "value": value} for name, value in installation.env.items()]
     alive = {"httpGet": {"path": "/healthz", "port": "metrics"}, "timeoutSeconds": 5}
     return {
         "name": "operator",
         "image": installation.image,
         "command": ["tidewheel", "run"],
         "args": arguments,
+        **({"env": env} if env else {}),
         "ports": ports,
         "startupProbe": alive | {"periodSeconds": 2, "failureThreshold": 150},
         "livenessProbe": alive | {"periodSeconds": 20},

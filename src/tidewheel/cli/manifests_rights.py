@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -20,7 +20,7 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.namespaces import is_plain
 from tidewheel.objects.resources import API_SERVICES, CRDS, EVENTS, NAMESPACES, ApiResource
-from tidewheel.reconcilers._declarations import Reconciler
+from tidewheel.reconcilers._declarations import Reconciler, Service, Watch
 from tidewheel.reconcilers._kinds import KindRef, parse_kind
 from tidewheel.reconcilers._registry import Registry
 
@@ -47,28 +47,34 @@ class Rights:
     def add_reconcilers(self, registry: Registry) -> None:
         for reconciler in registry.all(Reconciler):
             spec = reconciler._spec
-            primary = self._find(spec.primary.kind)
-            self._grant(primary, _READ)
-            self._grant_events(primary)
+            primary, home = self._find(spec.primary.kind), spec.primary.namespace
+            self._grant_events(primary, home)
             has_status = "status" in primary.subresources
             if has_status:
-                self._grant(primary, ["patch"], "status")
+                self._grant(primary, ["patch"], "status", home)
             # A custom kind with no such subresource has its status in the object itself.
-            if reconciler._cleanup is not None or (not has_status and _is_custom(primary)):
-                self._grant(primary, ["patch"])
+            if reconciler._cleanup is not None or spec.while_deleting or (not has_status and _is_custom(primary)):
+                self._grant(primary, ["patch"], namespace=home)
             if spec.owns:
                 # Some clusters ask this of whoever sets blockOwnerDeletion.
-                self._grant(primary, ["update"], "finalizers")
+                self._grant(primary, ["update"], "finalizers", home)
             for watch in spec.owns:
-                self._grant(self._find(watch.kind), (*_READ, "create", "patch", "delete"))
-            for watch in spec.watches:
-                self._grant(self._find(watch.kind), _READ)
-            for kind, verbs in spec.uses.items():
-                for given in [verbs] if isinstance(verbs, str) else verbs:
-                    subresource, _, verb = given.rpartition(":")
-                    if not (verb.isalpha() or verb == "*") or verb != verb.lower():
-                        raise TidewheelError(f"The reconciler {spec.name!r} has {given!r} in uses=, which is no verb.")
-                    self._grant(self._find(kind), [verb], subresource)
+                self._grant(self._find(watch.kind), (*_READ, "create", "patch", "delete"), namespace=watch.namespace)
+            self._add_declared(f"The reconciler {spec.name!r}", [spec.primary, *spec.owns, *spec.watches], spec.uses)
+        for service in registry.all(Service):
+            self._add_declared(f"The service {service.name!r}", service.watches, service.uses)
+
+    def _add_declared(self, whose: str, watches: Sequence[Watch], uses: Mapping[KindRef, Collection[str]]) -> None:
+        for watch in watches:
+            self._grant(self._find(watch.kind), _READ, namespace=watch.namespace)
+        # A kind that is watched in one namespace is used there.
+        homes = {watch.kind: watch.namespace for watch in watches}
+        for kind, verbs in uses.items():
+            for given in [verbs] if isinstance(verbs, str) else verbs:
+                subresource, _, verb = given.rpartition(":")
+                if not (verb.isalpha() or verb == "*") or verb != verb.lower():
+                    raise TidewheelError(f"{whose} has {given!r} in uses=, which is no verb.")
+                self._grant(self._find(kind), [verb], subresource, homes.get(kind))
 
     def add_handlers(self, registry: OperatorRegistry) -> None:
         if registry._handlers:
@@ -102,15 +108,17 @@ class Rights:
             if "status" in resource.subresources:
                 self._grant(resource, ["patch"], "status")
 
-    def _grant_events(self, about: ApiResource) -> None:
+    def _grant_events(self, about: ApiResource, namespace: Place = None) -> None:
         # The Events of a cluster-scoped object are kept in the namespace "default".
         places = self._served if about.namespaced or None in self._served else ["default"]
-        for place in places:
+        for place in [namespace] if namespace and about.namespaced else places:
             self._verbs[place][EVENTS.group, EVENTS.plural].update(("create", "patch"))
 
-    def _grant(self, resource: ApiResource, verbs: Iterable[str], subresource: str = "") -> None:
+    def _grant(
+        self, resource: ApiResource, verbs: Iterable[str], subresource: str = "", namespace: Place = None
+    ) -> None:
         name = f"{resource.plural}/{subresource}" if subresource else resource.plural
-        for place in self._served if resource.namespaced else [None]:
+        for place in ([namespace] if namespace else self._served) if resource.namespaced else [None]:
             self._verbs[place][resource.group, name].update(verbs)
 
     def _find(self, ref: KindRef) -> ApiResource:

@@ -57,9 +57,7 @@ def run(ctx: click.Context, /, local: bool, reload: bool, metrics: tuple[str, in
     is_parent = reload and not is_child
     with ExitStack() as stack:
         if metrics is not None and not is_parent:
-            from tidewheel.runtime.monitor import Monitor
-
-            controls._monitor = stack.enter_context(closing(Monitor(*metrics)))
+            _monitor(controls, stack, *metrics)
         if local and not is_child:
             from tidewheel.local import Cluster, isolate
 
@@ -69,17 +67,32 @@ def run(ctx: click.Context, /, local: bool, reload: bool, metrics: tuple[str, in
             click.echo(f"A throwaway cluster is ready. To reach it: export KUBECONFIG={cluster.kubeconfig}", err=True)
         if is_parent:
             ctx.exit(reloading.supervise(options["paths"]))
+        # The path is read now, since the operator's code may change the variable.
+        controls._on_loaded = partial(_loaded, controls, stack, os.environ["KUBECONFIG"] if local else None)
         if local:
-            # The path is read now, since the operator's code may change the variable.
-            controls._on_loaded = partial(_install_crds, os.environ["KUBECONFIG"])
             options["clusterwide"] = options["clusterwide"] or not options["namespaces"]
         ctx.obj = controls
         ctx.invoke(kopf_cli.run, **options)
 
 
-def _install_crds(kubeconfig: str) -> None:
+def _monitor(controls: kopf_cli.CLIControls, stack: ExitStack, host: str, port: int) -> None:
+    from tidewheel.runtime.monitor import Monitor
+
+    controls._monitor = stack.enter_context(closing(Monitor(host, port)))
+
+
+def _loaded(controls: kopf_cli.CLIControls, stack: ExitStack, local_kubeconfig: str | None) -> None:
     if not current_registry().declarations:
         return
+    from tidewheel.reconcilers._measures import MetricsAddress
+
+    if controls._monitor is None and (declared := current_registry().all(MetricsAddress)):
+        _monitor(controls, stack, declared[0].host, declared[0].port)
+    if local_kubeconfig is not None:
+        _install_crds(local_kubeconfig)
+
+
+def _install_crds(kubeconfig: str) -> None:
     from tidewheel.local import install_crds
     from tidewheel.reconcilers.resources import crds_of
 

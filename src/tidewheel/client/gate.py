@@ -7,6 +7,8 @@ work when it is held up, which is how a queue knows to admit no more.
 import asyncio
 import heapq
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -67,6 +69,17 @@ class at_priority:
             self._work.held_up(change)
 
 
+@contextmanager
+def held_up() -> Iterator[None]:
+    """Within this block the current work waits for something that more work would wait for too."""
+    work = current_work.get() or _Chore(NORMAL)
+    work.held_up(1)
+    try:
+        yield
+    finally:
+        work.held_up(-1)
+
+
 class Gate:
     def __init__(self, width: int) -> None:
         self._free = width
@@ -84,16 +97,14 @@ class Gate:
         work = current_work.get() or _Chore(NORMAL)
         turn = asyncio.get_running_loop().create_future()
         heapq.heappush(self._waiting, (-work.priority, next(self._order), turn))
-        work.held_up(1)
         try:
-            await turn
+            with held_up():
+                await turn
         except asyncio.CancelledError:
             if turn.done() and not turn.cancelled():
                 # Cancelled after being given the place: pass it on, or it is lost for good.
                 self.leave()
             raise
-        finally:
-            work.held_up(-1)
 
     def leave(self) -> None:
         while self._waiting:

@@ -1,5 +1,6 @@
 """The profile of the service account that Kubernetes mounts into a pod."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,6 +16,18 @@ def in_pod(environ: Mapping[str, str]) -> bool:
     return bool(environ.get("KUBERNETES_SERVICE_HOST"))
 
 
+def own_namespace(environ: Mapping[str, str] = os.environ) -> str:
+    """Where this operator lives: `OPERATOR_NAMESPACE`, or else its pod's namespace, or else "default"."""
+    return environ.get("OPERATOR_NAMESPACE") or (in_pod(environ) and _pod_namespace(environ)) or "default"
+
+
+def _pod_namespace(environ: Mapping[str, str]) -> str | None:
+    namespace, file = environ.get("POD_NAMESPACE"), SERVICE_ACCOUNT / "namespace"
+    if not namespace and file.exists():
+        namespace = read_file(file, "namespace", _ORIGIN).decode(errors="replace").strip()
+    return namespace or None
+
+
 def pod_profile(environ: Mapping[str, str], proxy_environ: Mapping[str, str]) -> Profile | None:
     """Return None outside a pod, or if no token is mounted."""
     directory = SERVICE_ACCOUNT
@@ -23,13 +36,10 @@ def pod_profile(environ: Mapping[str, str], proxy_environ: Mapping[str, str]) ->
     host = environ["KUBERNETES_SERVICE_HOST"].strip("[]")
     port = environ.get("KUBERNETES_SERVICE_PORT") or "443"
     server = server_url(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", _ORIGIN)
-    namespace = environ.get("POD_NAMESPACE")
-    if not namespace and (directory / "namespace").exists():
-        namespace = read_file(directory / "namespace", "namespace", _ORIGIN).decode(errors="replace").strip()
     return Profile(
         origin=_ORIGIN,
         server=server,
-        namespace=namespace or None,
+        namespace=_pod_namespace(environ),
         ca=directory / "ca.crt" if (directory / "ca.crt").exists() else None,
         token_file=directory / "token",
         proxy=choose_proxy(server, None, proxy_environ, _ORIGIN),

@@ -9,15 +9,17 @@ from datetime import datetime, timedelta
 from typing import Any, overload
 
 from tidewheel.objects.codec import Json
+from tidewheel.reconcilers._access import Changes
 from tidewheel.reconcilers._context import Context
 from tidewheel.reconcilers._declarations import Index, Priority, R, T
-from tidewheel.reconcilers._kinds import Object
+from tidewheel.reconcilers._kinds import KindRef, Object
+from tidewheel.reconcilers._measures import Metric
 
 _Labels = str | Mapping[str, str] | None
 
 
 class SyncContext:
-    """The same as `Context`, with nothing to await."""
+    """The same as `Context`, with nothing to await, and no `view`: that changes while a thread looks at it."""
 
     __slots__ = ("_context", "_loop")
 
@@ -25,7 +27,7 @@ class SyncContext:
         self._context = context
         self._loop = asyncio.get_running_loop()
 
-    def _on_loop(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _on_loop(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         async def call() -> Any:
             result = method(*args, **kwargs)
             return await result if inspect.isawaitable(result) else result
@@ -38,6 +40,19 @@ class SyncContext:
 
     def now(self) -> datetime:
         return self._context.now()
+
+    def monotonic(self) -> float:
+        return self._context.monotonic()
+
+    def shared(self, factory: Callable[[], T]) -> T:
+        instance: T = self._on_loop(self._context.shared, factory)
+        return instance
+
+    def measure(self, metric: Metric, value: float | None = 1, /, **labels: str) -> None:
+        self._on_loop(self._context.measure, metric, value, **labels)
+
+    def is_namespaced(self, kind: KindRef) -> bool:
+        return bool(self._on_loop(self._context.is_namespaced, kind))
 
     def requeue_after(self, delay: float | timedelta) -> None:
         self._context.requeue_after(delay)
@@ -73,6 +88,13 @@ class SyncContext:
         return found
 
     @overload
+    def follow(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None: ...
+    @overload
+    def follow(self, kind: str, name: str, *, namespace: str | None = None) -> Json | None: ...
+    def follow(self, *args: Any, **kwargs: Any) -> Any:
+        return self._on_loop(self._context.follow, *args, **kwargs)
+
+    @overload
     def read(self, kind: type[R], name: str, *, namespace: str | None = None) -> R | None: ...
     @overload
     def read(self, kind: str, name: str, *, namespace: str | None = None) -> Json | None: ...
@@ -101,10 +123,10 @@ class SyncContext:
         return self._on_loop(self._context.create, new, owned=owned)
 
     @overload
-    def patch(self, obj: R, changes: Mapping[str, Any], *, status: bool = False, if_unchanged: bool = True) -> R: ...
+    def patch(self, obj: R, changes: Changes, *, status: bool = False, if_unchanged: bool = True) -> R: ...
     @overload
     def patch(
-        self, obj: Mapping[str, Any], changes: Mapping[str, Any], *, status: bool = False, if_unchanged: bool = True
+        self, obj: Mapping[str, Any], changes: Changes, *, status: bool = False, if_unchanged: bool = True
     ) -> Json: ...
     def patch(self, *args: Any, **kwargs: Any) -> Any:
         return self._on_loop(self._context.patch, *args, **kwargs)

@@ -1,33 +1,30 @@
 """When each object of one reconciler gets a pass."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tidewheel.client.gate import BACKLOG
 from tidewheel.objects.records import Key, Record
-from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers._children import field_manager, state_of
+from tidewheel.reconcilers._commons import Commons
 from tidewheel.reconcilers._declarations import Reconciler, is_async
 from tidewheel.reconcilers._passes import Function, Memory, Pass, Tools
 from tidewheel.reconcilers._sources import Source
 from tidewheel.reconcilers._wiring import Wiring
-from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.queue import WorkQueue
 from tidewheel.runtime.tasks import Threads
 from tidewheel.runtime.writes import Writer
 
 
 class Controller:
-    def __init__(
-        self, engine: Engine, declared: Reconciler[Any], threads: Threads, find: Callable[[str], ApiResource | None]
-    ) -> None:
+    def __init__(self, commons: Commons, declared: Reconciler[Any], threads: Threads) -> None:
+        engine = commons.engine
         self.spec = spec = declared._spec
         self._clock = engine.clock
         self._memories: dict[Key, Memory] = {}
         self._parked: set[Key] = set()
         self.queue: WorkQueue[Key] = engine.queue(spec.name, self._work, spec.concurrency)
         self._meter = engine.metrics.controller(spec.name, spec.concurrency) if engine.metrics else None
-        self.wiring = Wiring(engine, spec, self)
+        self.wiring = Wiring(commons, spec, self)
         cleanup = declared._cleanup
         self._tools = Tools(
             spec=spec,
@@ -37,7 +34,6 @@ class Controller:
             wiring=self.wiring,
             writer=Writer(engine.client, engine.informers, field_manager(spec)),
             threads=threads,
-            find=find,
         )
 
     def primary_changed(self, record: Record, how: str) -> None:
@@ -81,7 +77,7 @@ class Controller:
         # An uninstall may take another kind away first, and that must not hold up a deletion.
         memory, record = self._memories.get(key), self.wiring.primary.peek(key)
         is_leaving = (record is not None and record.deleting) or (memory is not None and memory.stray is not None)
-        return is_leaving and all(each.resource is None or each.is_ready(key[0]) for each in self.wiring.sources)
+        return is_leaving and self.wiring.is_ready(key[0], unserved=True)
 
     def _may_have_strayed(self, record: Record) -> bool:
         """DELETED also means "left the selector", and then nobody would ever remove our finalizer."""

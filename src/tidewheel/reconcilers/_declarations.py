@@ -1,4 +1,4 @@
-"""What an operator's author declares: reconcilers, what they watch, and indexes."""
+"""What an operator's author declares: reconcilers, services, what they watch, and indexes."""
 
 import enum
 import inspect
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tidewheel.reconcilers._blocking import SyncContext
     from tidewheel.reconcilers._context import Context
     from tidewheel.reconcilers._reader import Reader
+    from tidewheel.reconcilers._services import ServiceContext
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Resource[Any, Any])
@@ -40,7 +41,8 @@ class Watch:
     """A kind to keep in the cache, narrowed by selectors that the server applies.
 
     `keys` maps one of its objects to the objects to reconcile: names in the same namespace, or (namespace, name) pairs.
-    Without it, a change wakes the objects whose last pass read what changed.
+    Without it, a change wakes the objects whose last pass read what changed. With `namespace`, that one is watched in
+    place of those that the operator serves.
     """
 
     kind: KindRef
@@ -48,6 +50,7 @@ class Watch:
     keys: "Callable[[Any, Reader], Iterable[str | tuple[str | None, str]]] | None" = None
     labels: str | Mapping[str, str] | None = None
     fields: str | None = None
+    namespace: str | None = None
 
     def __post_init__(self) -> None:
         parse_kind(self.kind)
@@ -72,14 +75,37 @@ class Index(Generic[T]):
         self.values = values
 
 
+class _Keeper(Protocol):
+    def update(self, key: tuple[str | None, str], obj: Any, /) -> None: ...
+
+
+V = TypeVar("V", bound=_Keeper)
+
+
+@dataclass(frozen=True, eq=False)
+class View(Generic[V]):
+    """A structure of your own that is kept in step with a cached kind. Use it with `ctx.view`.
+
+    `factory()` is called once. Its result's `update(key, obj)` is told of each change, with None for a deletion.
+    """
+
+    kind: KindRef
+    factory: Callable[[], V]
+
+    def __post_init__(self) -> None:
+        parse_kind(self.kind)
+
+
 class Options(TypedDict, total=False):
     owns: Iterable[KindRef | Watch]
     watches: Iterable[KindRef | Watch]
     uses: Mapping[KindRef, Collection[str]]
     labels: str | Mapping[str, str] | None
     fields: str | None
+    namespace: str | None
     name: str
     finalizer: str
+    while_deleting: bool
     conditions: bool
     rules: "Rules | None"
     priority: Priority
@@ -97,6 +123,7 @@ class Spec:
     watches: tuple[Watch, ...]
     uses: Mapping[KindRef, Collection[str]]
     finalizer: str
+    while_deleting: bool
     conditions: bool
     rules: "Rules | None"
     priority: int
@@ -129,6 +156,8 @@ class Reconciler(Generic[T]):
         """Declare what must happen before an object goes. A finalizer holds the object until the function returns."""
         if self._cleanup is not None:
             raise TypeError(f"{self!r} has a clean-up function already.")
+        if self._spec.while_deleting:
+            raise TypeError(f"{self!r} has while_deleting=True, so its own function cleans up.")
         self._cleanup = _taking_two(function)
         return function
 
@@ -164,17 +193,55 @@ def reconciler(kind: KindRef, **options: Unpack[Options]) -> Any:
     return decorator
 
 
+@dataclass(frozen=True, kw_only=True)
+class Service:
+    function: "Callable[[ServiceContext], Awaitable[None]]"
+    name: str
+    watches: tuple[Watch, ...]
+    uses: Mapping[KindRef, Collection[str]]
+
+
+F = TypeVar("F", bound="Callable[[ServiceContext], Awaitable[None]]")
+
+
+def service(
+    *,
+    watches: Iterable[KindRef | Watch] = (),
+    uses: Mapping[KindRef, Collection[str]] | None = None,
+    name: str | None = None,
+) -> Callable[[F], F]:
+    """Declare an async function that runs on every replica, from when its watches are cached until the end."""
+    watched = _watches({"watches": watches}, "watches")
+    if any(watch.keys for watch in watched):
+        raise TypeError("A service has no objects to wake, so its watches cannot have keys=. Use ctx.subscribe.")
+    for used in uses or ():
+        parse_kind(used)
+
+    def decorator(function: F) -> F:
+        if not is_async(function):
+            raise TypeError(f"{function!r} must be an async function to be a service.")
+        own_name = _checked("service", name or function.__name__.lower().strip("_"))
+        declared = Service(function=function, name=own_name, watches=watched, uses=dict(uses or {}))
+        current_registry().declarations.append(declared)
+        return function
+
+    return decorator
+
+
+def _checked(what: str, name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"A {what} cannot be named {name!r}. Give name= up to 63 small letters, digits and '-'.")
+    return name
+
+
 def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
 
 
 def _spec(kind: KindRef, function: Callable[..., Any], options: Options) -> Spec:
     parsed = parse_kind(kind)
-    name = options.get("name") or (parsed.kind if parsed.typed else getattr(function, "__name__", "")).lower().strip(
-        "_"
-    )
-    if not _NAME.fullmatch(name):
-        raise ValueError(f"A reconciler cannot be named {name!r}. Give name= up to 63 small letters, digits and '-'.")
+    default_name = parsed.kind if parsed.typed else getattr(function, "__name__", "")
+    name = _checked("reconciler", options.get("name") or default_name.lower().strip("_"))
     owns = _watches(options, "owns")
     if any(watch.keys for watch in owns):
         raise TypeError("A child wakes its owner, so a Watch in owns= cannot have keys=. Put it in watches=.")
@@ -186,11 +253,14 @@ def _spec(kind: KindRef, function: Callable[..., Any], options: Options) -> Spec
         parse_kind(used)
     return Spec(
         name=name,
-        primary=Watch(kind, labels=options.get("labels"), fields=options.get("fields")),
+        primary=Watch(
+            kind, labels=options.get("labels"), fields=options.get("fields"), namespace=options.get("namespace")
+        ),
         owns=owns,
         watches=_watches(options, "watches"),
         uses=dict(options.get("uses", {})),
         finalizer=options.get("finalizer") or f"{DOMAIN}/{name}",
+        while_deleting=options.get("while_deleting", False),
         conditions=options.get("conditions", parsed.typed is not None),
         rules=options.get("rules"),
         priority=options.get("priority", Priority.NORMAL),

@@ -24,6 +24,9 @@ class Links(Generic[A, B]):
         """Valid until the next change."""
         return self._backward.get(target, ())
 
+    def all_targets(self) -> list[B]:
+        return list(self._backward)
+
     def set(self, source: A, targets: Collection[B]) -> None:
         old, new = self._forward.get(source, ()), dict.fromkeys(targets)
         if old == tuple(new):

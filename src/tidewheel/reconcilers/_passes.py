@@ -22,15 +22,17 @@ from tidewheel.objects.finalizers import with_finalizer, without_finalizer
 from tidewheel.objects.patches import merged
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource
+from tidewheel.reconcilers._access import reference_to
 from tidewheel.reconcilers._blocking import SyncContext
 from tidewheel.reconcilers._children import Children
-from tidewheel.reconcilers._context import Context, reference_to
+from tidewheel.reconcilers._context import Context
 from tidewheel.reconcilers._declarations import Spec
 from tidewheel.reconcilers._errors import Pending, TerminalError
+from tidewheel.reconcilers._following import Dependency
 from tidewheel.reconcilers._kinds import decoded
 from tidewheel.reconcilers._sources import logger
 from tidewheel.reconcilers._status import Trouble, next_status, standard_facts, trouble_with
-from tidewheel.reconcilers._wiring import Dependency, Wiring
+from tidewheel.reconcilers._wiring import Wiring
 from tidewheel.reconcilers.resources import InvalidObject, status_fields
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.logs import users_traceback
@@ -60,7 +62,6 @@ class Tools:
     wiring: Wiring
     writer: Writer
     threads: Threads
-    find: Callable[[str], ApiResource | None]
 
 
 class Memory:
@@ -120,7 +121,7 @@ class Pass:
         self._spec = tools.spec
         self._resource = resource
         self._memory = memory
-        self.engine, self.wiring, self.writer, self.find = tools.engine, tools.wiring, tools.writer, tools.find
+        self.engine, self.wiring, self.writer = tools.engine, tools.wiring, tools.writer
         self.record = record
         self.facts: dict[str, Fact] = {}
         self.priority: int | None = None
@@ -190,8 +191,8 @@ class Pass:
             head = decode_with(_head, self.record.raw)
         held = finalizer in (head.metadata.finalizers or ())
         # Without a clean-up function, one that appears later is not ours but that of a namesake.
-        held = held and (tools.cleanup is not None or memory.inherited)
-        if self.record.deleting or memory.stray is not None:
+        held = held and (tools.cleanup is not None or memory.inherited) and not self._spec.while_deleting
+        if (self.record.deleting and not self._spec.while_deleting) or memory.stray is not None:
             if held and self.record.deleting and tools.cleanup is not None:
                 await self._call(tools.cleanup, self._object())
             if held:

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Any, overload
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import Record, labels_of
 from tidewheel.objects.selectors import all_hold, parse_labels
-from tidewheel.reconcilers._declarations import Index, R, T, label_selector
+from tidewheel.reconcilers._declarations import Index, R, T, V, View, label_selector
 from tidewheel.reconcilers._kinds import KindRef, decoded, name_of
 from tidewheel.reconcilers._sources import Source
 from tidewheel.reconcilers.resources import InvalidObject
 
 if TYPE_CHECKING:
-    from tidewheel.reconcilers._wiring import Wiring
+    from tidewheel.reconcilers._wiring import Sources
 
 ALL_NAMESPACES = "*"
 
 
 class Reader:
-    """`namespace` defaults to that of the object at hand. "*" means every served namespace."""
+    """`namespace` defaults to that of the kind's `Watch`, or else of the object at hand. "*" means all served."""
 
     __slots__ = ("_namespace", "_wiring")
 
-    def __init__(self, wiring: "Wiring", namespace: str | None) -> None:
+    def __init__(self, wiring: "Sources", namespace: str | None) -> None:
         self._wiring = wiring
         self._namespace = namespace
 
@@ -64,11 +64,18 @@ class Reader:
         self._depend(source, namespace, None)
         return _all_decoded(index.kind, source, source.lookup(index, value, namespace))
 
+    def view(self, view: View[V]) -> V:
+        """The view's one instance, which has been told of every change in the served namespaces."""
+        source, _ = self._source(view.kind, ALL_NAMESPACES)
+        self._depend(source, None, None)
+        instance: V = self._wiring.commons.views.look(view, source)
+        return instance
+
     def _source(self, kind: KindRef, namespace: str | None) -> tuple[Source, str | None]:
         source = self._wiring.readable(name_of(kind))
         if namespace == ALL_NAMESPACES or (source.resource and not source.resource.namespaced):
             return source, None
-        return source, namespace or self._namespace
+        return source, namespace or source.watch.namespace or self._namespace
 
     def _depend(self, source: Source, namespace: str | None, name: str | None) -> None:
         """Called with what is read. Only a pass is woken when that changes."""

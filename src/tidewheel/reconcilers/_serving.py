@@ -1,13 +1,14 @@
-"""Runs a registry's reconcilers on an engine."""
+"""Runs a registry's reconcilers and services on an engine."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from tidewheel.objects.resources import ApiResource
+from tidewheel.reconcilers._commons import Commons
 from tidewheel.reconcilers._controller import Controller
-from tidewheel.reconcilers._declarations import Reconciler
+from tidewheel.reconcilers._declarations import Reconciler, Service
 from tidewheel.reconcilers._passes import Pass
 from tidewheel.reconcilers._registry import Registry
+from tidewheel.reconcilers._services import RunningService
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.tasks import Threads
 
@@ -18,10 +19,11 @@ _GRACE = 2.0
 class Reconcilers:
     def __init__(self, engine: Engine, registry: Registry) -> None:
         self._engine = engine
-        self._resources: dict[str, ApiResource] = {}
+        self._commons = commons = Commons(engine)
         self._executor = ThreadPoolExecutor(_THREADS, "reconciler")
         threads = Threads(self._executor)
-        self.controllers = [Controller(engine, each, threads, self._find) for each in registry.all(Reconciler)]
+        self.controllers = [Controller(commons, each, threads) for each in registry.all(Reconciler)]
+        self._services = [RunningService(commons, each) for each in registry.all(Service)]
         self._closed = False
 
     async def start(self) -> None:
@@ -38,22 +40,24 @@ class Reconcilers:
     async def close(self) -> None:
         self._closed = True
         await asyncio.gather(*(controller.queue.close(_GRACE) for controller in self.controllers))
+        await asyncio.gather(*(service.close() for service in self._services))
         for controller in self.controllers:
             controller.wiring.close()
+        self._commons.following.close()
         self._executor.shutdown(wait=False)
 
     def _unsynced(self) -> list[str]:
-        sources = (source for controller in self.controllers for source in controller.wiring.sources)
+        groups = [*(each.wiring for each in self.controllers), *(each.sources for each in self._services)]
+        sources = (source for group in groups for source in group.sources)
         return [f"the list of {source.name}" for source in sources if not source.is_ready(None)]
 
-    def _find(self, name: str) -> ApiResource | None:
-        return self._resources.get(name)
-
     def _refresh(self) -> None:
-        catalog = self._engine.catalog
-        self._resources = {f"{each.api_version}/{each.kind}": each for each in catalog.resources}
-        for controller in () if self._closed else self.controllers:
-            controller.wiring.serve(self._find, catalog.namespaces)
+        if not self._closed:
+            self._commons.refresh()
+            for controller in self.controllers:
+                controller.wiring.serve()
+            for service in self._services:
+                service.serve()
 
     def _set_paused(self, paused: bool) -> None:
         for controller in self.controllers:

@@ -34,6 +34,8 @@ class Source:
         self.name = str(self.kind)
         self.family = f"{self.kind.group}/{self.kind.kind}"
         """The same for every version of the kind."""
+        self.coverage = (watch.namespace, label_selector(watch.labels), watch.fields)
+        """Sources of one kind that have the same hold the same objects."""
         self.resource: ApiResource | None = None
         self.wakes: Links[Key, Key] = Links()
         """From each of its objects to the objects that this one wakes."""
@@ -45,6 +47,7 @@ class Source:
         self._indexes = WeakKeyDictionary()
 
     def serve(self, resource: ApiResource | None, namespaces: frozenset[str | None]) -> None:
+        namespaces = frozenset([self.watch.namespace]) if self.watch.namespace else namespaces
         wanted = frozenset() if resource is None else namespaces if resource.namespaced else frozenset([None])
         for namespace in self._informers.keys() - (wanted if resource == self.resource else set()):
             informer = self._informers.pop(namespace)
@@ -81,11 +84,11 @@ class Source:
         return self.peek(key)
 
     def records(self, namespace: str | None) -> Iterator[Record]:
-        for cache in self._caches(namespace):
+        for cache in self.caches(namespace):
             yield from (record for record in cache.all_visible() if namespace in (None, record.namespace))
 
     def lookup(self, index: Index[Any], value: Hashable, namespace: str | None) -> Iterator[Record]:
-        for cache in self._caches(namespace):
+        for cache in self.caches(namespace):
             for key in list(self._entries(index, cache).sources(value)):
                 if namespace in (None, key[0]) and (record := cache.visible(key)) is not None:
                     yield record
@@ -111,7 +114,7 @@ class Source:
             where = f"the namespace {namespace!r}" if namespace else "every namespace"
             raise NotCached(f"{self.name} is not cached for {where}. If that is not served, use a live read.")
 
-    def _caches(self, namespace: str | None) -> list[Cache]:
+    def caches(self, namespace: str | None) -> list[Cache]:
         self._check(namespace)
         return [each.cache for name, each in self._informers.items() if None in (namespace, name) or name == namespace]
 

@@ -1,22 +1,19 @@
 """The watches of one reconciler, and which of its objects a change in each of them wakes."""
 
 import logging
-from collections.abc import Callable, Iterator
-from typing import Protocol, TypeAlias
+from collections.abc import Collection, Iterator, Sequence
+from typing import Protocol
 
 from tidewheel.objects.ownership import controller_of
 from tidewheel.objects.records import Key, Record
-from tidewheel.objects.resources import ApiResource
+from tidewheel.reconcilers._commons import Commons
 from tidewheel.reconcilers._declarations import Spec
 from tidewheel.reconcilers._errors import NotCached
+from tidewheel.reconcilers._following import Dependency
 from tidewheel.reconcilers._kinds import decoded
 from tidewheel.reconcilers._links import Links
 from tidewheel.reconcilers._reader import Reader
 from tidewheel.reconcilers._sources import Source, logger
-from tidewheel.runtime.engine import Engine
-
-Dependency: TypeAlias = tuple[str, str | None, str | None]
-"""A kind, a namespace (None for all) and a name (None for any)."""
 
 
 class Listener(Protocol):
@@ -29,48 +26,78 @@ class Listener(Protocol):
     def caches_synced(self) -> None: ...
 
 
-class Wiring:
-    def __init__(self, engine: Engine, spec: Spec, listener: Listener) -> None:
-        self._engine = engine
-        self._spec = spec
-        self._listener = listener
-        self.primary = Source(engine, spec.primary, lambda _, *event: listener.primary_changed(*event), self._synced)
-        self.owned = [Source(engine, watch, self._child_changed, self._synced) for watch in spec.owns]
-        watched = [Source(engine, watch, self._other_changed, self._synced) for watch in spec.watches]
-        self.sources = [self.primary, *self.owned, *watched]
-        self.dependencies: Links[Key, Dependency] = Links()
-        self.followed = {source.name for source in watched if source.watch.keys is None}
-        """The kinds that wake whoever read them."""
-        # Of two declarations of one kind, reads use the one without selectors.
-        narrowest_first = sorted(self.sources, key=lambda each: not (each.watch.labels or each.watch.fields))
-        self._readable = {source.name: source for source in narrowest_first}
-        self._ownable = {source.name: source for source in self.owned}
-        self._unmapped: dict[tuple[Source, Key], Record] = {}
+class Sources:
+    """The watches of one reconciler or service."""
 
-    def serve(self, find: Callable[[str], ApiResource | None], namespaces: frozenset[str | None]) -> None:
-        resources = [find(source.name) for source in self.sources]
-        for source, resource in zip(self.sources, resources, strict=True):
-            if resource is None:
-                text = f"The cluster does not serve {source.name}. The reconciler {self._spec.name!r} waits for it."
-                advice = " Install it: tidewheel crds ... | kubectl apply -f -" if source.kind.typed else ""
-                self._engine.notices.give(logger, logging.WARNING, text + advice)
-            source.serve(resource, namespaces)
+    def __init__(self, commons: Commons, whose: str, sources: Sequence[Source]) -> None:
+        self.commons = commons
+        self.sources = sources
+        self._whose = whose
+        # Of two declarations of one kind, reads use the one without selectors.
+        narrowest_first = sorted(sources, key=lambda each: (not any(each.coverage[1:]), not each.watch.namespace))
+        self._readable = {source.name: source for source in narrowest_first}
+
+    def serve(self) -> None:
+        engine = self.commons.engine
+        for source in self.sources:
+            if (resource := self.commons.find(source.name)) is None:
+                text = f"The cluster does not serve {source.name}. {self._whose} waits for it."
+                is_custom = source.kind.typed or "." in source.kind.group
+                advice = " If it is this operator's own: tidewheel crds ... | kubectl apply -f -" if is_custom else ""
+                engine.notices.give(logger, logging.WARNING, text + advice)
+            source.serve(resource, engine.catalog.namespaces)
 
     def close(self) -> None:
         for source in self.sources:
             source.close()
 
-    def is_ready(self, namespace: str | None) -> bool:
-        return all(source.is_ready(namespace) for source in self.sources)
+    def is_ready(self, namespace: str | None, unserved: bool = False) -> bool:
+        """Whether an object in that namespace has what it reads. With `unserved`, missing kinds do not count."""
+        for source in self.sources:
+            # The namespace of an object that is watched on its own says nothing about what it will read.
+            is_pinned = source.watch.namespace or self.sources[0].watch.namespace
+            if not source.is_ready(None if is_pinned else namespace) and not (unserved and source.resource is None):
+                return False
+        return True
 
     def readable(self, name: str) -> Source:
         if (source := self._readable.get(name)) is None:
-            raise NotCached(f"{name} is not cached. Add it to the reconciler's watches=, or use a live read.")
+            raise NotCached(f"{name} is not cached. Add it to watches=, or use a live read.")
         return source
 
     def cached(self, name: str, key: Key) -> Record | None:
         source = self._readable.get(name)
-        return source.peek(key) if source else None
+        return (source.peek(key) if source else None) or self.commons.following.peek(name, key)
+
+
+class Wiring(Sources):
+    def __init__(self, commons: Commons, spec: Spec, listener: Listener) -> None:
+        engine = commons.engine
+        self._spec = spec
+        self._listener = listener
+        self.primary = Source(engine, spec.primary, lambda _, *event: listener.primary_changed(*event), self._synced)
+        self.owned = [Source(engine, watch, self._child_changed, self._synced) for watch in spec.owns]
+        watched = [Source(engine, watch, self._other_changed, self._synced) for watch in spec.watches]
+        super().__init__(commons, f"The reconciler {spec.name!r}", [self.primary, *self.owned, *watched])
+        self.dependencies: Links[Key, Dependency] = Links()
+        self.followed = {source.name for source in watched if source.watch.keys is None}
+        """The kinds that wake whoever read them."""
+        self._ownable = {source.name: source for source in self.owned}
+        self._unmapped: dict[tuple[Source, Key], Record] = {}
+        commons.following.followers.append(self)
+
+    def read_objects(self) -> list[Dependency]:
+        return self.dependencies.all_targets()
+
+    def wake_readers(self, kind: str, record: Record, is_news: bool = True) -> None:
+        for namespace, name in (record.key, (record.namespace, None), (None, None)):
+            for key in self.dependencies.sources((kind, namespace, name)):
+                self._listener.wake(key, is_news)
+
+    def wake_all_readers(self, kinds: Collection[str]) -> None:
+        for dependency in self.read_objects():
+            for key in self.dependencies.sources(dependency) if dependency[0] in kinds else ():
+                self._listener.wake(key, True)
 
     def ownable(self, name: str) -> Source:
         if (source := self._ownable.get(name)) is None:
@@ -92,18 +119,13 @@ class Wiring:
         source.wakes.set(key, () if how in ("deleted", "dropped") else owners)
         for each in {*before, *owners}:
             self._listener.child_changed(each, source, key, how != "listed")
-        self._wake_readers(source, record, how)
+        self.wake_readers(source.name, record, how != "listed")
 
     def _other_changed(self, source: Source, record: Record, how: str) -> None:
         if source.watch.keys is None:
-            self._wake_readers(source, record, how)
+            self.wake_readers(source.name, record, how != "listed")
         else:
             self._map(source, record, how != "listed")
-
-    def _wake_readers(self, source: Source, record: Record, how: str) -> None:
-        for namespace, name in (record.key, (record.namespace, None), (None, None)):
-            for key in self.dependencies.sources((source.name, namespace, name)):
-                self._listener.wake(key, how != "listed")
 
     def _map(self, source: Source, record: Record, is_news: bool) -> None:
         """Wake the keys that the object gives now, and those that it gave before."""

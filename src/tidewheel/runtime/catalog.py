@@ -14,7 +14,7 @@ from tidewheel.client.errors import Forbidden, RequestError, Unreachable
 from tidewheel.client.watch import Change
 from tidewheel.objects import namespaces
 from tidewheel.objects.backoff import backoff, jittered
-from tidewheel.objects.records import Record
+from tidewheel.objects.records import Record, labels_of
 from tidewheel.objects.resources import API_SERVICES, CRDS, NAMESPACES, ApiResource, Scope
 from tidewheel.runtime.informers import Informer, Informers
 from tidewheel.runtime.logs import Notices
@@ -25,6 +25,8 @@ _SETTLING = (0.05, 0.2, 0.75, 2.0, 7.0)
 # A kind that is still listed loses a version once that has been missing for this long.
 _DOUBT = 5.0
 _FIRST_CONTACT_ATTEMPTS = 3
+# The server's own groups have the value "onstart".
+_AUTOMANAGED = "kube-aggregator.kubernetes.io/automanaged"
 
 logger = logging.getLogger("tidewheel.discovery")
 
@@ -169,10 +171,16 @@ class Catalog:
         return [resource for resource in found if _crd_name(resource) not in doubtful] + kept
 
     def _is_undefined(self, resource: ApiResource) -> bool:
-        if _crd_name(resource) in self._custom:
+        if _crd_name(resource) in self._custom or self._is_of_crds(resource):
             return self._exists(CRDS, _crd_name(resource)) is False
         service = self._exists(API_SERVICES, f"{resource.version}.{resource.group}")
         return service is False and self._exists(CRDS, _crd_name(resource)) is False
+
+    def _is_of_crds(self, resource: ApiResource) -> bool:
+        """For a kind whose CRD was deleted so soon after our start that we never saw the two together."""
+        informer = self._definitions.get(API_SERVICES)
+        service = informer.cache.get((None, f"{resource.version}.{resource.group}")) if informer else None
+        return service is not None and labels_of(service).get(_AUTOMANAGED) == "true"
 
     def _exists(self, definitions: ApiResource, name: str) -> bool | None:
         """None if that is not known."""

@@ -6,9 +6,9 @@ Nothing imports this unless metrics are asked for. They are recorded on the even
 import math
 import time
 from collections import Counter as Tally
-from collections.abc import Awaitable, Callable, Hashable, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal, TypeAlias, TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -27,10 +27,26 @@ _QUEUE_BUCKETS = tuple(float(f"1e{power}") for power in range(-8, 4))
 _RECONCILE_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
+class Declared(Protocol):
+    """A metric of the operator's own."""
+
+    @property
+    def type(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def help(self) -> str: ...
+    @property
+    def labels(self) -> Sequence[str]: ...
+    @property
+    def buckets(self) -> Sequence[float]: ...
+
+
 class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self._controllers: dict[str, ControllerMeter] = {}
+        self._own: dict[str, Counter | Gauge | Histogram] = {}
         self._queues: dict[str, set[_MeteredQueue[Any]]] = {}
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -81,6 +97,30 @@ class Metrics:
     ) -> WorkQueue[K]:
         """Queues of one name are reported as one."""
         return _MeteredQueue(self, name, handle, timers, limit)
+
+    def measure(self, metric: Declared, value: float | None, labels: Sequence[str]) -> None:
+        family = self._own.get(metric.name) or self._own.setdefault(metric.name, self._family(metric))
+        if value is None:
+            if labels:
+                with suppress(KeyError):
+                    family.remove(*labels)
+            else:
+                self._registry.unregister(self._own.pop(metric.name))
+            return
+        series = family.labels(*labels) if labels else family
+        if isinstance(series, Histogram):
+            series.observe(value)
+        elif isinstance(series, Gauge):
+            series.set(value)
+        else:
+            series.inc(value)
+
+    def _family(self, metric: Declared) -> Counter | Gauge | Histogram:
+        if metric.type == "histogram":
+            buckets = metric.buckets or _RECONCILE_BUCKETS
+            return Histogram(metric.name, metric.help, metric.labels, registry=self._registry, buckets=buckets)
+        kind = Gauge if metric.type == "gauge" else Counter
+        return kind(metric.name, metric.help, metric.labels, registry=self._registry)
 
     def requested(self, method: str, host: str, code: int | None) -> None:
         """The code is None if no reply came."""

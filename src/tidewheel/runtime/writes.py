@@ -112,6 +112,23 @@ class Writer:
         reply = await self._client.send("PATCH", path, self._params, _AS_MERGE_PATCH, encode(patch))
         return self._learn(resource, reply.content)
 
+    async def swap_operations(
+        self, resource: ApiResource, record: Record, operations: list[Json], subresource: str | None = None
+    ) -> Record:
+        """The same as `swap`, for a JSON Patch."""
+        if not operations:
+            return record
+        guard = {"op": "replace", "path": "/metadata/resourceVersion", "value": record.version}
+        path = resource.path(record.namespace, record.name, subresource)
+        try:
+            reply = await self._client.send("PATCH", path, self._params, _AS_JSON_PATCH, encode([*operations, guard]))
+        except ApiError as error:
+            # The server applies the operations before it looks at the version, and they may not fit a later state.
+            if error.code == 422 and (await self.reread(resource, record)).version != record.version:
+                raise Conflict(f"{resource.kind} {record} has changed since it was read.", 409, {}) from error
+            raise
+        return self._learn(resource, reply.content)
+
     async def delete(self, resource: ApiResource, record: Record, *, exact: bool = False) -> None:
         """An object that is gone or replaced is no error. With `exact`, one that has changed raises `Conflict`."""
         guard = {"uid": record.uid, **({"resourceVersion": record.version} if exact else {})}

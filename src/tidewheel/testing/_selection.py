@@ -10,7 +10,7 @@ import tidewheel.kopf
 from tidewheel.kopf._handlers import ActivityHandler, OperatorRegistry, _layers, get_default_registry
 from tidewheel.kopf._types import Activity
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.reconcilers._declarations import Reconciler
+from tidewheel.reconcilers._declarations import Reconciler, Service
 from tidewheel.reconcilers._kinds import parse_kind
 from tidewheel.reconcilers._registry import Registry, current_registry
 from tidewheel.reconcilers.hooks._declarations import Conversion, Hook
@@ -64,7 +64,7 @@ def _home(declaration: object) -> str:
     match declaration:
         case Reconciler():
             return _module_of(declaration._function)
-        case Hook() | Conversion():
+        case Hook() | Conversion() | Service():
             return _module_of(declaration.function)
         case Definition():
             return declaration.cls.__module__
@@ -89,6 +89,9 @@ def _mentioned(declaration: object) -> Iterator[tuple[str, str]]:
         case Reconciler(_spec=spec):
             for ref in (*(watch.kind for watch in (spec.primary, *spec.owns, *spec.watches)), *spec.uses):
                 kind = parse_kind(ref)
+                yield kind.group, kind.kind
+        case Service():
+            for kind in map(parse_kind, (*(watch.kind for watch in declaration.watches), *declaration.uses)):
                 yield kind.group, kind.kind
         case Hook(definition=definition) | Conversion(source=definition):
             yield definition.group, definition.kind

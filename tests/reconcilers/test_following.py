@@ -1,0 +1,53 @@
+"""Kinds that are found at run time."""
+
+from tests.reconcilers.sources import message, source
+from tests.support import eventually
+from tests.support.stored import status
+
+FOLLOWS = """
+@tw.reconciler(Widget)
+async def follows(widget, ctx):
+    kind, _, namespace = widget.spec.text.partition(" ")
+    found = await ctx.follow(kind, "it", namespace=namespace or None)
+    return Status(len(found.get("data", ())) if found else -1)
+"""
+
+
+def length(widgets, name="w"):
+    return status(widgets, name).get("textLength")
+
+
+def test_a_kind_is_followed_from_before_it_is_served(widgets, make_kind, run_operator):
+    group = f"later.{widgets.group}"
+    run_operator(source(FOLLOWS))
+    widgets.create("w", {"text": f"{group}/v1/Gadget"})
+    eventually(lambda: "does not serve" in message(widgets))
+    gadgets = make_kind(kind="Gadget", group=group)
+    eventually(lambda: length(widgets) == -1)
+    gadgets.create("it", data={"a": 1})
+    eventually(lambda: length(widgets) == 1)
+    gadgets.delete("it")
+    eventually(lambda: length(widgets) == -1)
+
+
+def test_many_namespaces_share_one_watch(widgets, builtin, make_namespace, proxy, run_operator):
+    run_operator(source(FOLLOWS), kubeconfig=proxy.kubeconfig)
+    namespaces = [make_namespace() for _ in range(20)]
+    for name in namespaces:
+        widgets.create(name, {"text": f"v1/ConfigMap {name}"})
+    eventually(lambda: all(length(widgets, name) == -1 for name in namespaces))
+    for name in namespaces:
+        builtin("configmaps").within(name).create("it", data={"a": "1"})
+    eventually(lambda: all(length(widgets, name) == 1 for name in namespaces))
+    watched = {each.path for each in proxy.requests(watch=True) if each.path.endswith("/configmaps")}
+    assert len(watched) == 17
+    assert "/api/v1/configmaps" in watched
+
+
+def test_a_kind_that_may_not_be_watched_is_read(widgets, builtin, proxy, run_operator):
+    proxy.answer(403, times=None, where=lambda request: request.path.endswith("/configmaps"))
+    builtin("configmaps").create("it", data={"a": "1"})
+    operator = run_operator(source(FOLLOWS), kubeconfig=proxy.kubeconfig)
+    widgets.create("w", {"text": "v1/ConfigMap"})
+    eventually(lambda: length(widgets) == 1)
+    assert "v1/ConfigMap cannot be watched, so it is read again every 60 s" in operator.log()
