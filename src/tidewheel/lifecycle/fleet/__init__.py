@@ -1,0 +1,22 @@
+"""Who the runners are, and keeping them running: pods, local processes, and processes on other machines.
+
+The API's service adds `watches` and `uses` to its own, and passes its context to the other functions.
+"""
+
+from tidewheel.lifecycle.fleet._callers import Caller, authenticate, pod_exists
+from tidewheel.lifecycle.fleet._declaring import declare, uses, watches
+from tidewheel.lifecycle.fleet._local import drained, listening
+from tidewheel.lifecycle.fleet._retirement import note_result, retire
+
+__all__ = [
+    "Caller",
+    "authenticate",
+    "declare",
+    "drained",
+    "listening",
+    "note_result",
+    "pod_exists",
+    "retire",
+    "uses",
+    "watches",
+]

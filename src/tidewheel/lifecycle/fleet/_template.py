@@ -1,0 +1,106 @@
+"""The Pod and the service account of an AnarchyRunner. No I/O. A pod's spec never holds its token."""
+
+import copy
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from tidewheel.lifecycle._settings import Settings
+from tidewheel.lifecycle.fleet import _names as names
+from tidewheel.lifecycle.fleet._credentials import TOKEN_KEY, pod_secret_name
+from tidewheel.objects.codec import Json
+from tidewheel.objects.errors import TidewheelError
+
+_IDENTITY = ("ANARCHY_COMPONENT", "POD_NAME", "RUNNER_NAME", "RUNNER_TOKEN")
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """What all the pods of a runner have in common."""
+
+    metadata: Json
+    spec: Json
+
+    @property
+    def hash(self) -> str:
+        return hashlib.sha256(json.dumps([self.metadata, self.spec], sort_keys=True).encode()).hexdigest()
+
+    @property
+    def image(self) -> str | None:
+        image: str | None = self.spec["containers"][0].get("image")
+        return image
+
+    def with_image(self, image: str) -> "Template":
+        first, *others = self.spec["containers"]
+        return Template(self.metadata, {**self.spec, "containers": [{**first, "image": image}, *others]})
+
+
+def template_of(settings: Settings, runner: Json) -> Template:
+    """The `podTemplate` with every default but the image. What only the API server can judge is left to it."""
+    given = copy.deepcopy(runner["spec"].get("podTemplate") or {})
+    metadata, spec = _part(given, "metadata", dict, ""), _part(given, "spec", dict, "")
+    labels, annotations = (_part(metadata, key, dict, "metadata.") for key in ("labels", "annotations"))
+    first, *others = _objects(spec, "containers", "spec.") or [{}]
+    env = [each for each in _objects(first, "env", "spec.containers[0].") if each.get("name") not in _IDENTITY]
+    # Ours come first, so that the template's can refer to them.
+    ours = [each for each in _environment(settings, runner) if all(each["name"] != it.get("name") for it in env)]
+    first["env"] = [*ours, *env]
+    first["name"] = first.get("name") or "runner"
+    first["command"] = first.get("command") or ["tidewheel", "runner"]
+    spec["containers"] = [first, *others]
+    account = spec.get("serviceAccountName") or spec.get("serviceAccount")
+    spec["serviceAccountName"] = account or names.account_name(runner)
+    if settings.runner_terminating_label in labels:
+        raise TidewheelError(f"spec.podTemplate has the label {settings.runner_terminating_label}. Remove it.")
+    labels[settings.runner_label] = runner["metadata"]["name"]
+    return Template({"labels": labels, "annotations": annotations}, spec)
+
+
+def pod_for(settings: Settings, runner: Json, template: Template, serial: int) -> Json:
+    name, spec = names.pod_name(runner, serial), copy.deepcopy(template.spec)
+    source = {"secretKeyRef": {"name": pod_secret_name(name), "key": TOKEN_KEY}}
+    spec["containers"][0]["env"].insert(0, {"name": "RUNNER_TOKEN", "valueFrom": source})
+    marks = {names.template_annotation(settings): template.hash, names.serial_annotation(settings): str(serial)}
+    metadata = {
+        **_child(runner, name),
+        "labels": template.metadata["labels"],
+        "annotations": {**template.metadata["annotations"], **marks},
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def account_for(runner: Json) -> Json:
+    return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _child(runner, names.account_name(runner))}
+
+
+def _child(runner: Json, name: str) -> Json:
+    return {"name": name, "namespace": runner["metadata"]["namespace"], "ownerReferences": names.owned_by(runner)}
+
+
+def _environment(settings: Settings, runner: Json) -> list[Json]:
+    scheme = "https" if settings.tls_certificate else "http"
+    values = {
+        "ANARCHY_COMPONENT": "runner",
+        "ANARCHY_URL": f"{scheme}://anarchy.{settings.namespace}.svc:5000",
+        "ANARCHY_DOMAIN": settings.domain,
+        "ANARCHY_NAMESPACE": settings.namespace,
+        "RUNNER_NAME": runner["metadata"]["name"],
+    }
+    own_name = {"name": "POD_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}}
+    return [*({"name": name, "value": value} for name, value in values.items()), own_name]
+
+
+def _part(parent: Json, key: str, shape: type, path: str) -> Any:
+    if (value := parent.get(key)) is None:
+        return shape()
+    if not isinstance(value, shape):
+        raise TidewheelError(f"spec.podTemplate.{path}{key} must be {'a list' if shape is list else 'an object'}.")
+    return value
+
+
+def _objects(parent: Json, key: str, path: str) -> list[Json]:
+    items: list[Json] = _part(parent, key, list, path)
+    if not all(isinstance(item, dict) for item in items):
+        raise TidewheelError(f"Each item of spec.podTemplate.{path}{key} must be an object.")
+    return items
