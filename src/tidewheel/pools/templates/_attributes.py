@@ -1,0 +1,244 @@
+"""Every attribute that a template may read, by type. What is not listed here can't be reached."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from functools import cache, partial
+from operator import attrgetter
+from string import Formatter
+from typing import Any
+
+from jinja2 import Undefined
+from jinja2.filters import _GroupTuple
+from jinja2.runtime import LoopContext
+from jinja2.utils import Cycler, Namespace
+
+from tidewheel.pools.templates import _prices as prices
+from tidewheel.pools.templates._budget import budget
+from tidewheel.pools.templates._errors import TemplateError, refusal
+from tidewheel.pools.templates._times import Timestamp, aware
+from tidewheel.pools.templates._values import Function, Missing, length, made, namespace_members, weigh, weigh_all
+
+Readers = dict[str, Callable[[Any], Any]]
+
+_ABSENT: Any = object()
+_FIELD_PART = re.compile(r"\.([^.\[]+)|\[([^\]]+)\]")
+
+
+def get_attribute(owner: Any, name: str) -> Any:
+    """`owner.name`: an attribute, or else an item."""
+    if type(owner) is dict and name not in _DICT and name in owner:
+        return owner[name]
+    value = _attribute(owner, name)
+    if value is _ABSENT:
+        value = _item(owner, name)
+    return _lacking(owner, name) if value is _ABSENT else value
+
+
+def get_item(owner: Any, key: Any) -> Any:
+    """`owner[key]`: an item, or else an attribute."""
+    budget().spend(1)
+    if type(key) is not int:
+        weigh(key)
+    value = _item(owner, key)
+    if value is _ABSENT and isinstance(key, str):
+        value = _attribute(owner, key)
+    return _lacking(owner, key) if value is _ABSENT else value
+
+
+def attr_filter(owner: Any, name: str) -> Any:
+    """`owner | attr(name)`: an attribute only."""
+    weigh(name)
+    value = _attribute(owner, name)
+    return _lacking(owner, name) if value is _ABSENT else value
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    kind: type = type(owner)
+    if reader := _readers_of(kind).get(name):
+        return reader(owner)
+    if kind is Function:
+        return owner.members.get(name, _ABSENT)
+    if kind is Namespace:
+        return namespace_members(owner).get(name, _ABSENT)
+    return _ABSENT
+
+
+def _item(owner: Any, key: Any) -> Any:
+    if isinstance(owner, dict | list | tuple | str | range):
+        try:
+            return owner[key]
+        except (TypeError, LookupError):
+            return _ABSENT
+    return _ABSENT
+
+
+def _lacking(owner: Any, name: Any) -> Any:
+    if isinstance(owner, Missing):
+        return owner
+    if isinstance(owner, Undefined):
+        return Missing(name=name)
+    if isinstance(name, str) and any(name in vars(base) for base in type(owner).__mro__):
+        raise TemplateError(
+            f"the attribute {name!r} of a {type(owner).__name__} is not available to templates",
+            public="an attribute is not available to templates",
+        )
+    return Missing(obj=owner, name=name)
+
+
+class _Formatter(Formatter):
+    """`str.format`, whose fields can name attributes and ask for any width."""
+
+    def get_field(self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, str]:
+        first = re.split(r"[.\[]", field_name, maxsplit=1)[0]
+        value = self.get_value(int(first) if first.isdecimal() else first or 0, args, kwargs)
+        position = len(first)
+        while part := _FIELD_PART.match(field_name, position):
+            name, key = part.groups()
+            value = get_attribute(value, name) if name else get_item(value, int(key) if key.isdecimal() else key)
+            position = part.end()
+        if position < len(field_name):
+            raise refusal("a field of a format is malformed")
+        weigh(value)
+        return value, first
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        if isinstance(value, date | time):
+            prices.time_formatting(value, format_spec)
+        else:
+            budget().spend(3 + len(format_spec))
+            budget().spend_text(sum(map(int, re.findall(r"\d+", format_spec))))
+        return format(value, format_spec)
+
+
+def _format_map(form: str, mapping: Mapping[str, Any], args: Sequence[Any] = (), /) -> str:
+    budget().spend(len(form) / 16 + 2 * (form.count("{") + form.count("}") + form.count(".") + form.count("[")))
+    return made(_Formatter().vformat(form, args, mapping))
+
+
+def _fields(names: str) -> Readers:
+    return {name: attrgetter(name) for name in names.split()}
+
+
+def _bound(name: str, call: Callable[..., Any]) -> Readers:
+    return {name: lambda owner: Function(name, partial(call, owner))}
+
+
+def _methods(names: str, price: Callable[..., object], *, fresh: bool = True, changes: bool = False) -> Readers:
+    """`fresh` says that the result is newly made, and not a part of the owner or of an argument."""
+
+    def call(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if changes:
+            budget().require_owned(owner)
+        price(owner, *args, **kwargs)
+        result = getattr(owner, name)(*args, **kwargs)
+        return made(result) if fresh else result
+
+    return {name: _bound(name, partial(call, name))[name] for name in names.split()}
+
+
+def _free(*args: Any, **kwargs: Any) -> None:
+    """Constant work, which the price of any call covers."""
+
+
+def _arguments(owner: Any, /, *args: Any, **kwargs: Any) -> None:
+    weigh_all(*args, **kwargs)
+
+
+def _key(owner: Any, key: Any, /, *default: Any) -> None:
+    weigh(key)
+
+
+def _shifting(owner: Any, /, *args: Any) -> None:
+    budget().spend(len(owner) / 64)
+
+
+def _extending(owner: Any, items: Any, /) -> None:
+    budget().spend(length(items) / 4)
+
+
+def _sorting(owner: Any, /, *, reverse: Any = False) -> None:
+    prices.comparing_items(owner)
+
+
+def updating(owner: Any, /, *sources: Any, **kwargs: Any) -> None:
+    """The price of filling a dict from mappings or pairs."""
+    for source in sources:
+        budget().spend(length(source) / 2)
+        weigh(source.keys() if isinstance(source, dict) else source)
+
+
+_DICT: Readers = {
+    **_methods("keys values items copy", _free),
+    **_methods("get", _key, fresh=False),
+    **_methods("pop setdefault", _key, fresh=False, changes=True),
+    **_methods("clear popitem", _free, changes=True),
+    **_methods("update", updating, changes=True),
+}
+_TUPLE = _methods("count index", weigh_all)
+_DATE: Readers = {
+    **_fields("year month day"),
+    **_methods("ctime isocalendar isoformat isoweekday replace toordinal weekday", _arguments),
+    **_methods("strftime", prices.time_formatting),
+}
+_TIME: Readers = {
+    **_fields("hour minute second microsecond tzinfo fold"),
+    **_methods("dst isoformat replace tzname utcoffset", _arguments),
+    **_methods("strftime", prices.time_formatting),
+}
+_READERS: dict[type, Readers] = {
+    dict: _DICT,
+    tuple: _TUPLE,
+    _GroupTuple: {**_TUPLE, **_fields("grouper list")},
+    type(date.min.isocalendar()): {**_TUPLE, **_fields("year week weekday")},
+    list: {
+        **_TUPLE,
+        **_methods("copy", _free),
+        **_methods("append clear", _free, changes=True),
+        **_methods("insert pop reverse", _shifting, fresh=False, changes=True),
+        **_methods("extend", _extending, changes=True),
+        **_methods("remove", weigh_all, changes=True),
+        **_methods("sort", _sorting, changes=True),
+    },
+    str: {
+        **_methods("capitalize casefold lower swapcase title upper", weigh_all),
+        **_methods("startswith endswith removeprefix removesuffix", weigh_all),
+        **_methods("isalnum isalpha isascii isdecimal isdigit isidentifier islower isnumeric", weigh_all),
+        **_methods("isprintable isspace istitle isupper", weigh_all),
+        **_methods("count find index rfind rindex partition rpartition strip lstrip rstrip", prices.searching),
+        **_methods("split rsplit", prices.splitting),
+        **_methods("splitlines", prices.splitting_lines),
+        **_methods("center ljust rjust zfill", prices.padding),
+        **_methods("expandtabs", prices.expanding_tabs),
+        **_methods("replace", prices.replacing),
+        **_methods("join", lambda separator, items: prices.joining(items, separator)),
+        **_bound("format", lambda form, /, *args, **kwargs: _format_map(form, kwargs, args)),
+        **_bound("format_map", lambda form, mapping: _format_map(form, mapping)),
+    },
+    int: {**_fields("real imag numerator denominator"), **_methods("bit_length bit_count", _free)},
+    float: {**_fields("real imag"), **_methods("is_integer hex", _free)},
+    range: _fields("start stop step"),
+    date: _DATE,
+    time: _TIME,
+    datetime: {
+        **_DATE,
+        **_TIME,
+        **_methods("date time timetz", _free),
+        **_bound("timestamp", lambda value: aware(value).timestamp()),
+        **_bound("astimezone", lambda value, tz=None: aware(value).astimezone(tz or UTC)),
+    },
+    timedelta: {**_fields("days seconds microseconds"), **_methods("total_seconds", _free)},
+    timezone: _methods("dst tzname utcoffset", _free),
+    Timestamp: {**_fields("datetime utcnow"), **_methods("add", _free)},
+    LoopContext: {
+        **_fields("index index0 revindex revindex0 first last length depth depth0 previtem nextitem"),
+        **_methods("cycle", _free, fresh=False),
+        **_methods("changed", _arguments),
+    },
+    Cycler: {**_fields("current items pos"), **_methods("next reset", _free, fresh=False)},
+}
+
+
+@cache
+def _readers_of(kind: type) -> Readers:
+    return next((_READERS[base] for base in kind.__mro__ if base in _READERS), {})

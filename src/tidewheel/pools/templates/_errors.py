@@ -1,0 +1,30 @@
+"""The one error that templates raise, told twice: in full, and without any value."""
+
+from tidewheel.objects.errors import TidewheelError
+
+_LONGEST = 300
+
+
+class TemplateError(TidewheelError):
+    """A template, condition or pattern failed.
+
+    `str()` is the cause and may quote variables. `public` never does, so it can be shown to a claim's author.
+    """
+
+    def __init__(self, cause: str, *, public: str = "the template failed", undefined: bool = False) -> None:
+        super().__init__(shorten(cause))
+        self.public = shorten(public)
+        self.undefined = undefined
+
+
+def refusal(reason: str) -> TemplateError:
+    """An error whose text holds no value, and so is the same for every reader."""
+    return TemplateError(reason, public=reason)
+
+
+def shorten(text: str) -> str:
+    """Make a message fit for a status: short, and valid UTF-8. The middle goes, as the reason often comes last."""
+    if len(text) > _LONGEST:
+        half = (_LONGEST - 3) // 2
+        text = f"{text[:half]}...{text[-half:]}"
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,106 @@
+"""The Jinja environment, in which every lookup, call, operator and printed value goes through our rules."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Undefined, pass_context
+from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import Cycler, Joiner, Namespace
+
+from tidewheel.pools.templates import _filters
+from tidewheel.pools.templates._attributes import get_attribute, get_item, updating
+from tidewheel.pools.templates._budget import budget
+from tidewheel.pools.templates._errors import TemplateError, refusal
+from tidewheel.pools.templates._operators import ARITHMETIC
+from tidewheel.pools.templates._rewriting import HOOKS
+from tidewheel.pools.templates._times import TIME_GLOBALS, Timestamp
+from tidewheel.pools.templates._values import Function, Missing, as_text, made
+
+
+def _range(*bounds: int) -> range:
+    numbers = range(*bounds)
+    if any(abs(bound) >> 63 for bound in bounds):
+        raise refusal("a number is too large")
+    # Whatever uses a range pays by its length, so making one is free.
+    return numbers
+
+
+def _dict(*sources: Any, **members: Any) -> dict[Any, Any]:
+    updating(None, *sources)
+    return made(dict(*sources, **members))
+
+
+GLOBALS: dict[str, Any] = {
+    **TIME_GLOBALS,
+    "cycler": Function("cycler", Cycler),
+    "dict": Function("dict", _dict),
+    "joiner": Function("joiner", lambda sep=", ": Function("joiner", Joiner(sep))),
+    "namespace": Function("namespace", lambda *sources, **members: Namespace(_dict(*sources, **members))),
+    "range": Function("range", _range),
+}
+
+
+@pass_context  # Asking for the context is what keeps Jinja from evaluating constant output while it compiles.
+def _finalize(context: Context, value: Any) -> str:
+    return as_text(value)
+
+
+class Sandbox(SandboxedEnvironment):
+    intercepted_binops = frozenset(ARITHMETIC)
+
+    def __init__(self) -> None:
+        super().__init__(undefined=Missing, finalize=_finalize, optimized=False, cache_size=0)
+        self._public_filters = _filters.filters(self)
+        self.filters = {**self._public_filters, **HOOKS}
+        self.tests = _filters.tests(frozenset(self._public_filters))
+        self.binop_table = ARITHMETIC
+        self.globals = {}
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return get_attribute(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        return get_item(obj, argument)
+
+    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        kwargs.pop("_loop_vars", None)
+        if isinstance(callee, Function | Timestamp):
+            return callee(*args, **kwargs)
+        if isinstance(callee, Macro | LoopContext):
+            budget().spend(5)
+            return made(context.call(callee, *args, **kwargs))
+        if isinstance(callee, Undefined):
+            callee._fail_with_undefined_error()
+        raise refusal(f"a {type(callee).__name__} can't be called")
+
+    def call_filter(
+        self,
+        name: str,
+        value: Any,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *unused: Any,
+        **also_unused: Any,
+    ) -> Any:
+        """What `map` calls, with a name that comes from the template and so must not be a hook's."""
+        return _call_named("filter", self._public_filters, name, value, *args or (), **kwargs or {})
+
+    def call_test(
+        self,
+        name: str,
+        value: Any,
+        args: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *unused: Any,
+        **also_unused: Any,
+    ) -> Any:
+        return _call_named("test", self.tests, name, value, *args or (), **kwargs or {})
+
+
+def _call_named(kind: str, table: Mapping[str, Any], name: Any, /, *args: Any, **kwargs: Any) -> Any:
+    budget().spend(2 + (len(args) + len(kwargs)) / 2)
+    function = table.get(name) if isinstance(name, str) else None
+    if function is None:
+        raise TemplateError(f"No {kind} named {as_text(name)!r}.", public=f"a {kind} does not exist")
+    return function(*args, **kwargs)

@@ -1,0 +1,141 @@
+"""The values that templates hold, and what it costs to look at one in full."""
+
+from collections.abc import Callable, Collection, Mapping
+from datetime import date, time, timedelta, timezone
+from typing import Any, TypeVar
+
+from jinja2 import ChainableUndefined, Undefined
+from jinja2.utils import Namespace
+
+from tidewheel.pools.templates._budget import CHARACTERS_PER_STEP, DEEPEST, LONGEST_TEXT, WIDEST_INTEGER, budget
+from tidewheel.pools.templates._errors import refusal
+
+T = TypeVar("T")
+
+VIEWS: tuple[type[Collection[Any]], ...] = (type({}.keys()), type({}.values()), type({}.items()), set, range)
+COLLECTIONS: tuple[type[Collection[Any]], ...] = (list, tuple, dict, *VIEWS)
+
+
+class Missing(ChainableUndefined):
+    """An undefined value: it has undefined attributes, is false and empty, and can't be printed."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        self._fail_with_undefined_error()
+
+    __repr__ = __str__
+
+
+class Atom:
+    """A value of our own that is small whatever a template does with it."""
+
+    __slots__ = ()
+
+
+class Function(Atom):
+    """All that a template sees of a function, method or class, so that the real one is never within reach."""
+
+    __slots__ = ("call", "members", "name")
+
+    def __init__(self, name: str, call: Callable[..., Any], members: Mapping[str, Any] | None = None) -> None:
+        self.name = name
+        self.call = call
+        self.members = members or {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<function {self.name}>"
+
+
+_SMALL = (Atom, Undefined, date, time, timedelta, timezone)
+
+
+def weigh(value: Any) -> int:
+    """Pay for printing, hashing or comparing a value, and return roughly its printed length.
+
+    A part that is shared counts each time that it is reached, as it does for those operations.
+    """
+    account = budget()
+    if type(value) is str:
+        account.spend_text(len(value))
+        return len(value)
+    size, depth, level = 0, 0, [value]
+    while level:
+        if depth > DEEPEST:
+            raise refusal("a value is nested too deeply")
+        below: list[Any] = []
+        for item in level:
+            kind = type(item)
+            if kind is str:
+                size += len(item)
+            elif kind is int:
+                size += item.bit_length() // 3
+            elif item is None or kind is bool or kind is float:
+                size += 8
+            elif isinstance(item, dict):
+                account.spend(1 + len(item) / 2)
+                below += item
+                below += item.values()
+            elif isinstance(item, COLLECTIONS):
+                account.spend(1 + len(item) / 4)
+                below += item
+            else:
+                size += _weigh_rare(item, below)
+        size += 4 * len(below)
+        depth, level = depth + 1, below
+    account.spend_text(size)
+    return size
+
+
+def _weigh_rare(item: Any, below: list[Any]) -> int:
+    budget().spend(2)
+    if isinstance(item, Namespace):
+        below.append(namespace_members(item))
+    elif isinstance(item, str):
+        return len(item)
+    elif not isinstance(item, _SMALL):
+        raise refusal(f"a {type(item).__name__} can't be used as data")
+    return 64
+
+
+def weigh_all(*args: Any, **kwargs: Any) -> int:
+    return sum(map(weigh, args)) + (weigh(kwargs) if kwargs else 0)
+
+
+def namespace_members(namespace: Namespace) -> dict[str, Any]:
+    members: dict[str, Any] = namespace._Namespace__attrs
+    return members
+
+
+def length(value: Any) -> int:
+    """How many items iterating over the value gives. Nothing lazy reaches a template, so all iterables know."""
+    return len(value) if hasattr(type(value), "__len__") else 0
+
+
+def as_text(value: Any) -> str:
+    if type(value) is not int:
+        weigh(value)
+    return str(value)
+
+
+def made(value: T) -> T:
+    """Account for a value that an operation has just made, and which shares only its items with others."""
+    if isinstance(value, str):
+        if len(value) > LONGEST_TEXT:
+            raise refusal("a value is too large")
+        budget().spend(len(value) / CHARACTERS_PER_STEP)
+    elif isinstance(value, int):
+        require_width(value.bit_length())
+    elif isinstance(value, list | dict | tuple):
+        account = budget()
+        account.spend(len(value) / 8)
+        account.own(value)
+    return value
+
+
+def require_width(bits: float) -> None:
+    if bits > WIDEST_INTEGER:
+        raise refusal("a number is too large")
