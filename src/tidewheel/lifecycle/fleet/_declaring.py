@@ -44,7 +44,7 @@ def _declare_pods(settings: Settings) -> None:
             settings.runner_kind: ["patch"],
             POD: ["get", "create", "patch", "delete"],
             SECRET: ["get", "create"],
-            SERVICE_ACCOUNT: ["get", "create"],
+            SERVICE_ACCOUNT: ["get", "create", "patch"],
         },
     )
     async def runners(runner: Json, ctx: tw.Context) -> Json | None:

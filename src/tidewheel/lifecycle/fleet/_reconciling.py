@@ -81,6 +81,7 @@ class _Pass:
         policy, fault = await self._read_spec()
         hashed = self._template.hash if self._template else None
         self._back_off = BackOff.stored(self._stored, hashed)
+        self._fields["lastPodSerial"] = self._last_serial()
         await self._keep_credentials()
         pods, workload = self._pods(), ctx.view(view)
         held = workload.held()
@@ -184,18 +185,15 @@ class _Pass:
         return True
 
     async def _add(self, template: Template, count: int) -> None:
-        ctx, key = self._ctx, names.serial_annotation(self._settings)
+        ctx = self._ctx
         # Our cache may have another operator's counter and not yet its pods. Their arrival brings the next pass.
         known = {pod["metadata"]["uid"] for pod in ctx.list(names.POD, labels=self._selector)}
         live = await ctx.read_all(names.POD, labels=self._selector)
         if any(pod["metadata"]["uid"] not in known for pod in live):
             return
-        stored = self._stored.get("lastPodSerial")
-        last = max([stored if isinstance(stored, int) else 0, *(count_on(pod, key) for pod in live)])
-        if template.spec["serviceAccountName"] == (account := names.account_name(self._runner)):
-            is_there = await ctx.read(names.SERVICE_ACCOUNT, account) or await self._create(account_for(self._runner))
-            if not is_there:
-                return
+        if template.spec["serviceAccountName"] == names.account_name(self._runner) and not await self._keep_account():
+            return
+        last = self._last_serial()
         for serial in range(last + 1, last + 1 + count):
             pod = await self._create(pod_for(self._settings, self._runner, template, serial))
             if self._is_paused:
@@ -207,6 +205,21 @@ class _Pass:
             ctx.logger.info("The pod %s is added.", pod["metadata"]["name"])
             if not await self._issue(pod):
                 return
+
+    def _last_serial(self) -> int:
+        """The pods have it too, in case the operator was killed before it could store the status."""
+        key, stored = names.serial_annotation(self._settings), self._stored.get("lastPodSerial")
+        on_pods = (count_on(pod, key) for pod in self._ctx.list(names.POD, labels=self._selector))
+        return max([stored if isinstance(stored, int) else 0, self._fields.get("lastPodSerial", 0), *on_pods])
+
+    async def _keep_account(self) -> bool:
+        wanted = account_for(self._runner)
+        if (account := await self._ctx.read(names.SERVICE_ACCOUNT, wanted["metadata"]["name"])) is None:
+            return await self._create(wanted) is not None
+        # That of a deleted runner of this name would be collected while our pods use it.
+        if [owner["kind"] for owner in account["metadata"].get("ownerReferences") or ()] == [self._runner["kind"]]:
+            await self._ctx.patch(account, {"metadata": {"ownerReferences": names.owned_by(self._runner)}})
+        return True
 
     async def _issue(self, pod: Json) -> Json | None:
         return await self._create(credentials.pod_secret(self._settings, pod, credentials.new_token()))

@@ -1,0 +1,81 @@
+import secrets
+from contextlib import closing
+
+import pytest
+
+from tests.lifecycle.fleet.rig import DOMAIN, Fleet
+from tests.support import Api, Kind, eventually
+from tests.support.kinds import CRDS, _backdate, _is_served, remove_kind
+from tidewheel.testing._proxy import Proxy
+
+
+@pytest.fixture(scope="package")
+def admin(cluster):
+    """A client for a cluster that has the lifecycle's kinds in a group of their own."""
+    from tidewheel.lifecycle._crds import crds
+    from tidewheel.lifecycle._settings import Settings
+
+    for component in (cluster.etcd, cluster.api_server):
+        if component.pid is None:
+            component.start()
+    with Api(cluster.kubeconfig) as api:
+        kinds = []
+        for crd in crds(Settings(domain=DOMAIN)):
+            names = crd["spec"]["names"]
+            api.create(CRDS, {**crd, "metadata": {"name": f"{names['plural']}.{DOMAIN}"}})
+            kinds.append(Kind(api, DOMAIN, "v1", names["plural"], names["kind"], None))
+        for kind in kinds:
+            eventually(lambda kind=kind: _backdate(api, f"{kind.plural}.{DOMAIN}"))
+            eventually(lambda kind=kind: _is_served(kind))
+        yield api
+        for kind in kinds:
+            remove_kind(kind)
+
+
+@pytest.fixture(scope="module")
+def simulated_nodes(cluster, admin):
+    cluster.nodes.start()
+    yield
+    cluster.nodes.stop()
+
+
+@pytest.fixture(scope="module")
+def wire(cluster):
+    """The proxy through which the module's operators go."""
+    with Proxy(cluster) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def make_fleet(admin, wire, tmp_path_factory):
+    def make():
+        namespace = f"test-{secrets.token_hex(4)}"
+        admin.create("/api/v1/namespaces", {"metadata": {"name": namespace}})
+        return closing(Fleet(admin, namespace, tmp_path_factory.mktemp("fleet"), wire.kubeconfig))
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def shared_fleet(make_fleet):
+    with make_fleet() as fleet:
+        fleet.start(POLL_TIMEOUT=3600)
+        yield fleet
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    """One operator for the module, in a namespace that is emptied after each test."""
+    yield shared_fleet
+    print(shared_fleet.operators[-1].log()[-5000:])
+    shared_fleet.clear()
+
+
+@pytest.fixture
+def own_fleet(make_fleet):
+    """A namespace in which the test starts its own operators."""
+    with make_fleet() as fleet:
+        yield fleet
+        for operator in fleet.operators:
+            print(operator.log()[-5000:])
+    fleet.clear()

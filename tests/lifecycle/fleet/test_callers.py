@@ -1,0 +1,116 @@
+"""Who gets in: pods that were made by hand, runners on other machines, and the all-in-one runner."""
+
+import base64
+import json
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from tests.lifecycle.fleet.rig import DOMAIN, name_of
+from tests.support import eventually
+from tidewheel.cli import main
+
+
+@pytest.fixture
+def tokens(fleet, cluster):
+    def run(*arguments, code=0):
+        options = ["-n", fleet.namespace, "--kubeconfig", str(cluster.kubeconfig)]
+        result = CliRunner().invoke(main, ["tokens", *arguments, *options], env={"ANARCHY_DOMAIN": DOMAIN})
+        assert result.exit_code == code, result.output
+        return result.output
+
+    return run
+
+
+def issue(tokens, name):
+    return dict(line.split("=") for line in tokens("issue", name).splitlines())["RUNNER_TOKEN"]
+
+
+def test_a_credential_that_is_too_new_for_the_cache_is_looked_for(fleet, wire, tokens):
+    fleet.ask(pod="warm")
+    with wire.hold_events(path="/(pods|secrets)$"):
+        fleet.pod_by_hand("new", "default", "literal")
+        assert fleet.authenticate("default", "new", "literal")["name"] == "new"
+        assert fleet.authenticate("new", "machine", issue(tokens, "new"))["name"] == "remote_new"
+
+
+def test_a_pod_with_a_literal_token_is_known_while_it_lives(fleet):
+    fleet.pod_by_hand("mine", "default", "literal")
+    caller = eventually(lambda: fleet.authenticate("default", "mine", "literal"))
+    assert (caller["runner_ref"], caller["pod_ref"]["name"]) == (None, "mine")
+    assert fleet.authenticate("default", "mine", "literaL") is None
+    assert fleet.authenticate("other", "mine", "literal") is None
+    assert fleet.ask(pod="mine")
+    fleet.pods.patch("mine", {"status": {"phase": "Failed"}}, "status")
+    eventually(lambda: not fleet.ask(pod="mine"))
+    assert fleet.authenticate("default", "mine", "literal") is None
+
+
+def test_a_pod_needs_the_label_a_token_and_a_name_that_is_no_state(fleet):
+    fleet.secrets.create("plain", data={"token": base64.b64encode(b"literal").decode()})
+    source = {"secretKeyRef": {"name": "plain", "key": "token"}}
+    pods = [
+        fleet.pod_by_hand("unlabelled", None, "literal"),
+        fleet.pod_by_hand("tokenless", "default", None),
+        fleet.pod_by_hand("successful", "default", "literal"),
+        fleet.pod_by_hand("plain", "default", None, env=[{"name": "RUNNER_TOKEN", "valueFrom": source}]),
+    ]
+    eventually(lambda: fleet.ask(pod="plain"))
+    assert [fleet.authenticate("default", name_of(pod), "literal") for pod in pods] == [None] * 4
+
+
+def test_a_remote_token_is_issued_listed_and_revoked(fleet, wire, tokens):
+    token = issue(tokens, "build")
+    [secret] = fleet.secrets.list()
+    assert token not in json.dumps(secret) + str([base64.b64decode(value) for value in secret["data"].values()])
+    assert tokens("list").split()[3:5] == ["build", "(unused)"]
+    caller = eventually(lambda: fleet.authenticate("build", "Host.example", token))
+    assert caller == {"runner": "build", "name": "remote_build", "runner_ref": None, "pod_ref": None, "retiring": False}
+    assert tokens("list").split()[3:5] == ["build", "Host.example"]
+    assert fleet.authenticate("build", "Host.example", base64.b64decode(secret["data"]["sha256"]).decode()) is None
+
+    before = len(wire.requests(watch=False))
+    assert fleet.authenticate("build", "Host.example", token) == caller
+    fleet.ask(caller=caller, successful=False)
+    assert len(wire.requests(watch=False)) == before
+
+    assert "Revoke it" in tokens("issue", "build", code=1)
+    tokens("revoke", "build")
+    eventually(lambda: fleet.authenticate("build", "Host.example", token) is None)
+    assert "No runner named build" in tokens("revoke", "build", code=1)
+    assert "cannot be named 'A/b'" in tokens("issue", "A/b", code=1)
+
+
+def test_a_remote_token_serves_one_machine_and_cannot_pass_for_a_pod(fleet, tokens):
+    fleet.pod_by_hand("a-pod", "default", "literal")
+    token = issue(tokens, "default")
+    caller = eventually(lambda: fleet.authenticate("default", "a-pod", token))
+    assert (caller["name"], caller["pod_ref"]) == ("remote_default", None)
+    assert fleet.authenticate("default", "second", token) is None
+    [event] = eventually(lambda: fleet.events.list(fieldSelector="reason=TokenShared"))
+    assert "belongs to a-pod, so second is refused" in event["message"]
+
+
+def test_unknown_callers_cost_the_api_server_little(fleet, wire):
+    fleet.pod_by_hand("known", "default", "literal")
+    eventually(lambda: fleet.ask(pod="known"))
+    before, began = len(wire.requests(watch=False)), time.monotonic()
+    for number in range(100):
+        assert fleet.authenticate("default", f"unknown-{number}", "guess") is None
+    assert len(wire.requests(watch=False)) - before <= 2 * (10 + 2 * (time.monotonic() - began))
+    assert fleet.authenticate("default", "known", "literal")
+    assert fleet.ask(header="Bearer \0:..:") is None
+
+
+def test_all_in_one_has_one_runner_and_manages_no_pods(own_fleet, wire):
+    fleet = own_fleet
+    fleet.runners.create("default", {})
+    settings = {"ANARCHY_RUNNING_ALL_IN_ONE": "true", "HOSTNAME": "box", "RUNNER_TOKEN": "shared"}
+    fleet.start(**settings, TIDEWHEEL_LOCAL_RUNNERS=None)
+    caller = fleet.authenticate("default", "box", "shared")
+    assert (caller["name"], caller["runner_ref"]["name"], caller["pod_ref"]) == ("box", "default", None)
+    for claim in [("default", "box", "other"), ("default", "other", "shared"), ("other", "box", "shared")]:
+        assert fleet.authenticate(*claim) is None
+    assert fleet.ask(pod="box")
+    assert not wire.requests(method=["POST", "PATCH"], path=fleet.namespace)
