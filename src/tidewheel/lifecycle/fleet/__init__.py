@@ -1,6 +1,7 @@
 """Who the runners are, and keeping them running: pods, local processes, and processes on other machines.
 
-The API's service adds `watches` and `uses` to its own, and passes its context to the other functions.
+The API's service adds `watches` and `uses` to its own, and passes its context to the other functions. It calls
+`listening` once it is bound, and awaits `drained` before it stops serving, so that local runners can still report.
 """
 
 from tidewheel.lifecycle.fleet._callers import Caller, authenticate, pod_exists
