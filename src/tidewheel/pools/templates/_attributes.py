@@ -11,13 +11,13 @@ from typing import Any
 from jinja2 import Undefined
 from jinja2.filters import _GroupTuple
 from jinja2.runtime import LoopContext
-from jinja2.utils import Cycler, Namespace
+from jinja2.utils import Cycler
 
 from tidewheel.pools.templates import _prices as prices
 from tidewheel.pools.templates._budget import budget
 from tidewheel.pools.templates._errors import TemplateError, refusal
 from tidewheel.pools.templates._times import Timestamp, aware
-from tidewheel.pools.templates._values import Function, Missing, length, made, namespace_members, weigh, weigh_all
+from tidewheel.pools.templates._values import Function, Members, Missing, as_text, length, made, weigh, weigh_all
 
 Readers = dict[str, Callable[[Any], Any]]
 
@@ -57,10 +57,8 @@ def _attribute(owner: Any, name: str) -> Any:
     kind: type = type(owner)
     if reader := _readers_of(kind).get(name):
         return reader(owner)
-    if kind is Function:
+    if kind is Function or kind is Members:
         return owner.members.get(name, _ABSENT)
-    if kind is Namespace:
-        return namespace_members(owner).get(name, _ABSENT)
     return _ABSENT
 
 
@@ -76,11 +74,15 @@ def _item(owner: Any, key: Any) -> Any:
 def _lacking(owner: Any, name: Any) -> Any:
     if isinstance(owner, Missing):
         return owner
+    budget().spend(1)
+    kind: type = type(owner)
+    if not isinstance(name, str | int):
+        name = as_text(name)  # The error prints it, by when a list could have grown.
     if isinstance(owner, Undefined):
         return Missing(name=name)
-    if isinstance(name, str) and any(name in vars(base) for base in type(owner).__mro__):
+    if isinstance(name, str) and name in _python_attributes(kind):
         raise TemplateError(
-            f"the attribute {name!r} of a {type(owner).__name__} is not available to templates",
+            f"the attribute {name!r} of a {kind.__name__} is not available to templates",
             public="an attribute is not available to templates",
         )
     return Missing(obj=owner, name=name)
@@ -237,6 +239,11 @@ _READERS: dict[type, Readers] = {
     },
     Cycler: {**_fields("current items pos"), **_methods("next reset", _free, fresh=False)},
 }
+
+
+@cache
+def _python_attributes(kind: type) -> frozenset[str]:
+    return frozenset(dir(kind))
 
 
 @cache

@@ -47,8 +47,13 @@ def condition(source: str) -> Program | Broken:
     return _compile(source, TRUSTED, expression=True)
 
 
-@lru_cache(maxsize=256)
 def untrusted_condition(source: str) -> Program | Broken:
+    # Cut just past the limit, so that the cache doesn't keep the whole of a source that is too long.
+    return _untrusted_condition(source[: UNTRUSTED.source_characters + 1])
+
+
+@lru_cache(maxsize=512)
+def _untrusted_condition(source: str) -> Program | Broken:
     return _compile(source, UNTRUSTED, expression=True)
 
 
@@ -57,7 +62,8 @@ def _compile(source: str, limits: Limits, *, expression: bool) -> Program | Brok
     try:
         parser = _parser(source, limits, expression=expression)
         tree, steps = rewrite(_parse_condition(parser) if expression else parser.parse())
-        code = environment.compile(tree.set_environment(environment))  # type: ignore[call-overload]
+        tree.set_environment(environment)
+        code = environment.compile(tree)
         run = Template.from_code(environment, code, {}).root_render_func
     except TemplateSyntaxError as error:
         return Broken(f"{error.message} (line {error.lineno})" if "\n" in source.strip() else f"{error.message}")
@@ -85,7 +91,8 @@ def _parse_condition(parser: Parser) -> nodes.Template:
     value = parser.parse_expression()
     if not parser.stream.eos:
         parser.fail("unexpected text after the expression")
-    return nodes.Template([nodes.Output([nodes.Filter(value, "bool", [], [], None, None)])]).set_lineno(1)  # type: ignore[return-value]
+    truth = nodes.Filter(value, "bool", [], [], None, None, lineno=1)
+    return nodes.Template([nodes.Output([truth], lineno=1)], lineno=1)
 
 
 def _declared_type(source: str) -> str | None:

@@ -6,8 +6,9 @@ from functools import partial, reduce
 from typing import Any
 
 from jinja2 import Environment, Undefined
-from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
+from jinja2.filters import FILTERS
 from jinja2.runtime import Context
+from jinja2.tests import TESTS
 
 from tidewheel.pools.templates import _prices as prices
 from tidewheel.pools.templates._attributes import attr_filter, updating
@@ -61,7 +62,7 @@ _COMPARING_TESTS = {
 
 def filters(environment: Environment) -> Table:
     context = Context(environment, {}, None, {})
-    stock = {name: _bind(function, context) for name, function in DEFAULT_FILTERS.items()}
+    stock = {name: _bind(function, context) for name, function in FILTERS.items()}
     return {
         **{name: stock[name] for name in _PASSING.split()},
         **{name: _making(stock[name], price) for names, price in _MAKING.items() for name in names.split()},
@@ -82,9 +83,10 @@ def filters(environment: Environment) -> Table:
 
 
 def tests(filter_names: frozenset[str]) -> Table:
+    stock: dict[str, Any] = TESTS
     table: Table = {
-        **{name: DEFAULT_TESTS[name] for name in _CONSTANT_TESTS.split()},
-        **{name: _priced(DEFAULT_TESTS[name], weigh_all) for name in ("lower", "upper")},
+        **{name: stock[name] for name in _CONSTANT_TESTS.split()},
+        **{name: _priced(stock[name], weigh_all) for name in ("lower", "upper")},
         **{name: COMPARISONS[operator] for operator, names in _COMPARING_TESTS.items() for name in names.split()},
         "divisibleby": lambda value, num: modulo(value, num) == 0,
         "even": lambda value: modulo(value, 2) == 0,
@@ -116,8 +118,8 @@ def _making(function: Callable[..., Any], price: Callable[..., object]) -> Calla
     def call(value: Any, /, *args: Any, **kwargs: Any) -> Any:
         price(value, *args, **kwargs)
         result = function(value, *args, **kwargs)
-        if result is value:
-            return result
+        if result is value or any(result is argument for argument in (*args, *kwargs.values())):
+            return result  # Such as the default of `int`, which mustn't become the template's to change.
         if isinstance(result, str):
             # Markup would escape whatever is later added to it, and has methods of its own.
             result = str.__str__(result)

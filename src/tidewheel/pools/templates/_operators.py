@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tidewheel.pools.templates import _prices as prices
-from tidewheel.pools.templates._budget import budget
+from tidewheel.pools.templates._budget import CHARACTERS_PER_STEP, budget
 from tidewheel.pools.templates._errors import refusal
 from tidewheel.pools.templates._values import VIEWS, length, made, require_width, weigh, weigh_all
 
@@ -56,8 +56,7 @@ def _pay_for_sequence(like: Any, items: int) -> None:
     if isinstance(like, str):
         budget().spend_text(items)
     else:
-        # Capped, because a count of a thousand bits doesn't fit a float.
-        budget().spend(min(items, 1 << 62) / 8)
+        budget().spend(items / 8)
 
 
 def _kept(value: Any) -> Any:
@@ -83,12 +82,16 @@ def contains(value: Any, seq: Any) -> bool:
     return value in seq
 
 
+def pay_for_comparing(left: Any, right: Any) -> None:
+    if type(left) is str:
+        budget().spend(min(len(left), length(right)) / CHARACTERS_PER_STEP)
+    elif type(right) is not str and type(left) not in _SCALARS and type(right) not in _SCALARS:
+        weigh_all(left, right)
+
+
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def compared(left: Any, right: Any) -> Any:
-        if type(left) is str:
-            budget().spend_text(min(len(left), length(right)))
-        elif type(right) is not str and type(left) not in _SCALARS and type(right) not in _SCALARS:
-            weigh_all(left, right)
+        pay_for_comparing(left, right)
         return compare(left, right)
 
     return compared

@@ -84,6 +84,8 @@ def joining(items: Any, /, d: Any = "", attribute: Any = None) -> None:
 
 def indenting(value: Any, /, width: Any = 4, first: Any = False, blank: Any = False) -> None:
     text = as_text(value)
+    if not isinstance(value, str):  # Jinja starts with `+=`, which would change a list that it was given.
+        raise refusal("only a string can be indented")
     splitting_lines(text)
     lines = len(text.splitlines()) + 1
     budget().spend_text(len(text) + lines * (count(width) + length(width)))

@@ -1,19 +1,21 @@
 """JMESPath, with each node of a query and each of its functions paid for. Imported on first use."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from jinja2 import Undefined
 
 from tidewheel.objects.errors import needs_extra
 from tidewheel.pools.templates import _prices as prices
+from tidewheel.pools.templates._attributes import updating
 from tidewheel.pools.templates._budget import budget
 from tidewheel.pools.templates._errors import refusal
-from tidewheel.pools.templates._operators import ARITHMETIC, contains
+from tidewheel.pools.templates._operators import ARITHMETIC, contains, pay_for_comparing
 from tidewheel.pools.templates._values import length, made, require_width, weigh, weigh_all
 
 with needs_extra("pools"):
+    from jmespath.exceptions import JMESPathTypeError
     from jmespath.functions import Functions
     from jmespath.parser import Parser
     from jmespath.visitor import Options, TreeInterpreter
@@ -23,10 +25,12 @@ _SHALLOW = frozenset({"length", "keys", "values", "items", "not_null", "to_array
 _PRICES: dict[str, Callable[..., object]] = {
     "contains": lambda subject, sought: contains(sought, subject),
     "join": lambda separator, items: prices.joining(items, separator),
+    "merge": partial(updating, None),
     "pad_left": prices.padding,
     "pad_right": prices.padding,
     "replace": lambda text, old, new, count=None: prices.replacing(text, old, new),
     "split": prices.splitting,
+    "zip": lambda *lists: budget().spend(sum(map(length, lists)) / 2),
     **dict.fromkeys(("find_first", "find_last", "trim", "trim_left", "trim_right"), prices.searching),
 }
 
@@ -38,7 +42,11 @@ def search(data: Any, query: str) -> Any:
     budget().spend(5)
     if isinstance(data, Undefined):
         data = None
-    return _Interpreter(Options(custom_functions=_FUNCTIONS)).evaluate(_parse(query), data)
+    try:
+        return _Interpreter(Options(custom_functions=_FUNCTIONS)).evaluate(_parse(query), data)
+    except JMESPathTypeError as error:
+        weigh(error.current_value)  # The message prints it.
+        raise
 
 
 @lru_cache(maxsize=256)
@@ -54,21 +62,12 @@ class _Functions(Functions):  # type: ignore[misc]
         account.spend(sum(len(argument) for argument in data if isinstance(argument, list | dict)) / 2)
         if function_name not in _SHALLOW:
             weigh_all(*data)
-        elif function_name in ("zip", "merge"):
-            account.spend(sum(map(length, data)) / 2)
         spec = self.FUNCTION_TABLE.get(function_name)
         if spec and function_name in _PRICES:
             self._validate_arguments(resolved_args, spec["signature"], function_name)
             _PRICES[function_name](*resolved_args)
         result = super().call_function(function_name, resolved_args, *args, **kwargs)
         return made(result) if isinstance(result, str | int) else result
-
-    def _type_check_single(self, current: Any, types: Any, function_name: str) -> None:
-        try:
-            super()._type_check_single(current, types, function_name)
-        except ValueError:
-            weigh(current)  # The error's message prints it.
-            raise
 
     def _create_key_func(self, expref: Any, allowed_types: Any, function_name: str) -> Callable[[Any], Any]:
         key = super()._create_key_func(expref, allowed_types, function_name)
@@ -86,7 +85,7 @@ _FUNCTIONS = _Functions()
 
 class _Interpreter(TreeInterpreter):  # type: ignore[misc]
     def visit(self, node: Any, *args: Any, **kwargs: Any) -> Any:
-        budget().spend(1.5)
+        budget().spend(2)
         return super().visit(node, *args, **kwargs)
 
     def visit_field(self, node: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
@@ -98,14 +97,13 @@ class _Interpreter(TreeInterpreter):  # type: ignore[misc]
     def visit_flatten(self, node: Any, value: Any) -> Any:
         base = self.visit(node["children"][0], value)
         if isinstance(base, list):
-            budget().spend(len(base) / 2)
+            budget().spend(1 + len(base))
             budget().spend(sum(len(item) for item in base if isinstance(item, list)) / 8)
         return super().visit_flatten(_with_operands(node, base), value)
 
     def visit_comparator(self, node: Any, value: Any) -> Any:
         left, right = (self.visit(child, value) for child in node["children"])
-        if type(left) is type(right):
-            weigh_all(left, right)
+        pay_for_comparing(left, right)
         return super().visit_comparator(_with_operands(node, left, right), value)
 
     def visit_arithmetic(self, node: Any, value: Any) -> Any:

@@ -13,7 +13,7 @@ from tidewheel.pools.templates._budget import CHARACTERS_PER_STEP, DEEPEST, WIDE
 from tidewheel.pools.templates._operators import COMPARISONS
 from tidewheel.pools.templates._values import as_text, length, made, weigh
 
-_UNSUPPORTED = {
+_UNSUPPORTED: dict[type, str] = {
     nodes.Block: "block",
     nodes.Extends: "extends",
     nodes.FromImport: "from",
@@ -133,7 +133,10 @@ class _Rewriter(NodeTransformer):
         return _hook("made", node)
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
-        return _hook("made", node) if isinstance(node.arg, nodes.Slice) else node
+        if not isinstance(node.arg, nodes.Slice):
+            return node
+        node.node = _hook("use", node.node)  # Python would print a warning as it compiled `1[:2]`.
+        return _hook("made", node)
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         return _hook("concatenate", nodes.Tuple(node.nodes, "load", lineno=node.lineno))

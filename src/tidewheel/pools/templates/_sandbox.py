@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Undefined, pass_context
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEnvironment
-from jinja2.utils import Cycler, Joiner, Namespace
+from jinja2.utils import Cycler, Joiner
 
 from tidewheel.pools.templates import _filters
 from tidewheel.pools.templates._attributes import get_attribute, get_item, updating
@@ -15,7 +15,7 @@ from tidewheel.pools.templates._errors import TemplateError, refusal
 from tidewheel.pools.templates._operators import ARITHMETIC
 from tidewheel.pools.templates._rewriting import HOOKS
 from tidewheel.pools.templates._times import TIME_GLOBALS, Timestamp
-from tidewheel.pools.templates._values import Function, Missing, as_text, made
+from tidewheel.pools.templates._values import Function, Members, Missing, as_text, made
 
 
 def _range(*bounds: int) -> range:
@@ -36,7 +36,7 @@ GLOBALS: dict[str, Any] = {
     "cycler": Function("cycler", Cycler),
     "dict": Function("dict", _dict),
     "joiner": Function("joiner", lambda sep=", ": Function("joiner", Joiner(sep))),
-    "namespace": Function("namespace", lambda *sources, **members: Namespace(_dict(*sources, **members))),
+    "namespace": Function("namespace", lambda *sources, **members: Members(_dict(*sources, **members))),
     "range": Function("range", _range),
 }
 
@@ -53,7 +53,8 @@ class Sandbox(SandboxedEnvironment):
         super().__init__(undefined=Missing, finalize=_finalize, optimized=False, cache_size=0)
         self._public_filters = _filters.filters(self)
         self.filters = {**self._public_filters, **HOOKS}
-        self.tests = _filters.tests(frozenset(self._public_filters))
+        self._public_tests = _filters.tests(frozenset(self._public_filters))
+        self.tests = {**self._public_tests}
         self.binop_table = ARITHMETIC
         self.globals = {}
 
@@ -63,7 +64,7 @@ class Sandbox(SandboxedEnvironment):
     def getitem(self, obj: Any, argument: Any) -> Any:
         return get_item(obj, argument)
 
-    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("_loop_vars", None)
         if isinstance(callee, Function | Timestamp):
             return callee(*args, **kwargs)
@@ -95,7 +96,7 @@ class Sandbox(SandboxedEnvironment):
         *unused: Any,
         **also_unused: Any,
     ) -> Any:
-        return _call_named("test", self.tests, name, value, *args or (), **kwargs or {})
+        return _call_named("test", self._public_tests, name, value, *args or (), **kwargs or {})
 
 
 def _call_named(kind: str, table: Mapping[str, Any], name: Any, /, *args: Any, **kwargs: Any) -> Any:

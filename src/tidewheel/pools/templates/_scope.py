@@ -48,9 +48,6 @@ class Scope:
         """Evaluate a bare expression, and convert its value as the `bool` filter does."""
         evaluation = _Evaluation(self, UNTRUSTED if untrusted else TRUSTED, _omit(untrusted=untrusted))
         compiled = compiling.untrusted_condition if untrusted else compiling.condition
-        if isinstance(expression, str) and len(expression) > UNTRUSTED.source_characters and untrusted:
-            # Refused here, or the cache would keep it as a key.
-            raise refusal(f"the source is longer than {UNTRUSTED.source_characters} characters")
         return evaluation.guarded(lambda source: evaluation.run(compiled(source)), expression) is True
 
 

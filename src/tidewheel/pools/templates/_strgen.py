@@ -27,8 +27,8 @@ _CODES = {
     "w": "_" + string.ascii_letters + string.digits,
     "W": string.whitespace + string.punctuation,
 }
-_LITERAL = re.compile(r"(?:\\.|[^\\\[\]{}()|&])++", re.DOTALL)
-_CLASS = re.compile(r"\[((?:\\.|[^\\\]])++)\](?:\{(?:(\d*)[:-])?(\d+)\})?", re.DOTALL | re.ASCII)
+_LITERAL = re.compile(r"(?:\\.|[^\\\[\]{}()|&])+", re.DOTALL)
+_CLASS = re.compile(r"\[((?:\\.|[^\\\]])+)\](?:\{(?:(\d*)[:-])?(\d+)\})?", re.DOTALL | re.ASCII)
 _MEMBER = re.compile(r"\\([acdhloprsuUwW])|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _DEEPEST = 20
@@ -116,7 +116,7 @@ def _alphabet(members: str) -> str:
 
 def _drawn(alphabet: str, fewest: int, most: int) -> str:
     # The most is paid for, so that whether a pattern fits the budget is not left to chance.
-    budget().spend(min(most, 1 << 62))
+    budget().spend(most)
     below = budget().moment.draw_below
     return "".join(alphabet[below(len(alphabet))] for _ in range(fewest + below(most - fewest + 1)))
 

@@ -50,6 +50,24 @@ class Function(Atom):
         return f"<function {self.name}>"
 
 
+class Members(Namespace):
+    """A template's `namespace()`. Unlike Jinja's, it shows its members to templates only, and not to Python.
+
+    Otherwise a member called `keys` or `__html__` would be called by library code, and its result go unweighed.
+    """
+
+    __getattribute__ = object.__getattribute__
+
+    def __init__(self, members: dict[str, Any]) -> None:
+        self.members = members
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.members[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {self.members!r}>"
+
+
 _SMALL = (Atom, Undefined, date, time, timedelta, timezone)
 
 
@@ -92,8 +110,8 @@ def weigh(value: Any) -> int:
 
 def _weigh_rare(item: Any, below: list[Any]) -> int:
     budget().spend(2)
-    if isinstance(item, Namespace):
-        below.append(namespace_members(item))
+    if isinstance(item, Members):
+        below.append(item.members)
     elif isinstance(item, str):
         return len(item)
     elif not isinstance(item, _SMALL):
@@ -103,11 +121,6 @@ def _weigh_rare(item: Any, below: list[Any]) -> int:
 
 def weigh_all(*args: Any, **kwargs: Any) -> int:
     return sum(map(weigh, args)) + (weigh(kwargs) if kwargs else 0)
-
-
-def namespace_members(namespace: Namespace) -> dict[str, Any]:
-    members: dict[str, Any] = namespace._Namespace__attrs
-    return members
 
 
 def length(value: Any) -> int:
