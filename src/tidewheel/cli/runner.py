@@ -1,0 +1,48 @@
+"""`tidewheel runner`: runs the handlers of the lifecycle operator."""
+
+import os
+from collections.abc import Sequence
+
+import click
+
+from tidewheel.runtime.logs import TextFormatter, configure_logging
+
+
+@click.command()
+@click.argument("paths", nargs=-1, metavar="[FILE]...")
+@click.option("-m", "--module", "modules", multiple=True, metavar="MODULE", help="A module with Python handlers.")
+@click.option(
+    "--allow-http",
+    is_flag=True,
+    envvar="TIDEWHEEL_RUNNER_ALLOW_HTTP",
+    help="Accept plain http to a host that is neither this machine nor in the cluster.",
+)
+@click.option("--filter-plugins", is_flag=True, help="Print the folder to put in ANSIBLE_FILTER_PLUGINS, and exit.")
+def runner(paths: Sequence[str], modules: Sequence[str], allow_http: bool, filter_plugins: bool) -> None:
+    """Run lifecycle handlers: Ansible tasks, and the Python functions that FILE and MODULE register.
+
+    The environment says where to ask for runs, and as whom: ANARCHY_URL, RUNNER_NAME, RUNNER_TOKEN and POD_NAME.
+    """
+    # Or importing the lifecycle package would declare its operator.
+    os.environ["ANARCHY_COMPONENT"] = "runner"
+    from tidewheel.lifecycle.runner._ansible import PLUGINS
+    from tidewheel.lifecycle.runner._serving import serve
+    from tidewheel.lifecycle.runner._settings import Settings
+
+    if filter_plugins:
+        click.echo(PLUGINS / "filter_plugins")
+        return
+    settings = Settings.from_env(os.environ, allow_http)
+    configure_logging(settings.log_level, TextFormatter())
+    serve(settings, lambda: _load_code(paths, modules))
+
+
+def _load_code(paths: Sequence[str], modules: Sequence[str]) -> None:
+    listed = [name for part in os.environ.get("TIDEWHEEL_RUNNER_CODE", "").split(",") if (name := part.strip())]
+    files = [name for name in listed if name.endswith(".py") or os.sep in name]
+    paths = list(dict.fromkeys([*paths, *files]))
+    modules = [*modules, *(name for name in listed if name not in files)]
+    if paths or modules:
+        from tidewheel.kopf._loading import load
+
+        load(paths, modules)

@@ -1,0 +1,38 @@
+"""Runs playbooks. Ansible reads its configuration when it is imported, so only the modules below import it."""
+
+import os
+from pathlib import Path
+
+from tidewheel.lifecycle.runner._job import Perform
+
+PLUGINS = Path(__file__).parent
+
+_DEFAULTS = {
+    # Governors were written for versions in which `when: some_text` was true.
+    "ANSIBLE_ALLOW_BROKEN_CONDITIONALS": "true",
+    "ANSIBLE_DEPRECATION_WARNINGS": "false",
+    # These two keep a module's arguments off the disk and out of the system's log.
+    "ANSIBLE_PIPELINING": "true",
+    "ANSIBLE_NO_TARGET_SYSLOG": "true",
+}
+
+
+def prepare(folder: Path, /) -> Perform:
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    # For the import alone, so that an `ansible-playbook` which a task starts is an ordinary one.
+    forced = {
+        "ANSIBLE_STDOUT_CALLBACK": "tidewheel_record",
+        "ANSIBLE_LOCAL_TEMP": str(folder),
+        "ANSIBLE_NOCOLOR": "true",
+        "ANSIBLE_RETRY_FILES_ENABLED": "false",
+    }
+    before = {name: os.environ[name] for name in forced if name in os.environ}
+    os.environ.update(forced)
+    from tidewheel.lifecycle.runner._ansible import _playing, _warming
+
+    for name in forced:
+        del os.environ[name]
+    os.environ.update(before)
+    _warming.warm(folder, PLUGINS)
+    return _playing.perform

@@ -1,0 +1,141 @@
+"""Reports each task of a play to the runner as it starts and ends, and remembers the failure that ended the play."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, ClassVar, NamedTuple
+
+from ansible.plugins.callback import CallbackBase
+
+from tidewheel.lifecycle.runner._operations import plain
+from tidewheel.objects.codec import Json
+
+# What a module puts in place of an argument that it declares secret.
+_HIDDEN = ("VALUE_SPECIFIED_IN_NO_LOG_PARAMETER", "NOT_LOGGING_PARAMETER")
+
+
+class _Failure(NamedTuple):
+    host: str
+    module: str
+    task: str
+    message: str
+
+
+class Recorder:
+    def __init__(self, send: Callable[[Json], None]) -> None:
+        self.stats: Any = None
+        self._send = send
+        self._task: Json = {}
+        self._items: list[Json] = []
+        self._standing: _Failure | None = None
+        self._latest: _Failure | None = None
+
+    def failure_message(self, detailed: bool) -> str | None:
+        if (failed := self._standing or self._latest) is None:
+            return None
+        return f"{failed.host} failed {failed.module}, {failed.task}: {failed.message}" if detailed else failed.message
+
+    def play_started(self, play: Any) -> None:
+        self._send({"play": plain({"name": play.get_name(), "id": play._uuid, "start": _now()})})
+
+    def task_started(self, task: Any) -> None:
+        self._task = plain({"name": task.get_name(), "action": task.action, "id": task._uuid, "start": _now()})
+        self._items = []
+        self._send({"task": {**self._task, "hosts": {}}})
+
+    def item_ended(self, result: Any, outcome: str) -> None:
+        values = _cleaned(result.result)
+        self._items.append(
+            {outcome: True, "item": values.get(values.get("ansible_loop_var", "item")), "result": values}
+        )
+
+    def task_ended(self, result: Any, outcome: str, ignored: bool = False) -> None:
+        values, host = _cleaned(result.result), result.host.get_name()
+        entry = {outcome: True, "args": _arguments(result, values), "result": values}
+        if self._items:
+            entry["items"] = self._items
+        self._send({"outcome": {"end": _now(), "hosts": {host: entry}}})
+        if outcome == "failed" and not ignored:
+            self._latest = _Failure(host, self._task["action"], self._task["name"], _message(values))
+            # The first to be counted is the cause. One in an `always` section only follows from it.
+            if self._standing is None and (self.stats.failures or self.stats.dark):
+                self._standing = self._latest
+
+    def play_ended(self, stats: Any) -> None:
+        self._send({"stats": plain({host: stats.summarize(host) for host in {"localhost", *stats.processed}})})
+
+
+class Callback(CallbackBase):  # type: ignore[misc]
+    """Ansible makes the instance, so the recorder is handed over on the class."""
+
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "stdout"
+    CALLBACK_NAME = "tidewheel_record"
+    recorder: ClassVar[Recorder]
+
+    def v2_playbook_on_play_start(self, play: Any) -> None:
+        self.recorder.play_started(play)
+
+    def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
+        self.recorder.task_started(task)
+
+    def v2_playbook_on_handler_task_start(self, task: Any) -> None:
+        self.recorder.task_started(task)
+
+    def v2_runner_on_ok(self, result: Any) -> None:
+        self.recorder.task_ended(result, "ok")
+
+    def v2_runner_on_skipped(self, result: Any) -> None:
+        self.recorder.task_ended(result, "skipped")
+
+    def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
+        self.recorder.task_ended(result, "failed", bool(ignore_errors))
+
+    def v2_runner_on_unreachable(self, result: Any) -> None:
+        self.recorder.task_ended(result, "failed", bool(result.task.ignore_unreachable))
+
+    def v2_runner_item_on_ok(self, result: Any) -> None:
+        self.recorder.item_ended(result, "ok")
+
+    def v2_runner_item_on_skipped(self, result: Any) -> None:
+        self.recorder.item_ended(result, "skipped")
+
+    def v2_runner_item_on_failed(self, result: Any) -> None:
+        self.recorder.item_ended(result, "failed")
+
+    def v2_playbook_on_stats(self, stats: Any) -> None:
+        self.recorder.play_ended(stats)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _cleaned(result: Any) -> Json:
+    def wanted(key: str) -> bool:
+        return key not in ("stdout_lines", "stderr_lines") and not key.startswith("_ansible_")
+
+    values = {key: value for key, value in plain(result).items() if wanted(key)}
+    if isinstance(values.get("results"), list):
+        values["results"] = [_cleaned(item) if isinstance(item, dict) else item for item in values["results"]]
+    return values
+
+
+def _arguments(result: Any, values: Json) -> Json:
+    if "censored" in values:
+        return {"censored": values["censored"]}
+    arguments: Json = plain(result.task_fields.get("args") or {})
+    invocation = values.get("invocation")
+    shown = invocation.get("module_args") if isinstance(invocation, dict) else None
+    # The module's own account is the one without passwords. It is kept under each alias as well.
+    for key, value in shown.items() if isinstance(shown, dict) else ():
+        if key in arguments and any(mark in str(value) for mark in _HIDDEN):
+            arguments[key] = value
+    return arguments
+
+
+def _message(values: Json) -> str:
+    for key in ("msg", "censored", "reason", "stderr"):
+        if (message := values.get(key)) not in (None, ""):
+            return message if isinstance(message, str) else json.dumps(message, ensure_ascii=False)
+    return "The task failed, and gave no message."

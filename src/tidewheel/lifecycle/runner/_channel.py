@@ -1,0 +1,64 @@
+"""Messages between the runner's processes: lines of JSON on a socket.
+
+A writer that is interrupted spoils only its own message, since each one starts on a fresh line.
+"""
+
+import socket
+from collections import deque
+from contextlib import suppress
+
+from tidewheel.objects.codec import Json, decode, encode
+
+
+class Lines:
+    """Splits a stream into lines, in time proportional to its length."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+
+    def feed(self, data: bytes) -> list[bytes]:
+        *whole, rest = data.split(b"\n")
+        if whole:
+            whole[0], self._partial = b"".join([*self._partial, whole[0]]), []
+        self._partial.append(rest)
+        return whole
+
+
+class Channel:
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._lines = Lines()
+        self.inbox: deque[Json] = deque()
+        self.ended = False
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, message: Json) -> None:
+        """A peer that has gone is noticed by reading, not here."""
+        data = b"\n" + encode(message) + b"\n"
+        with suppress(ConnectionError):
+            self._socket.sendall(data)
+
+    def read(self, wait: bool = False) -> None:
+        """Add to the inbox whatever has arrived."""
+        while not self.ended:
+            try:
+                data = self._socket.recv(1 << 16, 0 if wait else socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return
+            except ConnectionError:
+                data = b""
+            self.ended, wait = not data, False
+            for line in filter(None, self._lines.feed(data)):
+                with suppress(ValueError):
+                    self.inbox.append(decode(line))
+
+    def receive(self) -> Json | None:
+        """Wait for a message. None means that the peer has gone."""
+        while not self.inbox and not self.ended:
+            self.read(wait=True)
+        return self.inbox.popleft() if self.inbox else None
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,52 @@
+"""Runs a Python handler, in a process that lasts for one run."""
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Awaitable
+from pathlib import Path
+
+from tidewheel.lifecycle.runner._handlers import REGISTERED
+from tidewheel.lifecycle.runner._job import Job, Perform
+from tidewheel.lifecycle.runner._operations import Failed
+from tidewheel.lifecycle.runner._requirements import use_python_requirements
+from tidewheel.lifecycle.runner._results import failure
+from tidewheel.lifecycle.runner._run import Run
+from tidewheel.lifecycle.runner._variables import variables
+from tidewheel.objects.codec import Json
+
+
+def prepare(folder: Path, /) -> Perform:
+    return _perform
+
+
+def _perform(job: Job) -> Json:
+    """This also gets the handlers without a function, if Ansible is not installed."""
+    name = job.assignment.function
+    if job.assignment.steps:
+        raise Failed(
+            f"The handler has both the function {name!r} and Ansible tasks or roles. It can have only one of them."
+            if name
+            else "The handler has Ansible tasks or roles, and this runner has no Ansible. "
+            "Install Tidewheel with its 'lifecycle' extra: tidewheel[lifecycle]."
+        )
+    if name is None:
+        return {"rc": 0, "status": "successful"}
+    if name not in REGISTERED:
+        known = ", ".join(sorted(REGISTERED)) or "none: give the runner its code with FILE or -m MODULE"
+        raise Failed(f"No handler function is registered as {name!r}. This runner has {known}.")
+    use_python_requirements(job)
+    run = Run(variables(job.assignment, job.given), job.operations)
+    try:
+        if inspect.isawaitable(outcome := REGISTERED[name](run)):
+            asyncio.run(_awaited(outcome))
+    except Failed:
+        raise
+    except BaseException as error:
+        traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        return failure(f"{type(error).__name__}: {error}" if str(error) else type(error).__name__)
+    return {"rc": 0, "status": "successful"}
+
+
+async def _awaited(outcome: Awaitable[object]) -> None:
+    await outcome

@@ -1,0 +1,146 @@
+"""The variables of a run, and which of their strings may be evaluated. No I/O.
+
+Text is data unless `trust` is applied to it. That happens only to what a governor's author wrote, and with
+`trustVars` to a subject's and an action's own vars. It never happens to callback data or to a Secret's values.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tidewheel.lifecycle.runner._assignment import Assignment, dig
+from tidewheel.objects.codec import Json
+
+_CALLBACK_DATA = "anarchy_action_callback_data"
+_PREVIOUS_STATE = "anarchy_subject_previous_state"
+# Roles branch on whether these are defined, so no layer may supply one that does not apply.
+_CONDITIONAL = frozenset(
+    {
+        "anarchy_action",
+        "anarchy_action_callback_name",
+        "anarchy_action_callback_name_parameter",
+        "anarchy_action_callback_token",
+        "anarchy_action_callback_url",
+        "anarchy_action_config_name",
+        "anarchy_action_name",
+        "anarchy_event_name",
+        _CALLBACK_DATA,
+        _PREVIOUS_STATE,
+    }
+)
+
+
+def variables(assignment: Assignment, given: Json, trust: Callable[[str], str] | None = None) -> Json:
+    """Layer the variables. `given` has the built-in ones that the runner knows and the assignment does not."""
+    marker = _Marker(assignment, trust)
+    governor = _described(assignment.governor, spec=marker.governor_spec())
+    subject = _described(assignment.subject, spec=marker.spec(assignment.subject, "subject"))
+    subject["vars"] = marker.own(_subject_vars(assignment), "subject")
+    action = _described(assignment.action, spec=marker.spec(assignment.action, "action")) if assignment.action else {}
+    run = _described(assignment.run, spec=marker.run_spec())
+    kind, name, run_vars = _handler_of(run["spec"])
+
+    own = {**subject["vars"], **action.get("vars", {}), **run_vars}
+    if not assignment.terms.trust_vars:
+        # These choose the connection, the interpreter and so on, which is as good as running code.
+        own = {key: value for key, value in own.items() if not key.startswith(("ansible_", "_ansible_"))}
+    layered = {**governor["vars"], **marker.authored(dig(assignment.handler, "vars") or {}, "handler"), **own}
+    built_in = {
+        "anarchy_governor": governor,
+        "anarchy_governor_name": governor["name"],
+        "anarchy_subject": subject,
+        "anarchy_subject_name": subject["name"],
+        "anarchy_namespace": subject["namespace"],
+        "anarchy_run": run,
+    }
+    if kind == "subjectEvent":
+        built_in["anarchy_event_name"] = name
+        if _PREVIOUS_STATE in run_vars:
+            built_in[_PREVIOUS_STATE] = run_vars[_PREVIOUS_STATE]
+    elif action:
+        built_in |= _action_variables(action, assignment.governor)
+    if kind == "actionCallback":
+        built_in |= {"anarchy_action_callback_name": name, _CALLBACK_DATA: run_vars.get(_CALLBACK_DATA)}
+    return {key: value for key, value in layered.items() if key not in _CONDITIONAL} | built_in | given
+
+
+def _described(body: Json, spec: Json) -> Json:
+    identity = {key: body["metadata"].get(key) for key in ("name", "namespace", "uid")}
+    return {**body, "spec": spec, **identity, "vars": spec.get("vars") or {}}
+
+
+def _subject_vars(assignment: Assignment) -> Json:
+    copy = assignment.subject.get("vars")
+    return (dig(assignment.run, "spec", "subject", "vars") if copy is None else copy) or {}
+
+
+def _handler_of(spec: Json) -> tuple[str, str | None, Json]:
+    handler = spec.get("handler") or {}
+    if handler.get("type"):
+        return handler["type"], handler.get("name"), handler.get("vars") or {}
+    old = spec.get("vars") or {}
+    for kind, key in (("subjectEvent", "anarchy_event_name"), ("actionCallback", "anarchy_action_callback_name")):
+        if key in old:
+            return kind, old[key], old
+    return "action", None, old
+
+
+def _action_variables(action: Json, governor: Json) -> Json:
+    spec, configs = action["spec"], dig(governor, "spec", "actions") or {}
+    config = configs.get(spec.get("action"), configs.get("*"))
+    return {
+        "anarchy_action": action,
+        "anarchy_action_name": action["name"],
+        "anarchy_action_config_name": spec.get("action"),
+        "anarchy_action_callback_url": spec.get("callbackUrl"),
+        "anarchy_action_callback_token": spec.get("callbackToken"),
+        "anarchy_action_callback_name_parameter": dig(config, "callbackNameParameter"),
+    }
+
+
+class _Marker:
+    """Copies parts of an assignment, with trust applied where it is due."""
+
+    def __init__(self, assignment: Assignment, trust: Callable[[str], str] | None) -> None:
+        self._assignment = assignment
+        self._trust = trust
+        self._secrets = frozenset(assignment.terms.secrets)
+
+    def authored(self, value: Any, layer: str | None = None) -> Any:
+        if self._trust is None:
+            return value
+        return self._marked(value, self._assignment.terms.secret_paths.get(layer or "", []), self._trust)
+
+    def own(self, value: Any, layer: str | None = None) -> Any:
+        return self.authored(value, layer) if self._assignment.terms.trust_vars else value
+
+    def governor_spec(self) -> Json:
+        spec = self._assignment.governor.get("spec") or {}
+        return {key: self.authored(value, "governor" if key == "vars" else None) for key, value in spec.items()}
+
+    def spec(self, body: Json, layer: str) -> Json:
+        return self._within(body.get("spec") or {}, "vars", lambda value: self.own(value, layer))
+
+    def run_spec(self) -> Json:
+        def handler_vars(values: Json) -> Json:
+            return {key: value if key == _CALLBACK_DATA else self.own(value) for key, value in values.items()}
+
+        spec = self._within(self._assignment.run.get("spec") or {}, "vars", handler_vars)
+        spec = self._within(spec, "handler", lambda handler: self._within(handler, "vars", handler_vars))
+        return self._within(spec, "subject", lambda subject: self._within(subject, "vars", self.own))
+
+    @staticmethod
+    def _within(body: Json, key: str, change: Callable[[Json], Json]) -> Json:
+        return {**body, key: change(body[key])} if isinstance(body.get(key), dict) else body
+
+    def _marked(self, value: Any, plain: Sequence[Sequence[str | int]], trust: Callable[[str], str]) -> Any:
+        if any(not path for path in plain):
+            return value
+
+        def below(key: str | int, item: Any) -> Any:
+            return self._marked(item, [path[1:] for path in plain if str(path[0]) == str(key)], trust)
+
+        if isinstance(value, dict):
+            return {key: below(key, item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [below(index, item) for index, item in enumerate(value)]
+        return trust(value) if isinstance(value, str) and value not in self._secrets else value
