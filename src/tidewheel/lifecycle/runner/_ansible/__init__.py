@@ -1,6 +1,7 @@
 """Runs playbooks. Ansible reads its configuration when it is imported, so only the modules below import it."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from tidewheel.lifecycle.runner._job import Perform
@@ -35,4 +36,4 @@ def prepare(folder: Path, /) -> Perform:
         del os.environ[name]
     os.environ.update(before)
     _warming.warm(folder, PLUGINS)
-    return _playing.perform
+    return partial(_playing.perform, folder / "packed")

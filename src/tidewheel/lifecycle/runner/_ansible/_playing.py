@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import ansible.cli  # Sets up what the other modules take for granted.
-from ansible import constants
 from ansible.errors import AnsibleError
 from ansible.executor.playbook_executor import PlaybookExecutor
 from ansible.inventory.manager import InventoryManager
@@ -16,6 +15,7 @@ from ansible.utils.collection_loader import AnsibleCollectionConfig
 from ansible.vars.manager import VariableManager
 
 from tidewheel.lifecycle.runner._ansible._actions import Operation
+from tidewheel.lifecycle.runner._ansible._packing import packed_modules
 from tidewheel.lifecycle.runner._ansible._recording import Callback, Recorder
 from tidewheel.lifecycle.runner._job import Job
 from tidewheel.lifecycle.runner._requirements import galaxy_requirements, use_python_requirements
@@ -24,7 +24,7 @@ from tidewheel.lifecycle.runner._variables import variables
 from tidewheel.objects.codec import Json, encode
 
 
-def perform(job: Job) -> Json:
+def perform(shared: Path, job: Job) -> Json:
     assignment = job.assignment
     project = job.folder / "project"
     project.mkdir()
@@ -35,13 +35,13 @@ def perform(job: Job) -> Json:
                 (project / kind).symlink_to(installed / kind)
         AnsibleCollectionConfig.playbook_paths = [str(project)]
     use_python_requirements(job)
-    # Ansible keeps packed modules here by name, and two governors may mean different code by one name.
-    constants.DEFAULT_LOCAL_TMP = str(job.folder)
     Operation.operations = job.operations
     recorder = Recorder(job.channel.send)
     trusted, raw = variables(assignment, job.given, trust_as_template), variables(assignment, job.given)
     try:
-        code = play(project, assignment.name, assignment.steps, trusted, raw, recorder)
+        # A governor's roles can replace the libraries that are packed with a module.
+        with packed_modules(shared / (installed.name if installed else "plain"), job.folder):
+            code = play(project, assignment.name, assignment.steps, trusted, raw, recorder)
     except AnsibleError as error:
         return failure(str(error), int(getattr(error, "_exit_code", 1)))
     if code == 0:

@@ -113,7 +113,7 @@ def _now() -> str:
 
 def _cleaned(result: Any) -> Json:
     def wanted(key: str) -> bool:
-        return key not in ("stdout_lines", "stderr_lines") and not key.startswith("_ansible_")
+        return key not in ("stdout_lines", "stderr_lines", "deprecations") and not key.startswith("_ansible_")
 
     values = {key: value for key, value in plain(result).items() if wanted(key)}
     if isinstance(values.get("results"), list):
@@ -124,7 +124,7 @@ def _cleaned(result: Any) -> Json:
 def _arguments(result: Any, values: Json) -> Json:
     if "censored" in values:
         return {"censored": values["censored"]}
-    arguments: Json = plain(result.task_fields.get("args") or {})
+    arguments = _cleaned(result.task_fields.get("args") or {})
     invocation = values.get("invocation")
     shown = invocation.get("module_args") if isinstance(invocation, dict) else None
     # The module's own account is the one without passwords. It is kept under each alias as well.

@@ -4,6 +4,7 @@ No collection is loaded, since a governor may bring its own version of any.
 """
 
 import multiprocessing
+import sys
 import threading
 from pathlib import Path
 
@@ -26,12 +27,20 @@ def warm(folder: Path, plugins: Path) -> None:
     loader.add_all_plugin_dirs(str(plugins))
     play(folder, "warm-up", {"tasks": [{"set_fact": {"warm": True}}]}, {}, {}, Recorder(lambda message: None))
     # Each task runs in a fork of the play, so what only a task loads would be loaded again for every task.
-    for name in (*_ACTIONS, *(path.stem for path in (plugins / "action_plugins").glob("*.py"))):
+    actions = [*_ACTIONS, *(path.stem for path in (plugins / "action_plugins").glob("*.py"))]
+    for name in actions:
         for prefix in ("", "ansible.legacy.", "ansible.builtin."):
             loader.action_loader.get(prefix + name, class_only=True)
     loader.connection_loader.get("local", class_only=True)
     loader.shell_loader.get("sh")
     Templar(DataLoader()).template(trust_as_template(_TEMPLATE))
+    # A module found here under its name would win over a role's own plugin of that name.
+    for name in ("lookup.env", *(f"action.{action}" for action in actions)):
+        sys.modules.pop(f"ansible.plugins.{name}", None)
+    _become_single()
+
+
+def _become_single() -> None:
     for child in multiprocessing.active_children():
         child.join()
     for thread in threading.enumerate():
