@@ -59,7 +59,7 @@ def make_fleet(admin, wire, tmp_path_factory):
 @pytest.fixture(scope="module")
 def shared_fleet(make_fleet):
     with make_fleet() as fleet:
-        fleet.start(POLL_TIMEOUT=3600)
+        fleet.start(TIDEWHEEL_RUN_LEASE_SECONDS=3600)
         yield fleet
 
 

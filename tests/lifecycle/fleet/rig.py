@@ -9,8 +9,10 @@ from contextlib import suppress
 from functools import partial
 
 import urllib3
+from click.testing import CliRunner
 
 from tests.support import ApiError, Kind, Operator, eventually
+from tidewheel.cli import main
 
 DOMAIN = "fleet.example.com"
 RUNNER = f"{DOMAIN}/runner"
@@ -58,7 +60,7 @@ async def probe(ctx):
 
 class Fleet:
     def __init__(self, api, namespace, folder, kubeconfig):
-        self.namespace, self._folder, self._kubeconfig = namespace, folder, kubeconfig
+        self.namespace, self.folder, self._kubeconfig = namespace, folder, kubeconfig
         core, own = partial(Kind, api, "", "v1"), partial(Kind, api, DOMAIN, "v1")
         self.pods = core("pods", "Pod", namespace)
         self.secrets = core("secrets", "Secret", namespace)
@@ -66,10 +68,12 @@ class Fleet:
         self.events = core("events", "Event", namespace)
         self.runners = own("anarchyrunners", "AnarchyRunner", namespace)
         self.runs = own("anarchyruns", "AnarchyRun", namespace)
+        self.governors = own("anarchygovernors", "AnarchyGovernor", namespace)
+        self.subjects = own("anarchysubjects", "AnarchySubject", namespace)
         self.operators = []
         self.accounts.create("by-hand")
 
-    def start(self, **env):
+    def start(self, source=_SOURCE, *arguments, **env):
         settings = {
             "KUBECONFIG": self._kubeconfig,
             "ANARCHY_DOMAIN": DOMAIN,
@@ -78,8 +82,11 @@ class Fleet:
             "TIDEWHEEL_LOCAL_RUNNERS": 0,
             **env,
         }
-        folder, arguments = self._folder / f"operator-{len(self.operators)}", ["-n", self.namespace, "--standalone"]
-        operator = Operator(folder, _SOURCE, arguments, runtime="tidewheel", group=None, namespace=None, env=settings)
+        folder, arguments = (
+            self.folder / f"operator-{len(self.operators)}",
+            [*arguments, "-n", self.namespace, "--standalone"],
+        )
+        operator = Operator(folder, source, arguments, runtime="tidewheel", group=None, namespace=None, env=settings)
         self.operators.append(operator)
         return operator
 
@@ -88,7 +95,7 @@ class Fleet:
             operator.kill()
 
     def clear(self):
-        for kind in (self.runners, self.runs, self.pods, self.secrets):
+        for kind in (self.runners, self.subjects, self.runs, self.pods, self.secrets):
             for body in kind.list():
                 with suppress(ApiError):
                     kind.delete(name_of(body), force=True, gracePeriodSeconds=0)
@@ -113,6 +120,13 @@ class Fleet:
     def token(self, pod_name):
         secret = self.secrets.get(f"{pod_name}-token")
         return secret and base64.b64decode(secret["data"]["token"]).decode()
+
+    def tokens(self, *arguments, code=0):
+        """The output of `tidewheel tokens`."""
+        options = ["-n", self.namespace, "--kubeconfig", str(self._kubeconfig)]
+        result = CliRunner().invoke(main, ["tokens", *arguments, *options], env={"ANARCHY_DOMAIN": DOMAIN})
+        assert result.exit_code == code, result.output
+        return result.output
 
     def pod_by_hand(self, name, runner, token, **container):
         env = [] if token is None else [{"name": "RUNNER_TOKEN", "value": token}]

@@ -2,25 +2,21 @@
 
 import base64
 import json
+import os
 import time
 
 import pytest
-from click.testing import CliRunner
 
-from tests.lifecycle.fleet.rig import DOMAIN, name_of
+from tests.lifecycle.fleet.rig import name_of
 from tests.support import eventually
-from tidewheel.cli import main
+from tidewheel.lifecycle._settings import Settings
+from tidewheel.lifecycle.fleet import declare
+from tidewheel.reconcilers._registry import Registry
 
 
 @pytest.fixture
-def tokens(fleet, cluster):
-    def run(*arguments, code=0):
-        options = ["-n", fleet.namespace, "--kubeconfig", str(cluster.kubeconfig)]
-        result = CliRunner().invoke(main, ["tokens", *arguments, *options], env={"ANARCHY_DOMAIN": DOMAIN})
-        assert result.exit_code == code, result.output
-        return result.output
-
-    return run
+def tokens(fleet):
+    return fleet.tokens
 
 
 def issue(tokens, name):
@@ -114,3 +110,20 @@ def test_all_in_one_has_one_runner_and_manages_no_pods(own_fleet, wire):
         assert fleet.authenticate(*claim) is None
     assert fleet.ask(pod="box")
     assert not wire.requests(method=["POST", "PATCH"], path=fleet.namespace)
+
+
+@pytest.mark.parametrize(
+    ("env", "declared"),
+    [
+        ({}, ["runners", "local-runners"]),
+        ({"KUBERNETES_SERVICE_HOST": "127.0.0.1", "OPERATOR_NAMESPACE": "ns"}, ["runners"]),
+        ({"ANARCHY_COMPONENT": "api"}, ["local-runners"]),
+        ({"ANARCHY_RUNNING_ALL_IN_ONE": "true"}, []),
+        ({"ANARCHY_RUNNING_ALL_IN_ONE": "true", "TIDEWHEEL_LOCAL_RUNNERS": "1"}, ["local-runners"]),
+    ],
+)
+def test_what_each_mode_runs(env, declared):
+    os.environ.update(env)
+    with Registry().collecting() as registry:
+        declare(Settings.from_env(env))
+    assert [getattr(each, "_spec", each).name for each in registry.declarations] == declared

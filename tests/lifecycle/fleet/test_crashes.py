@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lifecycle.fleet.rig import RUNNER, name_of
+from tests.lifecycle.fleet.rig import RUNNER, TERMINATING, name_of
 from tests.support import eventually
 
 
@@ -38,6 +38,16 @@ def test_two_operators_make_the_same_pods(own_fleet, wire):
         rule.wait(2)
     assert len({request.body["metadata"]["name"] for request in rule.hits}) == 1
     assert_settled(fleet, 3)
+
+
+def test_a_retiring_pod_that_never_asks_for_work_is_deleted_after_a_restart(own_fleet):
+    fleet = own_fleet
+    fleet.runners.create("default", {"minReplicas": 0})
+    fleet.pod_by_hand("silent", "default", "literal")
+    fleet.pods.patch("silent", {"status": {"phase": "Running"}}, "status")
+    fleet.pods.patch("silent", {"metadata": {"labels": {TERMINATING: ""}}})
+    fleet.start(TIDEWHEEL_RUN_LEASE_SECONDS=0.5)
+    eventually(lambda: fleet.pods.get("silent") is None)
 
 
 @pytest.mark.parametrize("in_a_pod", [True, False])

@@ -13,6 +13,7 @@ from typing import Any
 
 import tidewheel as tw
 from tidewheel.lifecycle._settings import Settings
+from tidewheel.lifecycle.fleet._code import Code, handler_code
 from tidewheel.lifecycle.fleet._credentials import new_token
 from tidewheel.lifecycle.fleet._names import local_name
 from tidewheel.objects.backoff import backoff
@@ -60,8 +61,8 @@ async def drained(ctx: "tw.ServiceContext") -> None:
 
 async def keep_runners(ctx: "tw.ServiceContext", settings: Settings, count: int) -> None:
     state = ctx.shared(Locals)
-    address = await asyncio.shield(state.address)
-    state.keepers += [asyncio.create_task(_keep(ctx, settings, state, address)) for _ in range(count)]
+    address, code = await asyncio.shield(state.address), handler_code()
+    state.keepers += [asyncio.create_task(_keep(ctx, settings, state, address, code)) for _ in range(count)]
     try:
         ended, _ = await asyncio.wait(state.keepers, return_when=asyncio.FIRST_EXCEPTION)
         for keeper in ended:
@@ -70,13 +71,14 @@ async def keep_runners(ctx: "tw.ServiceContext", settings: Settings, count: int)
         await drained(ctx)
 
 
-async def _keep(ctx: "tw.ServiceContext", settings: Settings, state: Locals, address: Address) -> None:
+async def _keep(ctx: "tw.ServiceContext", settings: Settings, state: Locals, address: Address, code: Code) -> None:
     failures = 0
     while not state.stopping.done():
         name, token, began = local_name(settings.hostname), new_token(), ctx.monotonic()
         state.tokens[name] = token
+        environment = _environment(settings, address, code, name, token)
         try:
-            outcome = f"ended with code {await _run(ctx, state, name, _environment(settings, address, name, token))}"
+            outcome = f"ended with code {await _run(ctx, state, name, code, environment)}"
         except OSError as error:
             outcome = f"could not start ({error})"
         finally:
@@ -88,13 +90,13 @@ async def _keep(ctx: "tw.ServiceContext", settings: Settings, state: Locals, add
             await asyncio.wait([state.stopping], timeout=delay)
 
 
-async def _run(ctx: "tw.ServiceContext", state: Locals, name: str, environment: dict[str, str]) -> int:
+async def _run(ctx: "tw.ServiceContext", state: Locals, name: str, code: Code, environment: dict[str, str]) -> int:
     reading, writing = os.pipe()
     with os.fdopen(writing, "wb") as lifeline:
         try:
             # In a session of its own, or Ctrl-C at a terminal would reach its play before it could drain.
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "tidewheel", "runner"),
+                *(sys.executable, "-P", "-m", "tidewheel", "runner", *code.arguments),
                 env={**environment, "TIDEWHEEL_RUNNER_PARENT_FD": str(reading)},
                 stdin=asyncio.subprocess.DEVNULL,
                 pass_fds=[reading],
@@ -120,7 +122,8 @@ async def _run(ctx: "tw.ServiceContext", state: Locals, name: str, environment: 
         return await ended
 
 
-def _environment(settings: Settings, address: Address, name: str, token: str) -> dict[str, str]:
+def _environment(settings: Settings, address: Address, code: Code, name: str, token: str) -> dict[str, str]:
+    path = os.pathsep.join(filter(None, [*code.folders, os.environ.get("PYTHONPATH")]))
     return {
         **os.environ,
         "ANARCHY_COMPONENT": "runner",
@@ -130,5 +133,8 @@ def _environment(settings: Settings, address: Address, name: str, token: str) ->
         "POD_NAME": name,
         "RUNNER_NAME": LOCAL,
         "RUNNER_TOKEN": token,
+        # Whatever address the API listens on, it is this machine's.
+        "TIDEWHEEL_RUNNER_ALLOW_HTTP": "true",
+        **({"PYTHONPATH": path} if path else {}),
         **({"TIDEWHEEL_RUNNER_CA": address.ca_path} if address.ca_path else {}),
     }

@@ -22,7 +22,6 @@ from tidewheel.objects.timestamps import format_timestamp
 
 _PASS_INTERVAL = 0.1
 _LISTING_INTERVAL = 1.0
-_ASSIGNMENT_MARGIN = 5.0
 _NO_IMAGE = (
     "No pod can be made, since there is no image: the operator does not run in a pod of this namespace. "
     "Set RUNNER_IMAGE for the operator, or an image in spec.podTemplate."
@@ -94,7 +93,7 @@ class _Pass:
                 template=hashed,
                 last_addition=moment_in(self._stored.get("lastScaleUpTimestamp")),
                 paused_until=self._back_off.until if self._back_off else None,
-                longest_request=timedelta(seconds=self._settings.poll_timeout + _ASSIGNMENT_MARGIN),
+                longest_assignment=timedelta(seconds=self._settings.lease_seconds),
                 notes=self._memory.notes,
             )
             await self._carry_out(todo := plan(policy, situation, ctx.now()), pods)

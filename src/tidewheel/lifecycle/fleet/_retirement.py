@@ -13,8 +13,10 @@ from tidewheel.objects.codec import Json
 
 _ATTEMPTS = 8
 
+_Context = tw.Context | tw.ServiceContext
 
-async def note_result(ctx: "tw.ServiceContext", settings: Settings, caller: Caller, successful: bool) -> None:
+
+async def note_result(ctx: _Context, settings: Settings, caller: Caller, successful: bool) -> None:
     if (pod := _pod_of(ctx, settings, caller)) is None:
         return
     try:
@@ -23,7 +25,7 @@ async def note_result(ctx: "tw.ServiceContext", settings: Settings, caller: Call
         ctx.logger.warning("A run of the pod %s was not counted: %s", caller.name, error)
 
 
-async def retire(ctx: "tw.ServiceContext", settings: Settings, caller: Caller) -> None:
+async def retire(ctx: _Context, settings: Settings, caller: Caller) -> None:
     """Delete the pod of a retiring caller that asks for work and holds none."""
     if (pod := _pod_of(ctx, settings, caller)) is None or not is_retiring(settings, pod):
         return
@@ -33,7 +35,7 @@ async def retire(ctx: "tw.ServiceContext", settings: Settings, caller: Caller) -
         ctx.logger.warning("The retiring pod %s was not deleted: %s", caller.name, error)
 
 
-async def _count(ctx: "tw.ServiceContext", settings: Settings, pod: Json, limits: Limits, successful: bool) -> None:
+async def _count(ctx: _Context, settings: Settings, pod: Json, limits: Limits, successful: bool) -> None:
     runs_key, failures_key = names.runs_annotation(settings), names.failures_annotation(settings)
     for attempts_left in reversed(range(_ATTEMPTS)):
         runs, failures = count_on(pod, runs_key) + 1, 0 if successful else count_on(pod, failures_key) + 1
@@ -56,7 +58,7 @@ async def _count(ctx: "tw.ServiceContext", settings: Settings, pod: Json, limits
             return
 
 
-def _pod_of(ctx: "tw.ServiceContext", settings: Settings, caller: Caller) -> Json | None:
+def _pod_of(ctx: _Context, settings: Settings, caller: Caller) -> Json | None:
     """None too if its runner is to be left alone."""
     if caller.pod_ref is None:
         return None
@@ -67,6 +69,6 @@ def _pod_of(ctx: "tw.ServiceContext", settings: Settings, caller: Caller) -> Jso
     return pod if pod is not None and pod["metadata"]["uid"] == caller.pod_ref["uid"] else None
 
 
-def _limits(ctx: "tw.ServiceContext", settings: Settings, caller: Caller) -> Limits:
+def _limits(ctx: _Context, settings: Settings, caller: Caller) -> Limits:
     runner = ctx.get(settings.runner_kind, caller.runner, namespace=settings.namespace)
     return Limits() if runner is None else Limits.of(runner)

@@ -1,7 +1,7 @@
 """How many pods an AnarchyRunner gets, and which of them go. No I/O.
 
 A pod that could be given a run is never deleted. It is labelled first, which stops new assignments, and deleted only
-once it holds no run and no request for work from before the label can still be waiting.
+once it holds no run and no assignment that began before the label can still be under way.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -37,7 +37,8 @@ class Situation:
     """The hash of what a new pod would be. None if none can be made."""
     last_addition: datetime | None = None
     paused_until: datetime | None = None
-    longest_request: timedelta = timedelta(seconds=35)
+    longest_assignment: timedelta = timedelta(seconds=20)
+    """From when the API last looks at a pod's label until it has stored that the pod has a run."""
     notes: Notes = field(default_factory=Notes)
 
 
@@ -62,7 +63,7 @@ def plan(policy: Policy, situation: Situation, now: datetime) -> Plan:
     serving = [each for each in serving if each.name not in retire]
 
     retiring = {each.name: situation.notes.retiring.get(each.name, now) for each in living if each.retiring}
-    quiet_at = {name: since + situation.longest_request for name, since in retiring.items()}
+    quiet_at = {name: since + situation.longest_assignment for name, since in retiring.items()}
     spent = [each.name for each in living if _is_spent(each, quiet_at.get(each.name), now)]
     # A retiring pod counts against the maximum for as long as it is there.
     room = _MOST_AT_ONCE if policy.most is None else policy.most - (len(living) - len(spent))
