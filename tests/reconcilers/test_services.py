@@ -91,3 +91,21 @@ def test_a_reconciler_may_keep_its_own_finalizer(widgets, run_operator):
     widgets.delete("w")
     eventually(lambda: widgets.get("w") is None)
     assert operator.calls("leaving") == [{"spec": {"new": [{"a": None}]}}]
+
+
+def test_changes_during_a_rest_make_one_pass(widgets, run_operator):
+    code = """
+    @tw.reconciler(GROUP + "/v1/Widget")
+    async def rests(widget, ctx):
+        ctx.memo(list).append(widget["spec"]["n"])
+        record("pass", object=widget["metadata"]["name"], seen=ctx.memo(list))
+        ctx.rest(widget["spec"].get("rest", 0))
+    """
+    operator = run_operator(source(code))
+    widgets.create("long", {"n": 0, "rest": 3600})
+    widgets.create("short", {"n": 0, "rest": 0.2})
+    eventually(lambda: len(operator.calls()) == 2)
+    widgets.patch("long", {"spec": {"n": 1}})
+    widgets.patch("short", {"spec": {"n": 2}})
+    eventually(lambda: len(operator.calls()) == 3)
+    assert operator.calls()[2] == {"object": "short", "seen": [0, 2]}

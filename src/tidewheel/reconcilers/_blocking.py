@@ -60,6 +60,12 @@ class SyncContext:
     def requeue_at(self, moment: datetime) -> None:
         self._context.requeue_at(moment)
 
+    def rest(self, delay: float | timedelta) -> None:
+        self._context.rest(delay)
+
+    def memo(self, factory: Callable[[], T]) -> T:
+        return self._context.memo(factory)
+
     def set_priority(self, priority: Priority) -> None:
         self._context.set_priority(priority)
 

@@ -1,7 +1,7 @@
 """The `ctx` that an async reconciler is given, for one pass over one object."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, overload
 
@@ -12,7 +12,7 @@ from tidewheel.objects.conditions import Fact
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers._access import Access
-from tidewheel.reconcilers._declarations import Priority, R
+from tidewheel.reconcilers._declarations import Priority, R, T
 from tidewheel.reconcilers._following import RETRY, Unwatchable
 from tidewheel.reconcilers._kinds import KindRef, Object, body_of, decoded, name_of, shape_of
 from tidewheel.reconcilers._sources import Source
@@ -43,6 +43,17 @@ class Context(Access):
         if moment.tzinfo is None:
             raise ValueError(f"{moment} has no time zone. Work from ctx.now().")
         self._pass.come_back(moment - self.now())
+
+    def rest(self, delay: float | timedelta) -> None:
+        """Put off the next pass for so many seconds, whatever wakes the object. Changes meanwhile make one pass."""
+        seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
+        self._pass.extras.resting_until = self.monotonic() + seconds
+
+    def memo(self, factory: Callable[[], T]) -> T:
+        """The one result of `factory()` that the passes over this object share. A restart loses it."""
+        memos = self._pass.extras.memos
+        instance: T = memos[factory] if factory in memos else memos.setdefault(factory, factory())
+        return instance
 
     def set_priority(self, priority: Priority) -> None:
         """Set the priority of this pass's remaining requests, and of the object's next pass."""

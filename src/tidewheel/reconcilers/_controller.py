@@ -7,7 +7,8 @@ from tidewheel.objects.records import Key, Record
 from tidewheel.reconcilers._children import field_manager, state_of
 from tidewheel.reconcilers._commons import Commons
 from tidewheel.reconcilers._declarations import Reconciler, is_async
-from tidewheel.reconcilers._passes import Function, Memory, Pass, Tools
+from tidewheel.reconcilers._memory import Memory
+from tidewheel.reconcilers._passes import Function, Pass, Tools
 from tidewheel.reconcilers._sources import Source
 from tidewheel.reconcilers._wiring import Wiring
 from tidewheel.runtime.queue import WorkQueue
@@ -114,6 +115,9 @@ class Controller:
             return
         if not self._may_run(key):
             self._parked.add(key)
+            return
+        if memory.extras is not None and (left := memory.extras.resting_until - self._clock.monotonic()) > 0:
+            self.queue.add_after(key, left, self._priority(memory))
             return
         needed, memory.changed = self._needs_pass(memory, record), None
         if needed:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from array import array
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,6 +29,7 @@ from tidewheel.reconcilers._declarations import Spec
 from tidewheel.reconcilers._errors import Pending, TerminalError
 from tidewheel.reconcilers._following import Dependency
 from tidewheel.reconcilers._kinds import decoded
+from tidewheel.reconcilers._memory import Extras, Memory
 from tidewheel.reconcilers._sources import logger
 from tidewheel.reconcilers._status import Trouble, next_status, standard_facts, trouble_with
 from tidewheel.reconcilers._wiring import Wiring
@@ -64,44 +64,6 @@ class Tools:
     threads: Threads
 
 
-class Memory:
-    """What is remembered of an object between its passes. To lose it costs one more pass and nothing else."""
-
-    __slots__ = (
-        "changed",
-        "children",
-        "dirty",
-        "due",
-        "failures",
-        "inherited",
-        "priority",
-        "pruned",
-        "seen",
-        "stalled",
-        "stray",
-        "uid",
-    )
-
-    def __init__(self, uid: str) -> None:
-        self.uid = uid
-        self.seen = ""
-        """The version that the last pass began with, or that its own writes made of that."""
-        self.dirty = True
-        self.changed: set[Any] | None = None
-        """The children of which events have come since."""
-        self.children: array[int] | None = None
-        self.due: float | None = None
-        self.failures = 0
-        self.inherited = False
-        """Whether it was found in the first list, and may hold a finalizer that is no longer needed."""
-        self.pruned: tuple[int, ...] = ()
-        self.priority: int | None = None
-        self.stalled: int | str | None = None
-        """The generation, or for a kind without any the version, at which a terminal error was raised."""
-        self.stray: Record | None = None
-        """Its last state, if it left the selector with our finalizer on."""
-
-
 class _Metadata(msgspec.Struct):
     generation: int | None = None
     finalizers: list[str] | None = None
@@ -133,6 +95,11 @@ class Pass:
     @property
     def reference(self) -> dict[str, str]:
         return reference_to(self._resource.api_version, self._resource.kind or "", self.record)
+
+    @property
+    def extras(self) -> Extras:
+        self._memory.extras = extras = self._memory.extras or Extras()
+        return extras
 
     @cached_property
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":

@@ -64,10 +64,11 @@ class Reader:
         self._depend(source, namespace, None)
         return _all_decoded(index.kind, source, source.lookup(index, value, namespace))
 
-    def view(self, view: View[V]) -> V:
-        """The view's one instance, which has been told of every change in the served namespaces."""
+    def view(self, view: View[V], *, wake: bool = True) -> V:
+        """The view's one instance, told of every change so far. With `wake`, the next change wakes this object."""
         source, _ = self._source(view.kind, ALL_NAMESPACES)
-        self._depend(source, None, None)
+        if wake:
+            self._depend(source, None, None)
         instance: V = self._wiring.commons.views.look(view, source)
         return instance
 
