@@ -1,10 +1,94 @@
-"""What the lifecycle operator consists of."""
+"""What the lifecycle operator consists of, and the rights that each part needs."""
 
 import tidewheel as tw
+from tidewheel.lifecycle import fleet
 from tidewheel.lifecycle._crds import crds
+from tidewheel.lifecycle._reconciling import reconcile_orphan, reconcile_subject
 from tidewheel.lifecycle._settings import Settings
+from tidewheel.lifecycle._store import Indexes, Store, subject_names
+from tidewheel.lifecycle.api.address import ROUTE
+from tidewheel.lifecycle.machine.members import Action, Run, Subject
+from tidewheel.objects.codec import Json
 
 
 def declare(settings: Settings) -> None:
     for crd in crds(settings):
         tw.declare_crd(crd)
+    indexes = Indexes(settings)
+    if settings.component == "operator":
+        _declare_subjects(settings, indexes)
+        _declare_orphans(settings, indexes, Action, "orphaned-actions")
+        _declare_orphans(settings, indexes, Run, "orphaned-runs")
+    _declare_api(settings, indexes)
+    fleet.declare(settings)
+    if settings.metrics_port is not None:
+        tw.serve_metrics("0.0.0.0" if settings.in_cluster else "127.0.0.1", settings.metrics_port)
+
+
+def _declare_subjects(settings: Settings, indexes: Indexes) -> None:
+    namespace, writes = settings.namespace, ["get", "patch", "delete", "status:patch"]
+
+    def keys(body: Json, _: "tw.Reader") -> list[str]:
+        return subject_names(body)
+
+    @tw.reconciler(
+        settings.subject_kind,
+        name="subjects",
+        namespace=namespace,
+        while_deleting=True,
+        watches=[
+            tw.Watch(settings.governor_kind, namespace=namespace),
+            tw.Watch(settings.action_kind, namespace=namespace, keys=keys),
+            tw.Watch(settings.run_kind, namespace=namespace, keys=keys),
+            *fleet.watches(settings),
+        ],
+        uses={
+            settings.governor_kind: ["get"],
+            settings.subject_kind: writes,
+            settings.action_kind: writes,
+            settings.run_kind: [*writes, "create"],
+            "v1/Pod": ["get", "patch"],
+        },
+    )
+    async def subjects(body: Json, ctx: "tw.Context") -> None:
+        await reconcile_subject(ctx, Store(ctx, settings, indexes), Subject(settings, body))
+
+
+def _declare_orphans(settings: Settings, indexes: Indexes, kind: type[Action | Run], name: str) -> None:
+    @tw.reconciler(
+        kind.kind(settings),
+        name=name,
+        namespace=settings.namespace,
+        while_deleting=True,
+        watches=[tw.Watch(settings.subject_kind, namespace=settings.namespace)],
+        uses={kind.kind(settings): ["patch"], settings.subject_kind: ["get"]},
+        priority=tw.Priority.LOW,
+    )
+    async def orphans(body: Json, ctx: "tw.Context") -> None:
+        await reconcile_orphan(ctx, Store(ctx, settings, indexes), kind(settings, body))
+
+
+def _declare_api(settings: Settings, indexes: Indexes) -> None:
+    kinds = (settings.governor_kind, settings.subject_kind, settings.action_kind, settings.run_kind)
+    writes = ["get", "patch", "status:patch"]
+    uses = {
+        settings.governor_kind: ["get"],
+        settings.subject_kind: writes,
+        settings.action_kind: [*writes, "create"],
+        settings.run_kind: [*writes, "create"],
+        "v1/Secret": ["get"],
+    }
+    for kind, verbs in fleet.uses(settings).items():
+        uses[kind] = sorted({*uses.get(kind, ()), *verbs})
+    if settings.callback_base_url is None:
+        uses[ROUTE] = ["get", "create"]
+
+    @tw.service(
+        name="lifecycle-api",
+        watches=[*(tw.Watch(kind, namespace=settings.namespace) for kind in kinds), *fleet.watches(settings)],
+        uses=dict(uses.items()),
+    )
+    async def api(ctx: "tw.ServiceContext") -> None:
+        from tidewheel.lifecycle.api.server import serve
+
+        await serve(ctx, Store(ctx, settings, indexes))

@@ -1,0 +1,96 @@
+"""The deletion of a subject, the finalizers of its actions and runs, and how long finished ones are kept."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from tidewheel.lifecycle.machine.family import Family
+from tidewheel.lifecycle.machine.making import first_state, new_run
+from tidewheel.lifecycle.machine.members import EVENT, SUCCESSFUL, Action, Run, count, mapping, moment
+from tidewheel.lifecycle.machine.steps import Complaint, Delete, Edit, Proof, Steps, Wait, release
+from tidewheel.lifecycle.machine.summary import summary
+from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.spans import parse_span
+
+_KEPT = timedelta(days=1)
+
+
+def release_unhandled(family: Family) -> Steps:
+    if family.subject.deleting and (family.governor is None or family.governor.event_handler("delete") is None):
+        yield _let_go(family, Proof.HEAD)
+
+
+def handle_deletion(family: Family) -> Steps:
+    """By now, all that was under way when the deletion began has been canceled."""
+    subject, governor, settings = family.subject, family.governor, family.settings
+    if not subject.deleting or governor is None:
+        return
+    serial = count(subject.book.get("deletes"))
+    origin, has_begun = f"delete/{serial}", serial > 0 or settings.finalizer not in subject.finalizers
+    if (made := _made_run(family, origin, has_begun)) is not None:
+        yield summary(family, [made], book={"deletes": serial + 1})
+    elif has_begun and not _is_idle(family):
+        if settings.subject_finalizer in subject.finalizers:
+            yield release(subject, settings.finalizer)
+    elif has_begun and _has_succeeded(family):
+        # The cache may lack an action that the last run scheduled.
+        yield _let_go(family, Proof.WHOLE)
+    else:
+        # Also if the last one was canceled or deleted: only its success, or force, ends a deletion.
+        handler, state = {"type": EVENT, "name": "delete"}, first_state(family)
+        yield new_run(subject, governor, None, handler, origin=origin, state=state, proof=Proof.WHOLE)
+
+
+def release_members(family: Family) -> Steps:
+    subject, finalizer = family.subject, family.settings.finalizer
+    for run in family.own_runs:
+        if run.deleting:
+            # A success must not vanish before it is settled, and our copy of the queue may be older than the run.
+            is_needed = run.state == SUCCESSFUL and not subject.released
+            yield release(run, finalizer, proof=Proof.HEAD if is_needed else Proof.CACHE)
+    yield from (release(action, finalizer) for action in family.own_actions if action.deleting)
+
+
+def expire(family: Family) -> Steps:
+    runs = [run for run in family.own_runs if run.final and not run.deleting]
+    actions = [action for action in family.own_actions if action.finished and not action.deleting]
+    yield from _expire(family, runs, "removeSuccessfulRuns", "runPostTimestamp")
+    yield from _expire(family, actions, "removeFinishedActions", "finishedTimestamp")
+
+
+def _expire(family: Family, members: Sequence[Run | Action], setting: str, since: str) -> Steps:
+    governor, kept = family.governor, _KEPT
+    if members and governor is not None and (given := mapping(governor.spec.get(setting)).get("after")):
+        try:
+            kept = parse_span(f"{given}s" if str(given).isdecimal() else given)
+        except TidewheelError as error:
+            yield Complaint(governor, "InvalidRetention", f"Nothing is removed, because of {setting}.after. {error}")
+            return
+    for member in members:
+        left = (
+            kept.total_seconds() - (family.now - (moment(member.status.get(since)) or member.created)).total_seconds()
+        )
+        yield Wait(left) if left > 0 else Delete(member, Proof.HEAD)
+
+
+def _made_run(family: Family, origin: str, has_begun: bool) -> Run | None:
+    runs = [run for run in family.runs.values() if run.handler == (EVENT, "delete")]
+    made = next((run for run in runs if run.origin == origin), None)
+    if made is None and not has_begun:
+        # Anarchy may have been stopped between making the run and removing its first finalizer.
+        return next((run for run in runs if run.origin is None and run.for_deletion and not run.canceled), None)
+    return made
+
+
+def _is_idle(family: Family) -> bool:
+    members: list[Action | Run] = [*family.actions.values(), *family.runs.values()]
+    return not (family.subject.queue or family.subject.active) and all(each.is_over or each.ignored for each in members)
+
+
+def _has_succeeded(family: Family) -> bool:
+    # The record outlives the run, and the run is all that Anarchy leaves.
+    is_kept = any(run.for_deletion and run.state == SUCCESSFUL for run in family.runs.values())
+    return is_kept or bool(family.subject.book.get("deleteSucceeded"))
+
+
+def _let_go(family: Family, proof: Proof) -> Edit:
+    return release(family.subject, family.settings.finalizer, family.settings.subject_finalizer, proof=proof)
