@@ -30,13 +30,17 @@ def test_a_kill_after_each_write_leaves_no_extra_pod_or_secret(own_fleet, wire):
     assert fleet.status("default")["lastPodSerial"] == 2
 
 
-def test_two_operators_make_the_same_pods(own_fleet, wire):
-    fleet = own_fleet
+def test_an_operator_that_is_overtaken_by_another_adds_no_pod(own_fleet, wire):
+    fleet, pods = own_fleet, f"{own_fleet.namespace}/pods$"
     fleet.runners.create("default", {"minReplicas": 3})
-    with wire.hold_request(method="POST", path=f"{fleet.namespace}/pods$", times=2) as rule:
-        fleet.start(), fleet.start()
-        rule.wait(2)
-    assert len({request.body["metadata"]["name"] for request in rule.hits}) == 1
+    with wire.hold_reply(
+        path=pods, where=lambda request: request.query.get("labelSelector") == f"{RUNNER}=default"
+    ) as rule:
+        fleet.start()
+        rule.wait()
+        fleet.start()
+        assert_settled(fleet, 3)
+    assert eventually(lambda: wire.requests(method="POST", path=pods)[3].status) == 409
     assert_settled(fleet, 3)
 
 

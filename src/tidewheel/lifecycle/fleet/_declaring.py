@@ -1,4 +1,4 @@
-"""What the fleet adds to the operator, and the watches and rights that it needs. Only labelled objects are cached."""
+"""What the fleet adds to the operator, and the watches and rights that it needs. Only labelled Secrets are cached."""
 
 import os
 from functools import partial
@@ -33,13 +33,14 @@ def uses(settings: Settings) -> dict[str, list[str]]:
 
 def _declare_pods(settings: Settings) -> None:
     view = tw.View(settings.run_kind, partial(Workload, settings))
+    whole = (settings.run_kind, SERVICE_ACCOUNT)
 
     @tw.reconciler(
         settings.runner_kind,
         name="runners",
         namespace=settings.namespace,
         while_deleting=True,
-        watches=[tw.Watch(settings.run_kind, namespace=settings.namespace), *_credentials(settings)],
+        watches=[*(tw.Watch(kind, namespace=settings.namespace) for kind in whole), *_credentials(settings)],
         uses={
             settings.runner_kind: ["patch"],
             POD: ["get", "create", "patch", "delete"],

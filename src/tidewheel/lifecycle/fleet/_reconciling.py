@@ -72,6 +72,7 @@ class _Pass:
         self._stored: Json = runner.get("status") or {}
         self._selector = {settings.runner_label: runner["metadata"]["name"]}
         self._fields: Json = {}
+        self._seen: set[str] = set()
         self._template: Template | None = None
         self._back_off: BackOff | None = None
 
@@ -80,9 +81,8 @@ class _Pass:
         policy, fault = await self._read_spec()
         hashed = self._template.hash if self._template else None
         self._back_off = BackOff.stored(self._stored, hashed)
-        self._fields["lastPodSerial"] = self._last_serial()
         await self._keep_credentials()
-        pods, workload = self._pods(), ctx.view(view)
+        pods, workload = self._look(), ctx.view(view)
         held = workload.held()
         members = [member_of(self._settings, self._runner, pod, busy=name in held) for name, pod in pods.items()]
         self._list(listing(members, held, workload.oldest_pending(MOST_PENDING_RUNS)))
@@ -130,8 +130,18 @@ class _Pass:
             shared.own_image, shared.has_looked = pod["spec"]["containers"][0]["image"] if pod else None, True
         return shared.own_image
 
-    def _pods(self) -> dict[str, Json]:
+    def _look(self) -> dict[str, Json]:
+        """The pods that are not being deleted.
+
+        The counter is read in the same look as they are. Read later, it could take in another operator's pods, and
+        ours would then be added to those instead of colliding with them.
+        """
         found = self._ctx.list(names.POD, labels=self._selector)
+        self._seen = {pod["metadata"]["uid"] for pod in found}
+        # The pods have it too, in case the operator was killed before it could store the status.
+        serials = [count_on(pod, names.serial_annotation(self._settings)) for pod in found]
+        stored = self._stored.get("lastPodSerial")
+        self._fields["lastPodSerial"] = max([stored if isinstance(stored, int) else 0, *serials])
         return {pod["metadata"]["name"]: pod for pod in found if "deletionTimestamp" not in pod["metadata"]}
 
     def _list(self, listed: Json) -> None:
@@ -144,7 +154,7 @@ class _Pass:
             self._memory.next_listing = self._ctx.monotonic() + _LISTING_INTERVAL
 
     async def _keep_credentials(self) -> None:
-        for name, pod in self._pods().items():
+        for name, pod in self._look().items():
             secret = credentials.pod_secret_name(name)
             if names.serial_annotation(self._settings) not in names.annotations_of(pod) or has_ended(pod):
                 continue
@@ -186,13 +196,12 @@ class _Pass:
     async def _add(self, template: Template, count: int) -> None:
         ctx = self._ctx
         # Our cache may have another operator's counter and not yet its pods. Their arrival brings the next pass.
-        known = {pod["metadata"]["uid"] for pod in ctx.list(names.POD, labels=self._selector)}
         live = await ctx.read_all(names.POD, labels=self._selector)
-        if any(pod["metadata"]["uid"] not in known for pod in live):
+        if any(pod["metadata"]["uid"] not in self._seen for pod in live):
             return
         if template.spec["serviceAccountName"] == names.account_name(self._runner) and not await self._keep_account():
             return
-        last = self._last_serial()
+        last = self._fields["lastPodSerial"]
         for serial in range(last + 1, last + 1 + count):
             pod = await self._create(pod_for(self._settings, self._runner, template, serial))
             if self._is_paused:
@@ -205,15 +214,9 @@ class _Pass:
             if not await self._issue(pod):
                 return
 
-    def _last_serial(self) -> int:
-        """The pods have it too, in case the operator was killed before it could store the status."""
-        key, stored = names.serial_annotation(self._settings), self._stored.get("lastPodSerial")
-        on_pods = (count_on(pod, key) for pod in self._ctx.list(names.POD, labels=self._selector))
-        return max([stored if isinstance(stored, int) else 0, self._fields.get("lastPodSerial", 0), *on_pods])
-
     async def _keep_account(self) -> bool:
         wanted = account_for(self._runner)
-        if (account := await self._ctx.read(names.SERVICE_ACCOUNT, wanted["metadata"]["name"])) is None:
+        if (account := self._ctx.get(names.SERVICE_ACCOUNT, wanted["metadata"]["name"])) is None:
             return await self._create(wanted) is not None
         # That of a deleted runner of this name would be collected while our pods use it.
         if [owner["kind"] for owner in account["metadata"].get("ownerReferences") or ()] == [self._runner["kind"]]:
