@@ -1,0 +1,1 @@
+import tidewheel.pools  # noqa: F401

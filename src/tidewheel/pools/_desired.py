@@ -1,0 +1,191 @@
+"""What one entry's object should be, and which part of that an existing object may be given. No I/O."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tidewheel.objects.codec import Json
+from tidewheel.objects.overlays import overlaid
+from tidewheel.pools._diffs import ABSENT, Difference, applied, diff, pointed_at
+from tidewheel.pools._expansion import provider_name
+from tidewheel.pools._marks import annotated, present, with_metadata
+from tidewheel.pools._matching import pool_of
+from tidewheel.pools._obstacles import AWAITS_CLAIM, Obstacle, blaming
+from tidewheel.pools._scenes import Scene, guid_of, provider_data, renders_overrides, title
+from tidewheel.pools.templates import TemplateError, fullmatch
+
+WAITS_FOR_CLAIM, WAITS_FOR_LINK = "ResourceClaim", "Linked ResourceProvider"
+
+_SERVER_OWNED = re.compile(r"name|namespace|uid|resourceVersion|generation|(creation|deletion).*|managedFields")
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+class Requester(NamedTuple):
+    user: Json | None = None
+    identities: Sequence[Json] = ()
+
+
+class Waiting(Obstacle):
+    def __init__(self, waiting_for: str, message: str) -> None:
+        super().__init__(AWAITS_CLAIM if waiting_for == WAITS_FOR_CLAIM else "WaitingForLink", message, stalled=False)
+        self.waiting_for = waiting_for
+
+
+def link_variables(scene: Scene, provider: Json, index: int, states: Sequence[Json | None]) -> Json:
+    """Raises `Waiting` if the resource must be neither made nor changed yet."""
+    assert scene.handle is not None
+    spec, variables = scene.handle["spec"], dict[str, Any]()
+    if provider["spec"].get("resourceRequiresClaim") and "resourceClaim" not in spec:
+        raise Waiting(WAITS_FOR_CLAIM, "It is made once the handle is bound.")
+    for link in provider["spec"].get("linkedResourceProviders") or ():
+        linked = next((i for i, entry in enumerate(spec["resources"]) if provider_name(entry) == link["name"]), None)
+        if linked is None:
+            continue
+        found = {each["name"]: pointed_at(states[linked], each["from"]) for each in link.get("templateVars") or ()}
+        own = {name: value for name, value in found.items() if value is not ABSENT and states[linked] is not None}
+        if link.get("waitFor"):
+            _await_link(scene, provider, link, states[linked], {"resource_state": states[index], **own})
+        variables |= own
+    return variables
+
+
+def reads_states(provider: Json) -> bool:
+    """Whether what it makes may depend on the objects of the entries before it."""
+    links = provider["spec"].get("linkedResourceProviders") or ()
+    is_linked = any(link.get("waitFor") or link.get("templateVars") for link in links)
+    return is_linked or "resource_states" in str(provider["spec"].get("override"))
+
+
+def entry_variables(
+    handle: Json, index: int, references: Sequence[Json | None], states: Sequence[Json | None], requester: Requester
+) -> Json:
+    templates = [entry.get("template") for entry in handle["spec"]["resources"]]
+    return {
+        "resource_index": index,
+        "resource_name": handle["spec"]["resources"][index].get("name"),
+        "resource_template": templates[index],
+        "resource_templates": templates,
+        "resource_reference": references[index] or {},
+        "resource_references": list(references),
+        "resource_state": states[index],
+        "resource_states": list(states),
+        "requester_user": requester.user,
+        "requester_identity": next(iter(requester.identities), None),
+        "requester_identities": list(requester.identities),
+    }
+
+
+def desired_object(
+    scene: Scene, provider: Json, index: int, template: Json, variables: Json, linked: Json | None = None
+) -> Json:
+    """The template under the override, with a name."""
+    assert scene.handle is not None
+    override, guid = provider["spec"].get("override") or {}, guid_of(scene.handle)
+    if override and renders_overrides(provider):
+        values = {**(linked or {}), **scene.objects(provider), "guid": guid, **variables}
+        try:
+            override = scene.scope(provider, values).render(override)
+        except TemplateError as error:
+            # What is undefined may be the state of another resource, which is yet to come.
+            may_pass = error.undefined and reads_states(provider)
+            raise Obstacle("TemplateFailed", f"{title(provider)}, override: {error}", stalled=not may_pass) from error
+    desired: Json = overlaid(template, override)
+    if not isinstance(meta := desired.get("metadata") or {}, dict):
+        raise Obstacle("Invalid", "Its metadata is not a map.")
+    if not meta.get("name"):
+        prefix = meta.get("generateName") or f"guid{index}-"
+        meta = {**meta, "generateName": prefix, "name": f"{prefix}{guid}"}
+    return {**desired, "metadata": present(meta)}
+
+
+def place_of(desired: Json) -> Json:
+    meta = desired["metadata"]
+    place = {"apiVersion": desired.get("apiVersion"), "kind": desired.get("kind"), "name": meta["name"]}
+    return present({**place, "namespace": meta.get("namespace") or None})
+
+
+def check(desired: Json) -> None:
+    """What goes into a URL, or is worked on before the server sees it."""
+    meta = desired["metadata"]
+    for field in ("apiVersion", "kind"):
+        if not isinstance(desired.get(field), str) or not desired[field]:
+            raise Obstacle("Invalid", f"Neither its template nor its provider's override gives it a {field}.")
+    if not isinstance(name := meta["name"], str) or name in (".", "..") or {"/", "%"} & set(name):
+        raise Obstacle("Invalid", f"{name!r:.80} cannot be its name.")
+    if (namespace := meta.get("namespace")) and not (isinstance(namespace, str) and _NAMESPACE.fullmatch(namespace)):
+        raise Obstacle("Invalid", f"{namespace!r:.80} cannot be its namespace.")
+    for field in ("labels", "annotations"):
+        if not isinstance(meta.get(field, {}), dict):
+            raise Obstacle("Invalid", f"Its {field} are not a map.")
+
+
+def pinned(desired: Json, reference: Json) -> Json:
+    if (asked := (desired["apiVersion"], desired["kind"])) != (reference["apiVersion"], reference["kind"]):
+        was = f"{reference['apiVersion']} {reference['kind']}"
+        raise Obstacle("KindChanged", f"It is a {was}, and cannot become a {' '.join(asked)}.")
+    place = {"name": reference["name"], "namespace": reference.get("namespace")}
+    return {**desired, "metadata": present({**desired["metadata"], **place})}
+
+
+def own_annotations(scene: Scene, provider: Json, index: int, requester: Requester) -> dict[str, str | None]:
+    """Those that trace a resource. None for each that does not apply, so that a stale or forged one is removed."""
+    handle, settings = scene.handle, scene.settings
+    assert handle is not None
+    meta, claim, pool = handle["metadata"], handle["spec"].get("resourceClaim", {}), pool_of(handle, settings)
+    extra = (requester.identities[0].get("extra") or {}) if requester.identities else None
+    values = {
+        "provider-name": provider["metadata"]["name"],
+        "provider-namespace": provider["metadata"]["namespace"],
+        **{f"handle-{field}": meta[field] for field in ("name", "namespace", "uid")},
+        "handle-deleted": None,
+        "index": str(index),
+        "claim-name": claim.get("name"),
+        "claim-namespace": claim.get("namespace"),
+        "pool-name": pool,
+        "pool-namespace": pool and handle["spec"].get("resourcePool", meta)["namespace"],
+        "requester-user": requester.user and requester.user["metadata"]["name"],
+        **{
+            f"requester-{field.replace('_', '-')}": None if extra is None else extra.get(field, "")
+            for field in ("email", "name", "preferred_username")
+        },
+    }
+    return {settings.key(f"resource-{name}"): value for name, value in values.items()}
+
+
+def marked(body: Json, handle: Json, annotations: Mapping[str, str | None]) -> Json:
+    body = with_metadata(body, "labels", handle["spec"].get("resourceLabels") or {})
+    return annotated(body, {**(handle["spec"].get("resourceAnnotations") or {}), **annotations})
+
+
+def updated(live: Json, desired: Json, provider: Json) -> Json:
+    """The live object with those differences that the provider's filters permit."""
+    if not (filters := provider["spec"].get("updateFilters")):
+        return live
+    with blaming(f"{title(provider)}, updateFilters"):
+        permitted = [each for each in diff(live, desired) if _is_writable(each) and _is_permitted(each, filters)]
+    return applied(live, permitted) if permitted else live
+
+
+def _await_link(scene: Scene, provider: Json, link: Json, state: Json | None, variables: Json) -> None:
+    text = f"It waits for the resource of ResourceProvider {link['name']}"
+    if state is None:
+        raise Waiting(WAITS_FOR_LINK, f"{text} to exist.")
+    linked = {"linked_resource_provider": provider_data(scene.provider(link["name"])), "linked_resource_state": state}
+    try:
+        if scene.scope(provider, {**scene.objects(provider), **linked, **variables}).holds(link["waitFor"]):
+            return
+    except TemplateError as error:
+        raise Waiting(WAITS_FOR_LINK, f"{text}. Its waitFor failed: {error}") from error
+    raise Waiting(WAITS_FOR_LINK, f"{text} to meet its waitFor.")
+
+
+def _is_writable(difference: Difference) -> bool:
+    """However wide a filter is, the status and what the server keeps are not the template's to remove."""
+    first, *rest = difference.keys
+    return first != "status" and not (first == "metadata" and rest and _SERVER_OWNED.fullmatch(str(rest[0])))
+
+
+def _is_permitted(difference: Difference, filters: Sequence[Json]) -> bool:
+    path = difference.path
+    deciding = next((each for each in filters if fullmatch(each["pathMatch"], path)), None)
+    return deciding is not None and difference.op in deciding.get("allowedOps", ("add", "remove", "replace"))

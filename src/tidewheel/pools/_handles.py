@@ -1,0 +1,189 @@
+"""One pass over a handle: whether it should still exist, its entries, and its deletion."""
+
+import tidewheel as tw
+from tidewheel.objects.codec import Json
+from tidewheel.objects.spans import parse_span
+from tidewheel.objects.timestamps import parse_timestamp
+from tidewheel.pools import _intents, _marks, _resources
+from tidewheel.pools._bonds import with_end
+from tidewheel.pools._desk import Counterpart, Desk, Installation
+from tidewheel.pools._expansion import expand, kept_current
+from tidewheel.pools._lifespans import end_of, later
+from tidewheel.pools._marks import annotated, annotation, binding_of, is_deleting, is_ignored, shown_handle
+from tidewheel.pools._matching import pool_of
+from tidewheel.pools._mirror import references_of
+from tidewheel.pools._obstacles import Obstacle, blaming, readiness, refusal
+from tidewheel.pools._settings import CLAIM, POOL
+from tidewheel.pools._steady import Steady
+from tidewheel.pools._workshop import Workshop
+
+_LONGEST_YIELD = 3.0
+# An API server that is starting lists only some of its kinds.
+_FOR_A_KIND = 5.0
+
+
+class _Waits:
+    """Since when."""
+
+    for_claims: float | None = None
+    for_a_kind: float | None = None
+
+
+class HandlePass:
+    def __init__(self, installation: Installation, ctx: tw.Context, handle: Json) -> None:
+        self._desk, self._ctx, self._settings = Desk(installation, ctx), ctx, installation.settings
+        self._handle = handle
+        self._claim: Json | None = None
+
+    async def run(self) -> None:
+        handle, settings = self._handle, self._settings
+        if is_ignored(handle, settings):
+            if _marks.is_held(handle, settings):
+                # It may come back beside a copy of its claim, or before its pool.
+                freed = annotated(_marks.released(handle, settings), {_marks.BINDING: None, _marks.POOLED: None})
+                await self._desk.store(handle, freed)
+        elif is_deleting(handle):
+            await self._finalize()
+        elif self._yields():
+            self._ctx.requeue_after(0.1)
+        elif await self._is_unwanted():
+            # Unchanged, since a claim may just have taken it or moved its end.
+            await self._ctx.delete(handle, if_unchanged=True)
+        elif not self._awaits_claim():
+            await self._work()
+
+    def _yields(self) -> bool:
+        """In a rush of claims, all are answered before any resource is changed."""
+        waits, now = self._ctx.memo(_Waits), self._ctx.monotonic()
+        waits.for_claims = (waits.for_claims or now) if self._desk.traffic.bindings > 1 else None
+        if waits.for_claims is not None and now - waits.for_claims < _LONGEST_YIELD:
+            return True
+        waits.for_claims = None
+        return False
+
+    async def _is_unwanted(self) -> bool:
+        handle, ctx = self._handle, self._ctx
+        if (end := end_of(handle)) is not None and annotation(handle, _marks.UNCLAIMED) is None:
+            if end <= self._desk.moment.now:
+                return True
+            ctx.requeue_at(end)
+        if (ref := handle["spec"].get("resourceClaim")) is None:
+            return await self._has_lost_pool()
+        kind = self._settings.kind(CLAIM)
+        try:
+            claim = ctx.get(kind, ref["name"], namespace=ref["namespace"])
+        except tw.NotCached:
+            claim = await ctx.follow(kind, ref["name"], namespace=ref["namespace"])
+        if self._is_abandoned_by(claim):
+            claim = await ctx.read(kind, ref["name"], namespace=ref["namespace"])
+        if claim is not None:
+            ctx.memo(Counterpart).saw(claim, self._settings)
+        if self._is_abandoned_by(claim):
+            return not ctx.memo(Counterpart).may_return(ctx, self._settings.handles_interval)
+        self._claim = claim if claim and shown_handle(claim) in (None, handle["metadata"]["name"]) else None
+        return False
+
+    def _is_abandoned_by(self, claim: Json | None) -> bool:
+        if claim is None or is_ignored(claim, self._settings):
+            return claim is None
+        if is_deleting(claim) or _marks.is_detached(claim) or not _marks.belongs_to(self._handle, claim):
+            return True
+        # Only if the claim's author tampered with its reservation can we have bound two.
+        return binding_of(self._handle) is not None and shown_handle(claim) not in (
+            None,
+            self._handle["metadata"]["name"],
+        )
+
+    async def _has_lost_pool(self) -> bool:
+        """It was made by a request that landed after its pool had cleaned up."""
+        name = annotation(self._handle, _marks.POOLED) and pool_of(self._handle, self._settings)
+        if not name or name in self._ctx.view(self._desk.installation.pools, wake=False).uids:
+            return False
+        pool = await self._desk.read(POOL, name)
+        return pool is None or (is_deleting(pool) and not is_ignored(pool, self._settings))
+
+    def _awaits_claim(self) -> bool:
+        """Until the claim's status shows the binding, its parameter values are not settled."""
+        if "resourceClaim" not in self._handle["spec"] or binding_of(self._handle) is None:
+            return False
+        return self._claim is None or not (shown_handle(self._claim) or is_ignored(self._claim, self._settings))
+
+    async def _work(self) -> None:
+        desk, ctx, wanted, obstacle = self._desk, self._ctx, self._with_marks(), None
+        if "resourceClaim" not in wanted["spec"]:
+            ctx.set_priority(tw.Priority.LOW)
+        try:
+            try:
+                wanted = self._expanded(self._with_unclaimed_end(wanted))
+            except Obstacle as found:
+                obstacle = found
+            await Workshop(desk, self._handle, wanted, self._claim).run(obstacle)
+        finally:
+            # What wakes it next may be its binding.
+            ctx.set_priority(tw.Priority.NORMAL)
+            if desk.moment.volatile:
+                ctx.requeue_after(self._settings.handles_interval)
+
+    def _with_marks(self) -> Json:
+        handle = _marks.held(self._handle, self._settings)
+        if (binding := binding_of(handle)) is not None:
+            if self._claim is not None and is_ignored(self._claim, self._settings):
+                return annotated(handle, {_marks.BINDING: None})  # The claim may be replaced by a copy.
+            return _marks.with_binding(handle, binding.claim_uid, binding.start)
+        if "resourceClaim" in handle["spec"] or handle.get("status") or annotation(handle, _marks.ORDER):
+            return handle
+        return annotated(handle, {_marks.ORDER: handle["metadata"]["resourceVersion"]})
+
+    def _with_unclaimed_end(self, handle: Json) -> Json:
+        if (span := annotation(handle, _marks.UNCLAIMED)) is None:
+            return handle
+        with blaming("lifespan.unclaimed", "Invalid"):
+            end = later(parse_timestamp(handle["metadata"]["creationTimestamp"]), parse_span(span))
+        return with_end(annotated(handle, {_marks.UNCLAIMED: None}), end)
+
+    def _expanded(self, handle: Json) -> Json:
+        if "provider" not in handle["spec"]:
+            return handle
+        desk, stored = self._desk, handle["spec"].get("resources") or []
+        provider = desk.provider(handle["spec"]["provider"]["name"])
+        entries, is_new = self._ctx.memo(Steady).render(
+            self._ctx,
+            "entries",
+            desk.scene(self._claim, handle),
+            lambda scene: expand(scene, provider, scene.parameter_values),
+        )
+        if not entries or (stored and not is_new):
+            return handle
+        return _marks.with_spec(handle, resources=kept_current(stored, entries, provider, desk.provider))
+
+    async def _finalize(self) -> None:
+        desk, handle = self._desk, self._handle
+        if not _marks.is_held(handle, self._settings):
+            return
+        is_done, failure = not _intents.open_intents(handle.get("status") or {}, desk.now), None
+        for index, reference in reversed(list(enumerate(references_of(handle)))):
+            try:
+                is_done &= reference is None or await self._remove(index, reference)
+            except tw.RequestError as error:
+                failure = error
+        if failure is not None:
+            await desk.store_status(handle, desk.with_facts(handle.get("status") or {}, readiness(refusal(failure))))
+            raise tw.Pending(str(failure), retry_after=5)
+        if is_done:
+            # By version, so that no intent and no reference can have been added since we looked.
+            await desk.store(handle, _marks.released(handle, self._settings))
+        else:
+            self._ctx.requeue_after(1)
+
+    async def _remove(self, index: int, reference: Json) -> bool:
+        try:
+            live = await _resources.find(self._desk, self._handle, index, reference, fresh=True)
+        except Obstacle:
+            return True
+        except tw.NotFound:
+            waits = self._ctx.memo(_Waits)
+            waits.for_a_kind = waits.for_a_kind or self._ctx.monotonic()
+            return self._ctx.monotonic() - waits.for_a_kind >= _FOR_A_KIND
+        if live is not None:
+            await _resources.remove(self._desk, live)
+        return True

@@ -1,0 +1,126 @@
+"""When a handle ends. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import tidewheel as tw
+from tidewheel.objects.codec import Json
+from tidewheel.objects.spans import as_single_unit, format_span, parse_span
+from tidewheel.objects.timestamps import format_timestamp, parse_timestamp
+from tidewheel.pools._marks import present
+from tidewheel.pools._obstacles import blaming
+from tidewheel.pools._scenes import Scene, title, vars_of
+from tidewheel.pools.templates import Scope
+
+LIMITS = ("default", "maximum", "relativeMaximum")
+
+_LAST = datetime(9999, 12, 31, tzinfo=UTC)
+# Operators whose clocks differ by this much must not keep undoing each other's sliding end.
+_SKEW = timedelta(seconds=5)
+_JUST_NOW = timedelta(seconds=60)
+
+
+class Limit(NamedTuple):
+    source: str
+    text: str
+    span: timedelta
+
+
+Limits = Mapping[str, Limit]
+
+
+def later(moment: datetime, span: timedelta) -> datetime:
+    return moment + min(span, _LAST - moment)
+
+
+def end_of(handle: Json) -> datetime | None:
+    return time_in(handle["spec"].get("lifespan"), "end")
+
+
+def time_in(lifespan: Json | None, field: str) -> datetime | None:
+    if not lifespan or field not in lifespan:
+        return None
+    with blaming(f"lifespan.{field}", "Invalid"):
+        return parse_timestamp(lifespan[field])
+
+
+def provider_limits(scene: Scene, providers: Sequence[Json]) -> Limits:
+    """The shortest of each."""
+    shortest: dict[str, Limit] = {}
+    for provider in providers:
+        if lifespan := provider["spec"].get("lifespan"):
+            scope = Scope(scene.moment, vars_of(provider), {"resource_claim": scene.claim_data})
+            for name, limit in _rendered(lifespan, scope, title(provider)).items():
+                shortest[name] = min(shortest.get(name, limit), limit, key=lambda each: each.span)
+    return shortest
+
+
+def handle_limits(scene: Scene, provider: Json | None) -> Limits:
+    """The handle's limits may have been copied from `provider`, and so may use its variables."""
+    assert scene.handle is not None
+    if not (lifespan := scene.handle["spec"].get("lifespan")):
+        return {}
+    scope = scene.scope(provider, {"resource_claim": scene.claim_data, "resource_handle": scene.handle_data})
+    return _rendered(lifespan, scope, f"ResourceHandle {scene.handle['metadata']['name']}")
+
+
+def for_new_handle(limits: Limits, requested: datetime | None, now: datetime) -> Json:
+    lifespan = {name: format_span(each.span) if name == "default" else each.source for name, each in limits.items()}
+    first = next((limits[name] for name in ("default", "relativeMaximum", "maximum") if name in limits), None)
+    end = requested or (first and later(now, first.span))
+    return {**lifespan, "end": format_timestamp(capped(end, limits, now, now))} if end else lifespan
+
+
+def end_on_binding(limits: Limits, requested: datetime | None, now: datetime) -> datetime | None:
+    """None leaves the warm handle's end as it is."""
+    if requested is not None:
+        return capped(requested, limits, now, now)
+    return later(now, limits["default"].span) if "default" in limits else None
+
+
+def capped(end: datetime, limits: Limits, now: datetime, since: datetime) -> datetime:
+    origins = {"relativeMaximum": now, "maximum": since}
+    return min([end, *(later(origin, limits[name].span) for name, origin in origins.items() if name in limits)])
+
+
+def granted_end(
+    requested: datetime, stored: datetime | None, limits: Limits, now: datetime, since: datetime
+) -> datetime:
+    end = capped(requested, limits, now, since)
+    return stored if stored and end < stored <= capped(requested, limits, now + _SKEW, since) else end
+
+
+def restart(
+    limits: Limits, requested: datetime | None, start: datetime, now: datetime
+) -> tuple[datetime, datetime | None]:
+    """For a handle that has just become ready: when that was, and the end to write in the claim's spec, if any."""
+    if "default" not in limits:
+        return now, None
+    default = limits["default"].span
+    if requested in (None, later(start, default)):
+        return now, later(now, default)
+    assert requested is not None
+    # The end is written before the time from which it was counted. That may have been by a process that then died.
+    is_ours = later(max(start, now - _JUST_NOW), default) < requested <= later(now, default)
+    return (requested - default if is_ours else now), None
+
+
+def shown(stored: Json, handle: Json, limits: Limits | None) -> Json:
+    """The claim's `status.lifespan`. With no `limits`, since they failed to render, the last ones stay."""
+    result = {**stored, "end": handle["spec"].get("lifespan", {}).get("end")}
+    for name in ("maximum", "relativeMaximum") if limits is not None else ():
+        result[name] = as_single_unit(limits[name].text) if limits and name in limits else None
+    return present(result)
+
+
+def _rendered(lifespan: Json, scope: Scope, whose: str) -> Limits:
+    limits = {}
+    for name in LIMITS:
+        with blaming(f"{whose}, lifespan.{name}"):
+            if (text := scope.render(lifespan.get(name))) not in (None, ""):
+                text = str(text).strip()
+                if (span := parse_span(text)) < timedelta():
+                    raise tw.TidewheelError(f"{text!r} is negative.")
+                limits[name] = Limit(lifespan[name], text, timedelta(seconds=span // timedelta(seconds=1)))
+    return limits

@@ -1,0 +1,79 @@
+"""What a bound claim shows of its handle and its resources. No I/O."""
+
+from collections.abc import Sequence
+
+from tidewheel.objects.codec import Json
+from tidewheel.pools._bonds import inputs_of
+from tidewheel.pools._marks import present
+from tidewheel.pools._obstacles import APPLYING, Obstacle, stored_obstacle
+from tidewheel.pools._settings import HANDLE, Settings
+
+_RECORDED = ("name", "provider", "validationError")
+# Tools keep a copy of the whole object in these, and OpenShift a token.
+_REVEALING = ("/last-applied-configuration", "/last-handled-configuration", "/token-secret.value")
+
+
+def references_of(handle: Json) -> list[Json | None]:
+    shown = progress_of(handle)
+    return [
+        entry.get("reference") or (shown[index].get("reference") if index < len(shown) else None)
+        for index, entry in enumerate(handle["spec"].get("resources") or ())
+    ]
+
+
+def progress_of(handle: Json) -> list[Json]:
+    return (handle.get("status") or {}).get("resources") or []
+
+
+def kind_of(reference: Json) -> str:
+    return f"{reference['apiVersion']}/{reference['kind']}"
+
+
+def state_of(live: Json) -> Json:
+    """The object as a status may show it."""
+    state = {**live, "metadata": {name: value for name, value in live["metadata"].items() if name != "managedFields"}}
+    if isinstance(live.get("status"), dict):
+        state["status"] = {name: value for name, value in live["status"].items() if name != "diffBase"}
+    if (live["apiVersion"], live["kind"]) == ("v1", "Secret"):
+        kept = {
+            key: text for key, text in live["metadata"].get("annotations", {}).items() if not key.endswith(_REVEALING)
+        }
+        state["metadata"]["annotations"] = kept
+        return {name: value for name, value in state.items() if name not in ("data", "stringData")}
+    return state
+
+
+def mirrored(settings: Settings, status: Json, handle: Json, states: Sequence[Json | None]) -> Json:
+    own, progress = handle.get("status") or {}, progress_of(handle)
+    records = [] if "provider" in status else status.get("resources") or []
+    resources = [{name: record[name] for name in _RECORDED if name in record} for record in records]
+    for index, (entry, reference) in enumerate(
+        zip(handle["spec"].get("resources") or (), references_of(handle), strict=True)
+    ):
+        shown = {
+            **(progress[index] if index < len(progress) else {}),
+            "name": entry.get("name"),
+            "provider": entry["provider"],
+            "reference": reference,
+            "validationError": records[index].get("validationError") if index < len(records) else None,
+            "state": states[index],
+        }
+        resources[index : index + 1] = [present(shown)]
+    copied = {name: own.get(name) for name in ("healthy", "ready", "summary")}
+    ref = {**status.get("resourceHandle", {}), **settings.ref(HANDLE, handle["metadata"]["name"])}
+    return present({**status, **copied, "resourceHandle": ref, "resources": resources})
+
+
+def handle_obstacle(claim: Json, handle: Json, states: Sequence[Json | None]) -> Obstacle | None:
+    """Why the claim is not ready, if that is down to its handle."""
+    if (handle.get("status") or {}).get("observedInputs") != inputs_of(claim, handle):
+        return Obstacle(APPLYING, "The claim's changes have yet to reach its resources.", stalled=False)
+    if (obstacle := stored_obstacle(handle)) is None and None in states:
+        return Obstacle("ResourceMissing", f"Resource {states.index(None)} does not exist yet.", stalled=False)
+    return obstacle
+
+
+def is_ready(handle: Json) -> bool:
+    """A `ready` from before entries were appended does not count."""
+    is_whole = len(progress_of(handle)) >= len(handle["spec"].get("resources") or ())
+    return (handle.get("status") or {}).get("ready") is True and is_whole

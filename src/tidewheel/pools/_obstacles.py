@@ -1,0 +1,55 @@
+"""Why an object cannot go on, in the form that its conditions show."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import tidewheel as tw
+from tidewheel.objects.codec import Json
+from tidewheel.objects.conditions import Fact
+
+APPLYING = "Applying"
+AWAITS_CLAIM = "WaitingForClaim"
+
+
+class Obstacle(Exception):
+    """It is `stalled` if it lasts until someone changes something."""
+
+    def __init__(self, reason: str, message: str, *, stalled: bool = True) -> None:
+        super().__init__(message)
+        self.reason, self.message, self.stalled = reason, message, stalled
+
+
+@contextmanager
+def blaming(what: str, reason: str = "TemplateFailed") -> Iterator[None]:
+    """Turn a bad template, pattern, schema or time into an obstacle that says where it is."""
+    try:
+        yield
+    except tw.TidewheelError as error:
+        raise Obstacle(reason, f"{what}: {error}") from error
+
+
+def refusal(error: tw.RequestError) -> Obstacle:
+    # A 404 is of a kind or a namespace, and either may be on its way.
+    code = error.code if isinstance(error, tw.ApiError) else None
+    return Obstacle("RequestFailed", str(error), stalled=code == 403 or (code != 404 and not error.transient))
+
+
+def readiness(obstacle: Obstacle | None, message: str = "") -> dict[str, Fact | None]:
+    if obstacle is None:
+        return {"Ready": Fact(True, "Ready", message), "Stalled": Fact(False, "Ready")}
+    stalled = Fact(obstacle.stalled, obstacle.reason, obstacle.message if obstacle.stalled else "")
+    return {"Ready": Fact(False, obstacle.reason, obstacle.message), "Stalled": stalled}
+
+
+def condition(body: Json, name: str) -> Json:
+    listed = (body.get("status") or {}).get("conditions")
+    found = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else iter(())
+    return next((each for each in found if each.get("type") == name), {})
+
+
+def stored_obstacle(body: Json) -> Obstacle | None:
+    """The reverse of `readiness`."""
+    if (ready := condition(body, "Ready")).get("status") == "True":
+        return None
+    stalled = condition(body, "Stalled").get("status") == "True"
+    return Obstacle(ready.get("reason", "Starting"), ready.get("message", "Work has not begun."), stalled=stalled)

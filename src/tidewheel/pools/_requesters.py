@@ -1,0 +1,37 @@
+"""Who asked for a claim's namespace, as OpenShift records it."""
+
+import tidewheel as tw
+from tidewheel.objects.codec import Json
+from tidewheel.pools._desired import Requester
+from tidewheel.pools._marks import annotation
+
+USER, IDENTITY = "user.openshift.io/v1/User", "user.openshift.io/v1/Identity"
+
+
+class Requesters:
+    """Users and identities may only be read, and not watched, so each is trusted for a while."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[float, Requester]] = {}
+
+    async def of(self, ctx: tw.Context, namespace: str, trusted_for: float) -> Requester:
+        # A namespace that was made together with the claim may not be cached yet.
+        found = await ctx.follow("v1/Namespace", namespace) or await ctx.read("v1/Namespace", namespace)
+        if not (name := found and annotation(found, "openshift.io/requester")):
+            return Requester()
+        now = ctx.monotonic()
+        if (known := self._known.get(name)) is not None and now < known[0]:
+            return known[1]
+        user = await _read(ctx, USER, name) or {"metadata": {"name": name}, "identities": []}
+        names = user.get("identities") or ()
+        identities = [await _read(ctx, IDENTITY, each) or {"metadata": {"name": each}, "extra": {}} for each in names]
+        self._known = {each: known for each, known in self._known.items() if now < known[0]}
+        self._known[name] = (now + trusted_for, Requester(user, identities))
+        return self._known[name][1]
+
+
+async def _read(ctx: tw.Context, kind: str, name: str) -> Json | None:
+    try:
+        return await ctx.read(kind, name) if name.strip(".") and not {"/", "%"} & set(name) else None
+    except tw.NotFound:
+        return None

@@ -1,0 +1,235 @@
+"""Brings a handle's resources in line with its entries, and says in its status how they are.
+
+An entry that waits or fails holds up no other. Nothing is created before its reference is stored.
+"""
+
+import secrets
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+
+import tidewheel as tw
+from tidewheel.objects.backoff import backoff
+from tidewheel.objects.codec import Json
+from tidewheel.pools import _desired, _health, _intents, _resources
+from tidewheel.pools._adoption import is_named_by_claim, never_adopting
+from tidewheel.pools._bonds import inputs_of
+from tidewheel.pools._desk import Desk
+from tidewheel.pools._expansion import provider_name
+from tidewheel.pools._health import Slot
+from tidewheel.pools._marks import present, with_spec
+from tidewheel.pools._mirror import kind_of, progress_of, references_of
+from tidewheel.pools._obstacles import APPLYING, Obstacle, readiness, refusal
+from tidewheel.pools._requesters import Requesters
+from tidewheel.pools._scenes import Scene
+from tidewheel.pools._steady import Steady
+
+
+@dataclass
+class _Setback:
+    """Each try to create costs two writes of the status, which wake every other operator to try as well."""
+
+    inputs: object = None
+    count: int = 0
+    until: float = 0.0
+    obstacle: Obstacle | None = None
+
+
+@dataclass
+class _Setbacks:
+    by_index: dict[int, _Setback] = field(default_factory=dict)
+
+
+class Workshop:
+    def __init__(self, desk: Desk, stored: Json, wanted: Json, claim: Json | None) -> None:
+        """`wanted` is the handle as it is to be stored."""
+        self._desk, self._ctx = desk, desk.ctx
+        self._stored, self._handle, self._claim = stored, wanted, claim
+        self._steady = desk.ctx.memo(Steady)
+        self._setbacks = desk.ctx.memo(_Setbacks).by_index
+        self._token = secrets.token_hex(4)
+        self._has_intent = self._is_in_doubt = False
+        self._created: list[Json] = []
+        self._due: list[tuple[Slot, Json]] = []
+        entries, before = wanted["spec"].get("resources") or (), dict(enumerate(progress_of(wanted)))
+        self._slots = [
+            Slot(index, entry.get("name"), desk.find_provider(provider_name(entry)), reference, before.get(index, {}))
+            for index, (entry, reference) in enumerate(zip(entries, references_of(wanted), strict=True))
+        ]
+
+    async def run(self, obstacle: Obstacle | None) -> None:
+        """`obstacle` is why the entries could not be brought up to date."""
+        try:
+            for slot in self._slots:
+                await self._guarded(slot, self._look(slot))
+            for slot in self._slots:
+                if self._due and slot.provider and _desired.reads_states(slot.provider):
+                    await self._carry_out()
+                if slot.obstacle is None:
+                    await self._guarded(slot, self._plan(slot))
+            await self._carry_out()
+            await self._store_status(self._final_status(obstacle), is_creating=self._is_in_doubt)
+        except Exception:
+            self._steady.forget()
+            if self._has_intent and not self._is_in_doubt:
+                await self._withdraw()
+            raise
+
+    @property
+    def _scene(self) -> Scene:
+        return self._desk.scene(self._claim, self._handle)
+
+    async def _guarded(self, slot: Slot, step: Awaitable[None]) -> None:
+        try:
+            await step
+            return
+        except Obstacle as obstacle:
+            slot.obstacle = obstacle
+        except tw.Conflict:
+            # The change that came first will wake the handle, unless its kind cannot be watched.
+            slot.obstacle = Obstacle(APPLYING, "It changed while it was being updated.", stalled=False)
+            self._ctx.requeue_after(1)
+        except tw.RequestError as error:
+            slot.obstacle = refusal(error)
+            setback = self._setbacks.setdefault(slot.index, _Setback())
+            setback.count += 1
+            delay = backoff(setback.count, 0.1, 30.0)
+            setback.inputs, setback.until, setback.obstacle = (
+                self._inputs(slot),
+                self._ctx.monotonic() + delay,
+                slot.obstacle,
+            )
+            self._ctx.requeue_after(delay)
+        self._steady.forget(slot.index)
+
+    def _inputs(self, slot: Slot) -> object:
+        return self._handle["metadata"]["generation"], slot.provider and slot.provider["metadata"]["generation"]
+
+    async def _look(self, slot: Slot) -> None:
+        if slot.reference is not None:
+            try:
+                slot.live = await _resources.find(self._desk, self._handle, slot.index, slot.reference)
+            except tw.RequestError as error:
+                slot.is_known = isinstance(error, tw.NotFound)
+                raise
+
+    async def _plan(self, slot: Slot) -> None:
+        index, entry = slot.index, self._handle["spec"]["resources"][slot.index]
+        provider, states = self._desk.provider(provider_name(entry)), [each.live for each in self._slots]
+        linked = _desired.link_variables(self._scene, provider, index, states)
+        requester = _desired.Requester()
+        if self._claim is not None:
+            namespace, patience = self._claim["metadata"]["namespace"], self._desk.settings.refresh_interval
+            requester = await self._ctx.shared(Requesters).of(self._ctx, namespace, patience)
+        references = [each.reference for each in self._slots]
+        variables = _desired.entry_variables(self._handle, index, references, states, requester)
+
+        def render(scene: Scene) -> Json:
+            return _desired.desired_object(scene, provider, index, entry.get("template") or {}, variables, linked)
+
+        desired, is_new = self._steady.render(self._ctx, index, self._scene, render)
+        _desired.check(desired)
+        slot.reference = slot.reference or await self._settle_place(slot, provider, _desired.place_of(desired))
+        annotations = _desired.own_annotations(self._scene, provider, index, requester)
+        desired = _desired.marked(_desired.pinned(desired, slot.reference), self._handle, annotations)
+        if slot.live is not None:
+            # Marked before, so that the filters see no difference there, and after, so that they cannot undo it.
+            wanted = _desired.marked(slot.live, self._handle, annotations)
+            wanted = _desired.updated(wanted, desired, provider) if is_new else wanted
+            desired = _desired.marked(wanted, self._handle, annotations)
+        if desired is slot.live:
+            self._setbacks.pop(index, None)
+        else:
+            self._hold_back(slot)
+            self._due.append((slot, desired))
+
+    def _hold_back(self, slot: Slot) -> None:
+        setback = self._setbacks.get(slot.index)
+        if setback is None or setback.obstacle is None or setback.inputs != self._inputs(slot):
+            return
+        if (left := setback.until - self._ctx.monotonic()) > 0:
+            self._ctx.requeue_after(left)
+            raise setback.obstacle.with_traceback(None)
+
+    async def _settle_place(self, slot: Slot, provider: Json, place: Json) -> Json:
+        """A place that holds another's object is not recorded, so that the claim can still choose another."""
+        if not self._ctx.is_namespaced(kind_of(place)):
+            place.pop("namespace", None)
+        handle = self._handle
+        if is_named_by_claim(self._scene, provider, slot.index, place):
+            handle = never_adopting(handle, slot.index)
+        slot.live = await _resources.find(self._desk, handle, slot.index, place)
+        self._handle = handle
+        return place
+
+    async def _carry_out(self) -> None:
+        entries = zip(self._handle["spec"].get("resources") or (), self._slots, strict=True)
+        recorded = [present({**entry, "reference": slot.reference}) for entry, slot in entries]
+        wanted = with_spec(self._handle, resources=recorded) if recorded else self._handle
+        self._stored = self._handle = await self._desk.store(self._stored, wanted)
+        due, self._due = self._due, []
+        if any(slot.live is None for slot, _ in due):
+            await self._store_status(self._progress()[0], is_creating=True)
+        for slot, desired in due:
+            await self._guarded(slot, self._write(slot, desired))
+
+    async def _write(self, slot: Slot, desired: Json) -> None:
+        if slot.live is not None:
+            slot.live = await _resources.update(self._desk, slot.live, desired)
+        else:
+            assert slot.reference is not None
+            try:
+                slot.live = await self._ctx.create(desired)
+                self._created.append(slot.live)
+            except tw.Conflict:
+                slot.live = await _resources.find(self._desk, self._handle, slot.index, slot.reference, fresh=True)
+                raise
+            except tw.RequestError as error:
+                self._is_in_doubt |= not isinstance(error, tw.ApiError) or error.code >= 500
+                raise
+        self._setbacks.pop(slot.index, None)
+
+    def _progress(self, obstacle: Obstacle | None = None) -> tuple[Json, Obstacle | None]:
+        scene = self._scene
+        judged = [_health.judged(scene, slot) for slot in self._slots]
+        shown = [each for each, _ in judged]
+        outcome = {name: _health.overall([each.get(name) for each in shown]) for name in ("healthy", "ready")}
+        if obstacle is not None and not shown:
+            outcome = {"healthy": None, "ready": False}
+        worst = _health.worst_of([obstacle, *(each for _, each in judged)])
+        status = present({**(self._stored.get("status") or {}), **outcome, "resources": shown})
+        return self._desk.with_facts(status, readiness(worst)), worst
+
+    def _final_status(self, obstacle: Obstacle | None) -> Json:
+        status, worst = self._progress(obstacle)
+        status["observedInputs"] = self._claim and inputs_of(self._claim, self._handle)
+        is_listed = "provider" not in self._handle["spec"] and self._slots
+        provider = self._slots[-1].provider if is_listed else self._desk.provider_of(self._handle)
+        if provider is not None and "statusSummaryTemplate" not in provider["spec"]:
+            status.pop("summary", None)
+        elif provider is not None:
+            scene = self._desk.scene(self._claim, {**self._handle, "status": status})
+            try:
+                summary, is_new = self._steady.render(
+                    self._ctx, "summary", scene, lambda scene: _health.summary(scene, provider, self._slots)
+                )
+                status["summary"] = summary if is_new else status.get("summary", summary)
+            except Obstacle as failure:
+                status = self._desk.with_facts(
+                    status, readiness(worst, f"The summary is out of date. {failure.message}")
+                )
+        return present(status)
+
+    async def _store_status(self, status: Json, *, is_creating: bool) -> None:
+        status = _intents.with_intent(status, self._token, self._ctx.now(), is_open=is_creating)
+        self._stored = self._handle = await self._desk.store_status(self._stored, status)
+        self._has_intent = is_creating
+
+    async def _withdraw(self) -> None:
+        try:
+            changes = {"status": {_intents.FIELD: {self._token: None}}}
+            await self._ctx.patch(self._stored, changes, status=True, if_unchanged=False)
+        except tw.Conflict:
+            live = await self._desk.read(self._stored["kind"], self._stored["metadata"]["name"])
+            # We were so slow that the intent lapsed, and the handle went without waiting for these.
+            for created in self._created if live is None else ():
+                await _resources.remove(self._desk, created)

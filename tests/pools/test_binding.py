@@ -1,0 +1,125 @@
+"""No handle has two claims, no claim has two handles, and nothing leaks."""
+
+import pytest
+
+from tests.support import eventually
+from tidewheel.pools._marks import RESERVED
+from tidewheel.pools._sizing import handle_name
+
+
+def is_take(request):
+    return request.method == "PATCH" and "/spec/resourceClaim" in str(request.body)
+
+
+def test_a_warm_claim_takes_the_planned_writes_and_no_reads(alone, start, proxy):
+    alone.provider()
+    alone.pool(1)
+    start(proxy.kubeconfig)
+    alone.claim("first")
+    alone.ready("first")
+    eventually(lambda: alone.pools.get(alone.name("pool"))["status"]["resourceHandleCount"]["ready"] == 1)
+    (warm,) = alone.filled(1)
+    before = len(proxy.requests())
+    alone.claim()
+    assert alone.ready()["status"]["resourceHandle"] == alone.ref("Handle", warm)
+    alone.filled(1)
+
+    def steps(*kinds):
+        made = [each for each in proxy.requests()[before:] if not each.watch and "/namespaces/" in each.path]
+        parts = [(each.method, *each.path.split("/")[6:]) for each in made]
+        return [" ".join([method, kind, *rest[1:]]) for method, kind, *rest in parts if kind in kinds]
+
+    # On a slow machine the new state is shown before the handle has answered.
+    assert steps("resourceclaims") in [["PATCH resourceclaims", *["PATCH resourceclaims status"] * n] for n in (2, 3)]
+    assert sorted(steps("things")) == ["PATCH things", "POST things"]
+    assert sorted(steps("resourcehandles")) == [
+        *["PATCH resourcehandles"] * 2,
+        *["PATCH resourcehandles status"] * 3,
+        "POST resourcehandles",
+    ]
+
+
+def test_a_take_that_lands_late_finds_the_handle_fenced(alone, start, proxy):
+    alone.provider(matchIgnore=None)
+    alone.pool(1)
+    slow = start(proxy.kubeconfig)
+    (warm,) = alone.filled(1)
+    take = proxy.hold_request(where=is_take)
+    alone.claim()
+    request = take.wait()
+    slow.kill()
+    alone.claims.patch("c", {"spec": {"provider": {"parameterValues": {"size": 2}}}})
+    start()
+    assert alone.handle_of()["metadata"]["name"] != warm
+    take.lift()
+    eventually(lambda: request.status)
+    assert request.status == 409
+    assert "resourceClaim" not in alone.handles.get(warm)["spec"]
+
+
+def test_a_take_whose_reply_is_lost_is_found_again(alone, start, proxy):
+    alone.provider()
+    alone.pool(2)
+    start(proxy.kubeconfig)
+    warm = alone.filled(2)
+    lost = proxy.lose_reply(where=is_take)
+    alone.claim()
+    assert alone.handle_of()["metadata"]["name"] == lost.wait().path.rpartition("/")[2] in warm
+    assert sum("resourceClaim" in each["spec"] for each in alone.own_handles()) == 1
+
+
+@pytest.mark.parametrize("late", ["resourcehandles", "things"])
+def test_a_create_that_lands_after_the_deletion_leaks_nothing(alone, start, proxy, late):
+    alone.provider()
+    slow = start(proxy.kubeconfig)
+    create = proxy.hold_request(method="POST", path=f"/{late}$")
+    alone.claim()
+    request = create.wait()
+    slow.kill()
+    alone.claims.delete("c")
+    start()
+    eventually(lambda: alone.claims.get("c") is None)
+    create.lift()
+    eventually(lambda: request.status == 201)
+    eventually(lambda: not alone.own_handles() and not alone.things.list())
+
+
+def test_a_handle_that_lands_after_its_pool_has_gone_is_deleted(alone, start, proxy):
+    alone.provider()
+    slow = start(proxy.kubeconfig)
+    create = proxy.hold_request(method="POST", path="/resourcehandles$")
+    pool = alone.pool(1)
+    request = create.wait()
+    slow.kill()
+    alone.pools.delete(pool)
+    start()
+    eventually(lambda: alone.pools.get(pool) is None)
+    create.lift()
+    eventually(lambda: request.status == 201)
+    eventually(lambda: not alone.own_handles() and not alone.things.list())
+
+
+def test_a_forged_reservation_grants_nothing(alone, start):
+    alone.provider(disableCreation=True)
+    alone.provider("other")
+    alone.pool(1, provider={"name": alone.name("other")})
+    start()
+    alone.claim("owner", provider={"name": alone.name("other")})
+    alone.ready("owner")
+    (warm,) = alone.filled(1)
+    targets = [alone.handle_of("owner")["metadata"], alone.handles.get(warm)["metadata"]]
+    uid = alone.claim()["metadata"]["uid"]
+    alone.shows("c", "Bound", "False", "NoHandle")
+    forgeries = [
+        *(f"{each['name']}@{each['resourceVersion']}" for each in targets),
+        handle_name(uid, 0),
+        "guid-x",
+        "../x",
+    ]
+    for number, forged in enumerate(forgeries):
+        alone.claims.patch(
+            "c", {"metadata": {"annotations": {RESERVED: forged}}, "spec": {"autoDelete": {"when": f"{number} < 0"}}}
+        )
+        alone.shows("c", "Bound", "False", "NoHandle")
+    owners = [each["spec"].get("resourceClaim", {}).get("name", "") for each in alone.own_handles()]
+    assert sorted(owners) == ["", "owner"]

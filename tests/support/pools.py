@@ -1,0 +1,164 @@
+"""The pools operator on the test cluster, and its objects."""
+
+import asyncio
+import secrets
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tests.support import Api, Kind, Operator, eventually
+from tests.support.kinds import define_kind, remove_kind
+from tidewheel.client.api import Client
+from tidewheel.client.sources import load_credentials
+from tidewheel.local import install_crds
+from tidewheel.pools._crds import crds
+from tidewheel.pools._settings import Settings
+
+SOURCE = "import tidewheel.pools\n"
+
+
+@dataclass(frozen=True)
+class Site:
+    """One domain's CRDs, and a kind of resource to pool."""
+
+    api: Api
+    domain: str
+    things: Kind
+
+    def kind(self, name, namespace):
+        return Kind(self.api, self.domain, "v1", f"resource{name.lower()}s", f"Resource{name}", namespace)
+
+    def namespace(self, **metadata):
+        name = f"test-{secrets.token_hex(4)}"
+        self.api.create("/api/v1/namespaces", {"metadata": {"name": name, **metadata}})
+        return name
+
+    def operator(self, folder, kubeconfig, home, *arguments, **env):
+        variables = {"KUBECONFIG": kubeconfig, "OPERATOR_DOMAIN": self.domain, "OPERATOR_NAMESPACE": home, **env}
+        arguments = ["--standalone", *(arguments or ["-A"])]
+        return Operator(folder, SOURCE, arguments, runtime="tidewheel", group=None, namespace=home, env=variables)
+
+
+@contextmanager
+def installed(cluster):
+    domain = f"p{secrets.token_hex(4)}.example.com"
+
+    async def install():
+        named = [
+            {
+                "apiVersion": "apiextensions.k8s.io/v1",
+                "kind": "CustomResourceDefinition",
+                "metadata": {"name": f"{crd['spec']['names']['plural']}.{domain}"},
+                **crd,
+            }
+            for crd in crds(Settings(namespace="unused", domain=domain))
+        ]
+        async with Client(load_credentials(str(cluster.kubeconfig))) as client:
+            await install_crds(client, named)
+
+    for component in (cluster.etcd, cluster.api_server):
+        component.start()
+    asyncio.run(install())
+    with Api(cluster.kubeconfig) as api:
+        site = Site(api, domain, define_kind(api, None, kind="Thing", group=domain))
+        yield site
+        for name in ("Claim", "Pool", "PoolScaling", "Handle", "Provider"):
+            remove_kind(site.kind(name, None))
+        remove_kind(site.things)
+
+
+class Pools:
+    """One test's objects. Its providers and pools are named after its namespace, so tests can share an operator."""
+
+    def __init__(self, site, home, namespace):
+        self.site, self.home, self.namespace, self.domain = site, home, namespace, site.domain
+        self.providers, self.handles = site.kind("Provider", home), site.kind("Handle", home)
+        self.pools, self.scalings = site.kind("Pool", home), site.kind("PoolScaling", home)
+        self.claims, self.things = site.kind("Claim", namespace), site.things.within(namespace)
+
+    def name(self, short="p"):
+        return f"{self.namespace}-{short}"
+
+    def key(self, name):
+        return f"{self.domain}/{name}"
+
+    def ref(self, kind, name, namespace=None):
+        kind = f"Resource{kind}"
+        return {"apiVersion": f"{self.domain}/v1", "kind": kind, "name": name, "namespace": namespace or self.home}
+
+    def override(self, name="thing-{{ guid }}", **fields):
+        """A Thing in the test's namespace."""
+        metadata = {"namespace": self.namespace, **({"name": name} if name else {})}
+        return {"apiVersion": self.things.api_version, "kind": "Thing", "metadata": metadata, **fields}
+
+    def provider(self, short="p", **spec):
+        """By default it makes a Thing of the parameter `size`, which is ready at once. None leaves a field out."""
+        usual = {
+            "override": self.override(f"{short}-{{{{ guid }}}}"),
+            "parameters": [{"name": "size", "default": {"value": 1}, "allowUpdate": True}],
+            "template": {"enable": True, "definition": {"spec": {"size": "{{ size | int }}"}}},
+            "updateFilters": [{"pathMatch": "/spec/.*"}],
+            "readinessCheck": "spec.size > 0",
+        }
+        self.providers.create(self.name(short), {k: v for k, v in {**usual, **spec}.items() if v is not None})
+        return self.name(short)
+
+    def pool(self, size, short="pool", **spec):
+        provider = {} if "resources" in spec else {"provider": {"name": self.name()}}
+        self.pools.create(self.name(short), {"minAvailable": size, **provider, **spec})
+        return self.name(short)
+
+    def claim(self, name="c", *, annotations=None, labels=None, values=None, **spec):
+        use = {"name": self.name(), **({} if values is None else {"parameterValues": values})}
+        provider = {} if "resources" in spec else {"provider": use}
+        return self.claims.create(name, {**provider, **spec}, annotations=annotations, labels=labels)
+
+    def own_handles(self):
+        """Those of this test's providers."""
+
+        def is_own(spec):
+            return any(
+                each.get("provider", {}).get("name", "").startswith(self.namespace)
+                for each in (spec, *spec.get("resources", ()))
+            )
+
+        return [each for each in self.handles.list() if is_own(each["spec"])]
+
+    def spares(self):
+        unbound = (each for each in self.own_handles() if "resourceClaim" not in each["spec"])
+        return [each for each in unbound if "deletionTimestamp" not in each["metadata"]]
+
+    def filled(self, size):
+        """Wait for so many ready spares, and return their names."""
+
+        def names():
+            spares = self.spares()
+            assert len(spares) == size
+            assert all(conditions(each).get("Ready", ("",))[0] == "True" for each in spares)
+            return [each["metadata"]["name"] for each in spares] or True
+
+        return eventually(names)
+
+    def shows(self, name, condition, status, reason=None):
+        """Wait until the claim's condition is so, for its current generation, and return the claim."""
+
+        def claim():
+            body = self.claims.get(name)
+            assert body["status"]["observedGeneration"] == body["metadata"]["generation"]
+            found = conditions(body)[condition]
+            assert found[0] == status, body["status"]["conditions"]
+            assert reason in (None, found[1]), body["status"]["conditions"]
+            return body
+
+        return eventually(claim)
+
+    def ready(self, name="c"):
+        return self.shows(name, "Ready", "True")
+
+    def handle_of(self, name="c"):
+        return self.handles.get(self.shows(name, "Bound", "True")["status"]["resourceHandle"]["name"])
+
+
+def conditions(body):
+    """Each condition's status, reason and message, by type."""
+    listed = body.get("status", {}).get("conditions", ())
+    return {each["type"]: (each["status"], each["reason"], each["message"]) for each in listed}
