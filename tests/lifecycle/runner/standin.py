@@ -154,20 +154,23 @@ def environment(url, folder, **extra):
 
 
 class Runner:
-    def __init__(self, url, folder, *args, env=None, launcher=("-m", "tidewheel"), **options):
+    def __init__(self, url, folder, *args, env=None, launcher=("-m", "tidewheel")):
         self.folder = folder
         self.work = folder / "runner" / "runs"
         self._log = folder / "log"
-        with self._log.open("w") as log:
+        # As under an operator, so that the runner ends with the tests however they end.
+        theirs, ours = os.pipe()
+        self.lifeline = os.fdopen(ours, "w")
+        with self._log.open("w") as log, os.fdopen(theirs):
             self.process = subprocess.Popen(
                 [sys.executable, *launcher, "runner", *map(str, args)],
-                env=environment(url, folder, **(env or {})),
+                env=environment(url, folder, TIDEWHEEL_RUNNER_PARENT_FD=theirs, **(env or {})),
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **options,
+                pass_fds=[theirs],
             )
 
     def log(self):
@@ -186,6 +189,7 @@ class Runner:
         with suppress(ProcessLookupError):
             self.process.kill()
         self.process.wait()
+        self.lifeline.close()
         print(self.log()[-5000:])
 
 

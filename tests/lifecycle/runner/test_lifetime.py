@@ -182,12 +182,9 @@ def test_sigkill_of_the_runner_ends_every_process_of_a_playbook(own_server, tmp_
 
 
 def test_the_runner_ends_with_the_operator_that_started_it(own_server, tmp_path, handlers, hold):
-    theirs, ours = os.pipe()
-    env = {"TIDEWHEEL_RUNNER_PARENT_FD": theirs}
-    with Runner(own_server.url, tmp_path, handlers, env=env, pass_fds=[theirs]) as runner:
-        os.close(theirs)
+    with Runner(own_server.url, tmp_path, handlers) as runner:
         held, family = hold(own_server), runner.family()
-        os.close(ours)
+        runner.lifeline.close()
         runner.process.wait(30)
         eventually(lambda: held.is_dead() and all(map(has_ended, family)))
         assert not own_server.seen("result")

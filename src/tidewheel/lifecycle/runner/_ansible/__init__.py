@@ -12,6 +12,8 @@ _DEFAULTS = {
     # Governors were written for versions in which `when: some_text` was true.
     "ANSIBLE_ALLOW_BROKEN_CONDITIONALS": "true",
     "ANSIBLE_DEPRECATION_WARNINGS": "false",
+    # A module's account of its arguments shows which of them are secret.
+    "ANSIBLE_INJECT_INVOCATION": "true",
     # These two keep a module's arguments off the disk and out of the system's log.
     "ANSIBLE_PIPELINING": "true",
     "ANSIBLE_NO_TARGET_SYSLOG": "true",
@@ -35,5 +37,5 @@ def prepare(folder: Path, /) -> Perform:
     for name in forced:
         del os.environ[name]
     os.environ.update(before)
-    _warming.warm(folder, PLUGINS)
+    _warming.warm(PLUGINS)
     return partial(_playing.perform, folder / "packed")

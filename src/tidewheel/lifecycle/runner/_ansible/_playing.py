@@ -1,5 +1,6 @@
 """Runs one play on localhost, in this process. Variables go from memory into the inventory, and never to a file."""
 
+import multiprocessing.util
 import os
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from tidewheel.lifecycle.runner._ansible._actions import Operation
 from tidewheel.lifecycle.runner._ansible._packing import packed_modules
 from tidewheel.lifecycle.runner._ansible._recording import Callback, Recorder
 from tidewheel.lifecycle.runner._job import Job
+from tidewheel.lifecycle.runner._processes import remove_tree
 from tidewheel.lifecycle.runner._requirements import galaxy_requirements, use_python_requirements
 from tidewheel.lifecycle.runner._results import failure
 from tidewheel.lifecycle.runner._variables import variables
@@ -41,7 +43,7 @@ def perform(shared: Path, job: Job) -> Json:
     try:
         # A governor's roles can replace the libraries that are packed with a module.
         with packed_modules(shared / (installed.name if installed else "plain"), job.folder):
-            code = play(project, assignment.name, assignment.steps, trusted, raw, recorder)
+            code = _play(project, assignment.name, assignment.steps, trusted, raw, recorder)
     except AnsibleError as error:
         return failure(str(error), int(getattr(error, "_exit_code", 1)))
     if code == 0:
@@ -50,7 +52,7 @@ def perform(shared: Path, job: Job) -> Json:
     return failure(f"Ansible ended with exit code {code}." if message is None else message, code)
 
 
-def play(project: Path, name: str, steps: Json, trusted: Json, raw: Json, recorder: Recorder) -> int:
+def _play(project: Path, name: str, steps: Json, trusted: Json, raw: Json, recorder: Recorder) -> int:
     """Return Ansible's exit code. `raw` has the same variables as `trusted`, with no string marked as a template."""
     playbook = project / "play.json"
     playbook.write_bytes(encode([{"name": name, "hosts": "localhost", "gather_facts": False, **steps}]))
@@ -73,7 +75,11 @@ def play(project: Path, name: str, steps: Json, trusted: Json, raw: Json, record
     # Only these counts tell a failure that a rescue will catch from one that stands.
     recorder.stats = executor._tqm._stats
     Callback.recorder = recorder
-    return int(executor.run())
+    try:
+        return int(executor.run())
+    finally:
+        # Newer versions keep a socket there, and this process ends without the clean-up that would remove it.
+        remove_tree(Path(multiprocessing.util.get_temp_dir()))
 
 
 class _RawVars(VariableManager):  # type: ignore[misc]
@@ -85,7 +91,7 @@ class _RawVars(VariableManager):  # type: ignore[misc]
 
     def get_vars(self, *args: Any, **options: Any) -> Json:
         found: Json = super().get_vars(*args, **options)
-        if "vars" in found:
+        if options.get("play") or options.get("task"):
             # A variable that a role or a task has replaced is no longer the run's.
             found["vars"] = {
                 key: self._raw[key] if key in self._raw and value is self._trusted[key] else value

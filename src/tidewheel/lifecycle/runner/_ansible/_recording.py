@@ -11,7 +11,7 @@ from tidewheel.lifecycle.runner._operations import plain
 from tidewheel.objects.codec import Json
 
 # What a module puts in place of an argument that it declares secret.
-_HIDDEN = ("VALUE_SPECIFIED_IN_NO_LOG_PARAMETER", "NOT_LOGGING_PARAMETER")
+_HIDDEN = ("VALUE_SPECIFIED_IN_NO_LOG_PARAMETER", "NOT_LOGGING_PARAMETER", "$REDACTED$")
 
 
 class _Failure(NamedTuple):
@@ -124,7 +124,7 @@ def _cleaned(result: Any) -> Json:
 def _arguments(result: Any, values: Json) -> Json:
     if "censored" in values:
         return {"censored": values["censored"]}
-    arguments = _cleaned(result.task_fields.get("args") or {})
+    arguments = _cleaned(result.task.args or {})
     invocation = values.get("invocation")
     shown = invocation.get("module_args") if isinstance(invocation, dict) else None
     # The module's own account is the one without passwords. It is kept under each alias as well.
