@@ -1,0 +1,77 @@
+"""A real runner, started by the real operator on a real API server."""
+
+from pathlib import Path
+
+import yaml
+
+from tests.lifecycle.runner.standin import shown, tasks_of
+from tests.support.lifecycle import label
+from tests.support.waiting import eventually
+
+VARIABLES = {
+    "TIDEWHEEL_LOCAL_RUNNERS": 1,
+    "TIDEWHEEL_RUNNER_CODE": Path(__file__).with_name("handlers.py"),
+    "POLL_TIMEOUT": 30,
+}
+GOVERNOR = """
+    vars:
+      greeting: "Hello, {{ anarchy_subject_name }}"
+      job: {url: "{{ known_only_elsewhere }}"}
+    events:
+      create:
+        tasks:
+        - anarchy_schedule_action: {action: provision, cancel: [provision]}
+        - anarchy_subject_update:
+        - anarchy_subject_update: {skip_update_processing: true}
+        - anarchy_schedule_action: {cancel: [other]}
+        - debug: {msg: "{{ [greeting, vars.anarchy_governor.vars.job.url, size, login.word, login.word | length] }}"}
+      delete:
+        tasks: [{anarchy_subject_delete: {remove_finalizers: true}}]
+    actions:
+      provision:
+        finishOnSuccessfulRun: false
+        tasks:
+        - {anarchy_continue_action: {after: 0, vars: {again: true}}, when: again is undefined}
+        - {anarchy_subject_update: {status: {waiting: true}}, when: again is defined}
+        callbackHandlers:
+          done:
+            tasks:
+            - anarchy_subject_update: {spec: {vars: {said: "{{ anarchy_action_callback_data.text }}"}}}
+            - anarchy_finish_action:
+"""
+
+
+def test_a_subject_from_creation_to_deletion(site):
+    secret = site.secret(word="{{ 6 * 7 }}x")
+    governor = site.governor(**yaml.safe_load(GOVERNOR), varSecrets=[{"name": secret, "var": "login"}])
+    subject = site.subject(governor, {"size": "{{ 1 + 1 }}"}, name="db")
+    site.until(subject, lambda now: now["status"]["waiting"])
+
+    (created,) = (run["status"]["result"] for run in site.runs_of(subject) if label(run, "event") == "create")
+    (action,) = site.actions_of(subject)
+    assert shown(created) == ["Hello, db", "{{ known_only_elsewhere }}", "{{ 1 + 1 }}", "[redacted]", 12]
+    scheduled = created["ansibleRun"]["plays"][0]["tasks"][0]["hosts"]["localhost"]["result"]["action"]
+    assert scheduled["metadata"]["name"] == action["metadata"]["name"]
+    assert action["spec"]["callbackToken"] not in str(created)
+
+    assert site.call_back(action, "done", {"text": "{{ 2 + 2 }}"}).status == 200
+    site.until_state(action, "successful")
+    assert site.now(subject)["spec"]["vars"]["said"] == "{{ 2 + 2 }}"
+    site.delete(subject)
+    site.until_gone(subject)
+
+
+def test_a_failed_play_is_recorded_and_tried_again(site):
+    task = {"name": "once", "fail": {"msg": "not yet"}, "when": "anarchy_run.status.failures is undefined"}
+    subject = site.subject(site.governor({"create": {"tasks": [task]}}))
+    (run,) = eventually(lambda: site.runs_of(subject))
+    status = site.until_state(run, "successful")["status"]
+    assert (status["failures"], tasks_of(status["result"])["once"]["skipped"]) == (1, True)
+
+
+def test_a_python_handler(site):
+    code = "run.update_subject(status={'seen': [run.event, run.vars['size']]})"
+    subject = site.subject(site.governor({"create": {"function": "evaluate", "vars": {"code": code}}}), {"size": 3})
+    site.until(
+        subject, lambda now: (now["status"]["seen"], now["status"]["runStatus"]) == (["create", 3], "successful")
+    )
