@@ -17,6 +17,7 @@ from collections import Counter
 import yaml
 
 from benchmarks.harness import BenchmarkError, Figure, Run, at_most, widgets
+from benchmarks.harness.bench import session
 from benchmarks.harness.report import Target
 from benchmarks.reconcilers import unit
 
@@ -78,7 +79,11 @@ class Driver:
 
     async def watch(self, kind):
         params = {"watch": "1", "resourceVersion": "0", "timeoutSeconds": "86400"}
-        async with self.api.get(PATHS[kind], params=params) as response:
+        # A new kind's cache starts at its first request, and refuses watches until it is filled.
+        while (response := await self.api.get(PATHS[kind], params=params, raise_for_status=False)).status == 429:
+            await asyncio.sleep(0.2)
+        async with response:
+            response.raise_for_status()
             async for line in response.content:
                 self.note(kind, json.loads(line), time.monotonic())
                 self.changed.set()
@@ -175,9 +180,9 @@ async def claim_phases(driver, size):
 
 
 async def measure(bench):
-    driver = Driver(bench.api)
     await prepare(bench.api)
-    async with bench.operator("pools") as operator, asyncio.TaskGroup() as group:
+    async with session(bench.cluster, 0) as api, bench.operator("pools") as operator, asyncio.TaskGroup() as group:
+        driver = Driver(api)
         watches = [group.create_task(driver.watch(kind)) for kind in driver.live]
         await driver.create("provider", NAME, PROVIDER)
         await operator.idle()

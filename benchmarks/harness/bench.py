@@ -47,6 +47,18 @@ class Bench:
         return running(command, {**inherited, **self.run.env, **own}, self.cluster.folder)
 
 
+def session(cluster, connections):
+    """With 0, any number of them."""
+    return aiohttp.ClientSession(
+        cluster.server,
+        headers={"Authorization": f"Bearer {cluster.token}"},
+        connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster.ca_file), limit=connections),
+        timeout=aiohttp.ClientTimeout(total=None),
+        read_bufsize=2**20,
+        raise_for_status=True,
+    )
+
+
 async def on_fresh_cluster(measure, run, objects, timeout):
     if run.runtime == "kopf" and _POD_TOKEN.exists():
         raise BenchmarkError(
@@ -54,16 +66,8 @@ async def on_fresh_cluster(measure, run, objects, timeout):
         )
     with Cluster() as cluster:
         isolate(cluster)
-        session = aiohttp.ClientSession(
-            cluster.server,
-            headers={"Authorization": f"Bearer {cluster.token}"},
-            connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster.ca_file), limit=16),
-            timeout=aiohttp.ClientTimeout(total=None),
-            read_bufsize=2**20,
-            raise_for_status=True,
-        )
         try:
-            async with session as api, asyncio.timeout(timeout):
+            async with session(cluster, 16) as api, asyncio.timeout(timeout):
                 return await measure(Bench(run, objects * run.scale, cluster, api))
         except (TimeoutError, aiohttp.ClientError) as error:
             what = f"did not finish in {timeout:g} s" if isinstance(error, TimeoutError) else f"failed: {error}"

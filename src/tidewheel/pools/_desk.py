@@ -1,5 +1,6 @@
 """What the passes over claims, handles and pools have in common: the caches, and writes that are compare-and-swap."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from tidewheel.pools._settings import HANDLE, POOL, PROVIDER, SCALING, Settings
 from tidewheel.pools.templates import Moment
 
 _AFTERMATH = 0.1
+# Claims that follow each other more closely than this leave no room for the writes that each one causes.
+_NO_ROOM = 0.02
 
 
 class LivePools:
@@ -59,19 +62,27 @@ class Traffic:
         self.bindings = 0
         self.chosen: set[str] = set()
         """Handles that a claim is about to take, which the others need not fight it for."""
-        self._until = 0.0
+        self._last_end = -math.inf
+        self._is_crowded = False
 
     @contextmanager
     def binding(self, ctx: tw.Context) -> Iterator[None]:
+        self._is_crowded = self._is_within(ctx, _NO_ROOM)
         self.bindings += 1
         try:
             yield
         finally:
             self.bindings -= 1
-            self._until = ctx.monotonic() + _AFTERMATH
+            self._last_end = ctx.monotonic()
 
     def is_busy(self, ctx: tw.Context) -> bool:
-        return self.bindings > 0 or ctx.monotonic() < self._until
+        return self._is_within(ctx, _AFTERMATH)
+
+    def is_rush(self, ctx: tw.Context) -> bool:
+        return self._is_crowded and self._is_within(ctx, _NO_ROOM)
+
+    def _is_within(self, ctx: tw.Context, seconds: float) -> bool:
+        return self.bindings > 0 or ctx.monotonic() < self._last_end + seconds
 
 
 class Counterpart:

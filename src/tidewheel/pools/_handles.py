@@ -17,7 +17,7 @@ from tidewheel.pools._settings import CLAIM, POOL
 from tidewheel.pools._steady import Steady
 from tidewheel.pools._workshop import Workshop
 
-_LONGEST_YIELD = 3.0
+_LONGEST_YIELD = 2.0
 # An API server that is starting lists only some of its kinds.
 _FOR_A_KIND = 5.0
 
@@ -53,9 +53,9 @@ class HandlePass:
             await self._work()
 
     def _yields(self) -> bool:
-        """In a rush of claims, all are answered before any resource is changed."""
+        """In a rush of claims, they are answered before resources are changed."""
         waits, now = self._ctx.memo(_Waits), self._ctx.monotonic()
-        waits.for_claims = (waits.for_claims or now) if self._desk.traffic.bindings > 1 else None
+        waits.for_claims = (waits.for_claims or now) if self._desk.traffic.is_rush(self._ctx) else None
         if waits.for_claims is not None and now - waits.for_claims < _LONGEST_YIELD:
             return True
         waits.for_claims = None
