@@ -287,3 +287,9 @@ def test_bad_callbacks_are_refused(site, subject):
     assert [response.status for _, response in answers] == [code for code, _ in answers]
     assert all(response.headers["Content-Type"].startswith("text/plain") for _, response in answers)
     assert len(site.until_queue(subject, 1)) == len(site.runs_of(subject))
+
+
+def test_an_action_restored_from_a_backup_finds_its_subject_by_name(site, subject, player):
+    action = site.action(subject, "start", subjectRef={**ref_to(subject), "uid": "that-of-before"})
+    player.do()
+    assert site.until_state(action, "successful")["spec"]["subjectRef"] == ref_to(subject)

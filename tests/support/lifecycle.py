@@ -49,7 +49,7 @@ def owned_by(body):
 
 
 def condition(body, name):
-    return next((each for each in body.get("status", {}).get("conditions", ()) if each["type"] == name), None)
+    return {each["type"]: each for each in body["status"]["conditions"]}[name]
 
 
 def install(cluster):
@@ -136,7 +136,7 @@ class Site:
         for process in self.processes:
             process.kill()
         self.http.clear()
-        for kind in (self.subjects, self.actions, self.runs):
+        for kind in (self.subjects, self.actions, self.runs, self.pods):
             self.empty(kind)
         self.api.__exit__()
 

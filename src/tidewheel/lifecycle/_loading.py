@@ -77,7 +77,7 @@ async def _unlabelled(
 ) -> dict[str, Child]:
     """A list by label misses what a person has just made."""
     found = [await store.live(kind, name) for name in set(map(text, names)) - listed.keys()]
-    return {each.name: each for each in found if each is not None and subject.is_meant_by(each.subject_ref)}
+    return {each.name: each for each in found if each is not None and subject.is_subject_of(each)}
 
 
 async def _observed(store: Store, family: Family) -> Family:

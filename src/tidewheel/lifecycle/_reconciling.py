@@ -44,10 +44,14 @@ async def _converge(ctx: "tw.Context", store: Store, family: Family | None) -> N
         try:
             family = await _carry_out(store, family, step)
         except tw.ApiError as error:
-            if error.transient or isinstance(step, Create) or isinstance(step.target, Subject):
-                raise
             assert family is not None
-            refusal, family = error, replace(family, refused=family.refused | {step.target.uid})
+            if error.transient or (not isinstance(step, Create) and isinstance(step.target, Subject)):
+                raise
+            refusal = error
+            if isinstance(step, Create):
+                family = replace(family, run_refusal=str(error))
+            else:
+                family = replace(family, refused=family.refused | {step.target.uid})
     else:
         ctx.requeue_after(0)
     if refusal is not None:
@@ -93,6 +97,7 @@ async def reconcile_orphan(ctx: "tw.Context", store: Store, member: Action | Run
     if not is_held and member.metadata.get("ownerReferences"):
         return  # The garbage collector is about to delete it.
     if _is_subject_of(await store.live(Subject, name), member):
+        ctx.requeue_after(_LONGEST_BACKOFF)  # If it goes before the cache has had it, nothing would wake us.
         return
     if is_held:
         await store.write(type(member), release(member, store.settings.finalizer))
@@ -104,4 +109,4 @@ async def reconcile_orphan(ctx: "tw.Context", store: Store, member: Action | Run
 
 
 def _is_subject_of(subject: Subject | None, member: Action | Run) -> bool:
-    return subject is not None and subject.is_meant_by(member.subject_ref)
+    return subject is not None and subject.is_subject_of(member)

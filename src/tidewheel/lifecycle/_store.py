@@ -86,7 +86,7 @@ class Store:
 
     def _children(self, kind: type[Child], subject: Subject, bodies: list[Json]) -> dict[str, Child]:
         children = (kind(self.settings, body) for body in bodies)
-        return {child.name: child for child in children if subject.is_meant_by(child.subject_ref)}
+        return {child.name: child for child in children if subject.is_subject_of(child)}
 
 
 def _owner(spec: Json) -> object:

@@ -36,7 +36,7 @@ async def accept(store: Store, action: Action, name: str | None, data: Any, key:
     if action.finished:
         return
     subject = await store.live(Subject, text(action.subject_ref.get("name")))
-    if action.deleting or subject is None or not subject.is_meant_by(action.subject_ref):
+    if action.deleting or subject is None or not subject.is_subject_of(action):
         raise _unknown(action.name)
     try:
         governor, name = _resolve(store.cached(Governor, subject.governor_name), action, name, data)

@@ -30,6 +30,8 @@ class Family:
     """The UIDs of assigned runs whose pod is known to be gone."""
     refused: frozenset[str] = frozenset()
     """The UIDs of members that the API server will not let us write, and that must not hold up the rest."""
+    run_refusal: str | None = None
+    """Why the API server will not make a run. If that is a quota, only the rest of the work can free it."""
     token: Callable[[], str] = new_token
 
     @property

@@ -148,6 +148,12 @@ class Subject(Member):
     def active(self) -> Json:
         return mapping(self.status.get("activeAction"))
 
+    def is_subject_of(self, member: "Action | Run") -> bool:
+        """An unfinished action without an owner goes by the name alone, as after a restore from a backup."""
+        if isinstance(member, Action) and not member.is_over and not member.metadata.get("ownerReferences"):
+            return member.subject_ref.get("name") == self.name
+        return self.is_meant_by(member.subject_ref)
+
     def has_queued(self, run: "Run") -> bool:
         return any(run.is_meant_by(ref) for ref in self.queue)
 

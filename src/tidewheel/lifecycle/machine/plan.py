@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tidewheel.lifecycle.machine import actions, endings, events, making, runs, settling, summary
 from tidewheel.lifecycle.machine.family import Family
-from tidewheel.lifecycle.machine.steps import Complaint, Edit, Wait, Write
+from tidewheel.lifecycle.machine.steps import Complaint, Create, Edit, Wait, Write
 
 _RULES = (
     events.hold,
@@ -51,6 +51,12 @@ def plan(family: Family) -> Write | Rest:
                 waits.append(step.seconds)
             elif isinstance(step, Complaint):
                 complaints.append(step)
-            elif not isinstance(step, Edit) or step.changes:
+            elif _can_be_sent(family, step):
                 return step
     return Rest(min(waits, default=None), tuple(complaints))
+
+
+def _can_be_sent(family: Family, write: Write) -> bool:
+    if isinstance(write, Create):
+        return family.run_refusal is None
+    return not isinstance(write, Edit) or bool(write.changes)

@@ -31,7 +31,8 @@ def summarise(family: Family) -> Steps:
     subject = family.subject
     if not subject.born and not subject.deleting:
         # The lists would tell readers that the create event has been handled.
-        yield edit(subject, status=conditions(subject, family.now, *_without_governor(family)))
+        if (obstacle := _obstacle(family)) is not None:
+            yield edit(subject, status=conditions(subject, family.now, *obstacle))
         return
     yield summary(family)
     if not subject.active:
@@ -136,10 +137,10 @@ def _standing(family: Family, draft: _Draft) -> tuple[Standing, str, str]:
     if head is not None and head.outcome in (FAILED, LOST):
         message = f"The run {head.name} will be tried again. {text(head.result.get('statusMessage'))}"
         return "working", f"Run{head.outcome.title()}", message.strip()
+    if (obstacle := _obstacle(family)) is not None:
+        return obstacle
     if family.subject.deleting:
         return "working", "Deleting", "Its delete handler is at work."
-    if family.governor is None:
-        return _without_governor(family)
     if (active := draft.status["activeAction"]) is not None:
         return "working", "ActionInProgress", f"The action {active.get('name')} is in progress."
     if draft.queue or family.open_runs:
@@ -149,5 +150,7 @@ def _standing(family: Family, draft: _Draft) -> tuple[Standing, str, str]:
     return "ready", "Idle", ""
 
 
-def _without_governor(family: Family) -> tuple[Standing, str, str]:
-    return "working", "GovernorMissing", f"There is no AnarchyGovernor {family.subject.governor_name!r:.80}."
+def _obstacle(family: Family) -> tuple[Standing, str, str] | None:
+    if family.governor is None:
+        return "working", "GovernorMissing", f"There is no AnarchyGovernor {family.subject.governor_name!r:.80}."
+    return None if family.run_refusal is None else ("working", "RunRefused", family.run_refusal)

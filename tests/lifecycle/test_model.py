@@ -1,0 +1,152 @@
+"""Subjects live whole lives on a real API server, while the operator is killed at its writes and runners vanish.
+
+The seed decides each life, the write at which each operator dies, and whether that write lands. SEEDS=N tries more.
+"""
+
+import itertools
+import os
+import random
+import threading
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+from urllib3.exceptions import HTTPError
+
+from tests.support import eventually
+from tests.support.lifecycle import CALLED_BACK, EVERY_EVENT, in_seconds, label, name_of
+from tidewheel.lifecycle.machine.members import STATES
+
+KILLS = 7
+PATIENCE = 150
+
+
+def answered(request):
+    """Repeat a request, as a runner or a caller would, until an operator answers it."""
+
+    def attempt():
+        with suppress(HTTPError, RuntimeError):
+            return (response := request()).status < 500 and [response]
+        return None
+
+    return eventually(attempt, PATIENCE)[0]
+
+
+def play(runner, chance, is_over):
+    while not is_over.is_set():
+        if (job := answered(lambda: runner.send("GET", "/run")).json()) is None:
+            continue
+        runner.job, run = job, job["run"]
+        may_fail = "failures" not in run["status"]
+        if follow_up := {"create": "provision", "delete": "destroy"}.get(label(run, "event")):
+            answered(lambda name=follow_up: runner.request_action("1", action=name))
+        if may_fail and chance.random() < 0.1:
+            continue  # It died, and came back under the same name.
+        result = {"status": "failed" if may_fail and chance.random() < 0.1 else "successful"}
+        if label(run, "event") == "done":
+            result["finishAction"] = {"state": "successful"}
+        elif run["spec"]["handler"] == {"type": "action"} and "again" not in job["action"]["vars"]:
+            result["continueAction"] = {"after": in_seconds(0), "vars": {"again": True}}
+        answered(lambda result=result: runner.post(**result))
+
+
+def live(site, governor, chance):
+    """Return the subject's name, and the successes that its life must have had, in order."""
+    subject = site.subject(governor, {"n": 0})
+
+    def until(test):
+        return eventually(lambda: test(site.now(subject)), PATIENCE)
+
+    def call_back(action, name, number):
+        path, token = f"/action/{name_of(action)}/{name}", action["spec"]["callbackToken"]
+        headers = {"Idempotency-Key": f"{name}-{number}"}
+        assert answered(lambda: site.send("POST", path, {"n": number}, token=token, headers=headers)).status == 200
+
+    [action] = until(lambda _: site.actions_of(subject))
+    until(lambda _: sum(run["spec"]["handler"] == {"type": "action"} for run in site.runs_of(subject)) == 2)
+    callbacks = [*(("progress", number) for number in range(chance.randrange(3))), ("done", 0)]
+    for callback in callbacks:
+        call_back(action, *callback)
+    until(lambda body: "activeAction" not in body["status"])
+    values = list(itertools.islice(itertools.cycle([1, 0]), chance.randrange(1, 4)))
+    for count, value in enumerate(values, 1):
+        site.change(subject, spec={"vars": {"n": value}})
+        # Its run exists, but may not be recorded yet when the spec changes back.
+        until(lambda _, count=count: sum(label(run, "event") == "update" for run in site.runs_of(subject)) == count)
+    until(lambda _: all(label(run, "runner") == "successful" for run in site.runs_of(subject)))
+    site.delete(subject)
+    until(lambda body: body is None)
+    updates = [("update", value) for value in values]
+    action_turns = [("action", None)] * 2
+    return name_of(subject), [("create", 0), *action_turns, *callbacks, *updates, ("delete", values[-1]), *action_turns]
+
+
+def meaning(run):
+    handler = run["spec"]["handler"]
+    if handler["type"] == "action":
+        return "action", None
+    return handler["name"], handler.get("vars", {}).get("anarchy_action_callback_data", run["spec"]["subject"]["vars"])[
+        "n"
+    ]
+
+
+def follow(site, version, events):
+    with site.api.watch(site.runs.path(), resourceVersion=version) as stream:
+        for event in stream:
+            if name_of(event["object"]) == "the-end":
+                return
+            events.append(event)
+
+
+def check(events, expected):
+    holders, successes, made = defaultdict(set), defaultdict(dict), Counter()
+    for event in events:
+        run, subject = event["object"], label(event["object"], "subject")
+        made[subject] += event["type"] == "ADDED"
+        holders[subject].discard(name_of(run))
+        if label(run, "runner") not in STATES:
+            holders[subject].add(name_of(run))
+            assert len(holders[subject]) == 1
+        if label(run, "runner") == "successful":
+            successes[subject][run["metadata"]["uid"]] = meaning(run)
+    assert {subject: list(runs.values()) for subject, runs in successes.items()} == expected
+    assert made == {subject: len(runs) for subject, runs in expected.items()}
+
+
+def kill_at_writes(site, proxy, chance, lives):
+    for _ in range(KILLS):
+        writes, fatal = itertools.count(1), chance.randrange(1, 60)
+        hold = chance.choice([proxy.hold_request, proxy.hold_reply])
+        rule = hold(
+            method=["POST", "PATCH", "DELETE"], path="/anarchy", where=lambda _, w=writes, f=fatal: next(w) == f
+        )
+        operator = site.start(proxy.kubeconfig, TIDEWHEEL_RUN_LEASE_SECONDS=2)
+        eventually(lambda rule=rule: rule.hits or all(life.done() for life in lives), PATIENCE)
+        operator.kill()
+        # A write that is let through now lands after its sender's death.
+        chance.choice([rule.lift, rule.discard])()
+        if not rule.hits:
+            break
+    site.start(proxy.kubeconfig, TIDEWHEEL_RUN_LEASE_SECONDS=2)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
+def test_no_kill_loses_or_doubles_an_event(bare_site, proxy, seed):
+    site, chance, is_over, events = bare_site, random.Random(seed), threading.Event(), []
+    governor = site.governor(EVERY_EVENT, {"provision": CALLED_BACK, "destroy": {}})
+    version = site.api.get(site.runs.path())["metadata"]["resourceVersion"]
+    with ThreadPoolExecutor(8) as pool:
+        try:
+            watch = pool.submit(follow, site, version, events)
+            lives = [pool.submit(live, site, governor, random.Random(chance.random())) for _ in range(3)]
+            runners = [site.runner(heartbeats=True) for _ in range(2)]
+            plays = [pool.submit(play, runner, random.Random(chance.random()), is_over) for runner in runners]
+            kill_at_writes(site, proxy, chance, lives)
+            expected = dict(life.result() for life in lives)
+        finally:
+            is_over.set()
+            site.runs.create("the-end", {"subject": {}})
+    for task in (watch, *plays):
+        task.result()
+    check(events, expected)
