@@ -4,7 +4,7 @@ import builtins
 import http.client
 import ssl
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from typing import Any, overload
 from urllib.parse import urlencode, urlsplit
 
@@ -163,11 +163,10 @@ class Client:
         body: Json | None = None,
         content_type: str = "application/json",
     ) -> Json:
-        address = urlsplit(self._cluster.server).netloc
         headers = {"Authorization": f"Bearer {self._cluster.token}", "Content-Type": content_type}
         url = f"{path}?{urlencode(query)}" if query else path
         try:
-            with closing(http.client.HTTPSConnection(address, timeout=_TIMEOUT, context=self._tls)) as connection:
+            with self._connection() as connection:
                 connection.request(method, url, None if body is None else encode(body), headers)
                 reply = connection.getresponse()
                 content = reply.read()
@@ -177,6 +176,13 @@ class Client:
             raise api_error(method, path, reply.status, content, dict(reply.headers), "the test's token")
         decoded: Json = decode(content)
         return decoded
+
+    def _connection(self) -> AbstractContextManager[http.client.HTTPSConnection]:
+        return closing(self._connect())
+
+    def _connect(self) -> http.client.HTTPSConnection:
+        address = urlsplit(self._cluster.server).netloc
+        return http.client.HTTPSConnection(address, timeout=_TIMEOUT, context=self._tls)
 
 
 def _decoded(kind: KindRef, body: Json) -> Any:

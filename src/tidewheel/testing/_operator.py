@@ -55,7 +55,7 @@ def starter(cluster: Cluster, namespace: str, stack: ExitStack) -> StartOperator
         __tracebackhide__ = True
         typed, handlers = select(modules)
         served = [namespaces] if isinstance(namespaces, str) else list(namespaces) or [namespace]
-        operator = Operator(cluster, typed, handlers, [*_read(crds), *crds_of(typed)], served)
+        operator = Operator(cluster, typed, handlers, [*read_crds(crds), *crds_of(typed)], served)
         stack.enter_context(_at_least_info())
         stack.callback(operator.stop)
         operator._start()
@@ -181,7 +181,7 @@ def _at_least_info() -> ExitStack:
     return stack
 
 
-def _read(sources: Iterable[CrdSource]) -> list[Json]:
+def read_crds(sources: Iterable[CrdSource]) -> list[Json]:
     bodies: list[Json] = []
     for source in [sources] if isinstance(sources, str | os.PathLike | Mapping) else sources:
         found = [plain_copy(source)] if isinstance(source, Mapping) else yaml.safe_load_all(Path(source).read_text())

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from tidewheel.local import Cluster, Component
     from tidewheel.testing._client import Client
     from tidewheel.testing._operator import StartOperator
+    from tidewheel.testing._replay.campaign import Replay
+
+_REPLAYED = "tidewheel-replay"
 
 
 @pytest.fixture(scope="session")
@@ -61,3 +64,31 @@ def tw_operator(tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[StartOper
 
     with confined(tw_cluster), ExitStack() as stack:
         yield starter(tw_cluster, tw_namespace, stack)
+
+
+@pytest.fixture
+def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[Replay]":
+    """Call it with a scenario and an operator, to replay the scenario with one fault at a time."""
+    from tidewheel.testing._confinement import confined
+    from tidewheel.testing._replay.campaign import replayer
+
+    def publish(text: str) -> None:
+        # A property reaches the terminal from a worker of pytest-xdist too.
+        request.node.user_properties.append((_REPLAYED, text))
+
+    with confined(tw_cluster):
+        _, separator, name = request.node.nodeid.partition("::")
+        yield replayer(tw_cluster, f"{os.path.relpath(request.path)}{separator}{name}", publish)
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
+    reports = [each for outcome in ("passed", "failed") for each in terminalreporter.getreports(outcome)]
+    replays = [
+        f"{report.nodeid}\n{text}\n"
+        for report in reports
+        for name, text in getattr(report, "user_properties", ())
+        if name == _REPLAYED and report.when == "call"
+    ]
+    if replays:
+        terminalreporter.section("fault replay")
+        terminalreporter.write_line("\n".join(replays))

@@ -19,7 +19,7 @@ from typing import Any, Self, TypeVar, Unpack
 from tidewheel.local import Cluster
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.certificates import write_private
-from tidewheel.testing._relay import Event, EventFault, Forward, Outcome, Relay, RequestFault, abandon
+from tidewheel.testing._relay import Event, EventFault, Forward, Outcome, Relay, RequestFault, Tap, abandon
 from tidewheel.testing._replies import Reply, expired_token, failure
 from tidewheel.testing._requests import Filter, Request, matcher
 from tidewheel.testing._rules import Rule
@@ -52,10 +52,10 @@ class Proxy:
             stack.callback(thread.join)
             stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
             tls = self._cluster.authority.issue_server(["127.0.0.1", "localhost"]).server_context()
-            self._wire = Wire(self._run(self._relay.open()), tls)
-            stack.callback(lambda: self._run(self._relay.close()))
-            self.server = f"https://127.0.0.1:{self._run(self._wire.open())}"
-            stack.callback(lambda: self._run(self._wire.close()))
+            self._wire = Wire(self.on_loop(self._relay.open()), tls)
+            stack.callback(lambda: self.on_loop(self._relay.close()))
+            self.server = f"https://127.0.0.1:{self.on_loop(self._wire.open())}"
+            stack.callback(lambda: self.on_loop(self._wire.close()))
             self.kubeconfig = self.kubeconfig_for({"token": self._cluster.token})
             self._stack = stack.pop_all()
         return self
@@ -151,19 +151,27 @@ class Proxy:
 
     def expire_watches(self, **which: Unpack[Filter]) -> None:
         """End watches with an in-stream 410, and any that resumes one, until the client lists again."""
-        self._run(self._relay.expire_watches(matcher(which)))
+        self.on_loop(self._relay.expire_watches(matcher(which)))
 
     def silence(self) -> None:
         """Make every open connection swallow all that is sent either way, for good. New connections work."""
-        self._run(self._wire.silence())
+        self.on_loop(self._wire.silence())
 
     def cut(self) -> None:
         """Reset every open connection. New connections work."""
-        self._run(self._wire.cut())
+        self.on_loop(self._wire.cut())
 
     def accept_only(self, *tokens: str) -> None:
         """From now on, answer 401 to all but these bearer tokens, which stand for the cluster's administrator."""
         self._relay.accepted_tokens = frozenset(tokens)
+
+    def tap(self, tap: Tap) -> tuple[Relay, Wire]:
+        """Pass all traffic through the tap. It runs on the proxy's loop, where it may drive these two parts."""
+        self._relay.tap = tap
+        return self._relay, self._wire
+
+    def on_loop(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def _refuse(
         self, applies: Callable[[Request], object], times: int | None, word: Callable[[Request], Reply]
@@ -196,6 +204,3 @@ class Proxy:
 
         self._relay.event_faults.append(EventFault(rule, applies, hold))
         return rule
-
-    def _run(self, work: Coroutine[Any, Any, _T]) -> _T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()

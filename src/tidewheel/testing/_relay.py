@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import aiohttp
 from aiohttp import web
@@ -39,8 +39,17 @@ class EventFault:
     hold: bool
 
 
+class Tap(Protocol):
+    """Sees whatever no rule has struck, on the proxy's loop, and may strike it in ways of its own."""
+
+    async def exchange(self, request: Request, forward: Forward) -> Outcome: ...
+
+    async def lets_through(self, request: Request, event: Event) -> bool: ...
+
+
 class Relay:
     def __init__(self, server: str, ca: bytes, token: str) -> None:
+        self.tap: Tap | None = None
         self.requests: list[Request] = []
         self.request_faults: list[RequestFault] = []
         self.event_faults: list[EventFault] = []
@@ -108,7 +117,7 @@ class Relay:
         for fault in self.request_faults:
             if self._claim(fault.rule, fault.applies, request):
                 return await fault.act(fault.rule, request, forward)
-        return await forward()
+        return await (forward() if self.tap is None else self.tap.exchange(request, forward))
 
     def _claim(self, rule: Rule[_T], applies: Callable[..., object], *subject: object) -> bool:
         try:
@@ -126,6 +135,8 @@ class Relay:
             self._must_relist.discard(_feed(request))
         request.forwarded = True
         url = URL(self._server + incoming.raw_path, encoded=True)
+        if request.overrides:
+            url = url.update_query(request.overrides)
         try:
             upstream = await self._session.request(
                 request.method, url, headers=headers, data=content or None, allow_redirects=False
@@ -174,7 +185,7 @@ class Relay:
         return True
 
     async def _lets_through(self, request: Request, line: bytes) -> bool:
-        if not self.event_faults:
+        if not self.event_faults and self.tap is None:
             return True
         event = json.loads(line)
         for fault in self.event_faults:
@@ -183,7 +194,7 @@ class Relay:
                     return await fault.rule._hold(event)
                 fault.rule._strike(event)
                 return False
-        return True
+        return self.tap is None or await self.tap.lets_through(request, event)
 
 
 def abandon(outcome: Outcome) -> None:

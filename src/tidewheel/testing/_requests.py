@@ -19,6 +19,8 @@ class Request:
     status: int | None = None
     """What the server or a rule answered, whether or not the client got it. None until then."""
     forwarded: bool = False
+    overrides: Mapping[str, str] | None = None
+    """Parameters that the server gets in place of the client's."""
 
     @property
     def watch(self) -> bool:

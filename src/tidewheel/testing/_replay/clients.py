@@ -1,0 +1,77 @@
+"""The clients of one run. They keep their connections, since a handshake costs more than most requests."""
+
+import http.client
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+from tidewheel.client.errors import NotFound
+from tidewheel.local import Cluster
+from tidewheel.objects.codec import Json
+from tidewheel.testing._client import Client
+from tidewheel.testing._replay.ledger import Ledger
+from tidewheel.testing._replay.targets import target_of
+
+
+class LastingClient(Client):
+    def __init__(self, cluster: Cluster, namespace: str) -> None:
+        super().__init__(cluster, namespace)
+        self._idle: list[http.client.HTTPSConnection] = []
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    @contextmanager
+    def _connection(self) -> Iterator[http.client.HTTPSConnection]:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._connect()
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.append(connection)
+
+
+class Director(Protocol):
+    def check(self) -> None:
+        """Raise if the run cannot go on."""
+
+    def before_step(self) -> None: ...
+
+    def after_step(self, collection: str, reply: Json) -> None: ...
+
+
+class ScenarioClient(LastingClient):
+    """Each write is a step, which waits for the operator to settle."""
+
+    def __init__(self, cluster: Cluster, namespace: str, ledger: Ledger, director: Director) -> None:
+        super().__init__(cluster, namespace)
+        self._ledger, self._director = ledger, director
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Json | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        self._director.check()
+        if method == "GET" or (target := target_of(path)) is None:
+            return super()._send(method, path, query, body, content_type)
+        self._director.before_step()
+        created = method == "POST" or ("apply" in content_type and not self._has(path))
+        reply = super()._send(method, path, query, body, content_type)
+        self._ledger.note_write(method, target, reply, created=created, by_operator=False)
+        self._director.after_step(target.collection, reply)
+        return reply
+
+    def _has(self, path: str) -> bool:
+        with suppress(NotFound):
+            super()._send("GET", path)
+            return True
+        return False
