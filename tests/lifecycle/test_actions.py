@@ -293,3 +293,15 @@ def test_an_action_restored_from_a_backup_finds_its_subject_by_name(site, subjec
     action = site.action(subject, "start", subjectRef={**ref_to(subject), "uid": "that-of-before"})
     player.do()
     assert site.until_state(action, "successful")["spec"]["subjectRef"] == ref_to(subject)
+
+
+def test_a_success_waits_for_a_governor_that_is_being_replaced(site, governor, subject, player):
+    action = site.action(subject, "slow")
+    player.take()
+    site.delete(governor)
+    site.until(subject, lambda body: condition(body, "Ready")["reason"] == "GovernorMissing")
+    player.report()
+    site.until(subject, lambda body: body["status"]["runStatus"] == "successful")
+    site.governors.create(name_of(governor), governor["spec"])
+    site.until_queue(subject, 0)
+    assert until_waiting(site, action)["status"]["state"] == "running"

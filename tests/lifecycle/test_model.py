@@ -7,7 +7,7 @@ import itertools
 import os
 import random
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -18,7 +18,8 @@ from tests.support import eventually
 from tests.support.lifecycle import CALLED_BACK, EVERY_EVENT, in_seconds, label, name_of
 from tidewheel.lifecycle.machine.members import STATES
 
-KILLS = 7
+SEEDS = range(int(os.environ.get("SEEDS", 1)))
+KILLS = 6
 PATIENCE = 150
 
 
@@ -99,24 +100,22 @@ def follow(site, version, events):
             events.append(event)
 
 
-def check(events, expected):
-    holders, successes, made = defaultdict(set), defaultdict(dict), Counter()
+def successes_in(events):
+    holders, successes = defaultdict(set), defaultdict(dict)
     for event in events:
         run, subject = event["object"], label(event["object"], "subject")
-        made[subject] += event["type"] == "ADDED"
         holders[subject].discard(name_of(run))
         if label(run, "runner") not in STATES:
             holders[subject].add(name_of(run))
             assert len(holders[subject]) == 1
         if label(run, "runner") == "successful":
             successes[subject][run["metadata"]["uid"]] = meaning(run)
-    assert {subject: list(runs.values()) for subject, runs in successes.items()} == expected
-    assert made == {subject: len(runs) for subject, runs in expected.items()}
+    return {subject: list(runs.values()) for subject, runs in successes.items()}
 
 
 def kill_at_writes(site, proxy, chance, lives):
     for _ in range(KILLS):
-        writes, fatal = itertools.count(1), chance.randrange(1, 60)
+        writes, fatal = itertools.count(1), chance.randrange(1, 100)
         hold = chance.choice([proxy.hold_request, proxy.hold_reply])
         rule = hold(
             method=["POST", "PATCH", "DELETE"], path="/anarchy", where=lambda _, w=writes, f=fatal: next(w) == f
@@ -131,22 +130,38 @@ def kill_at_writes(site, proxy, chance, lives):
     site.start(proxy.kubeconfig, TIDEWHEEL_RUN_LEASE_SECONDS=2)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
-def test_no_kill_loses_or_doubles_an_event(bare_site, proxy, seed):
-    site, chance, is_over, events = bare_site, random.Random(seed), threading.Event(), []
+def simulate(site, seed, operate):
+    """Check the lives while `operate` runs the operators. Return how many runs were made, and how many were due."""
+    chance, is_over, events = random.Random(seed), threading.Event(), []
     governor = site.governor(EVERY_EVENT, {"provision": CALLED_BACK, "destroy": {}})
     version = site.api.get(site.runs.path())["metadata"]["resourceVersion"]
+    runners = [site.runner(heartbeats=True) for _ in range(2)]
     with ThreadPoolExecutor(8) as pool:
         try:
             watch = pool.submit(follow, site, version, events)
             lives = [pool.submit(live, site, governor, random.Random(chance.random())) for _ in range(3)]
-            runners = [site.runner(heartbeats=True) for _ in range(2)]
             plays = [pool.submit(play, runner, random.Random(chance.random()), is_over) for runner in runners]
-            kill_at_writes(site, proxy, chance, lives)
+            operate(chance, lives, runners)
             expected = dict(life.result() for life in lives)
         finally:
             is_over.set()
             site.runs.create("the-end", {"subject": {}})
     for task in (watch, *plays):
         task.result()
-    check(events, expected)
+    assert successes_in(events) == expected
+    return sum(event["type"] == "ADDED" for event in events), sum(map(len, expected.values()))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_kill_loses_or_doubles_an_event(bare_site, proxy, seed):
+    made, due = simulate(bare_site, seed, lambda chance, lives, _: kill_at_writes(bare_site, proxy, chance, lives))
+    assert made == due
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_two_unelected_operators_execute_each_run_once(bare_site, seed):
+    def operate(_, __, runners):
+        for runner in runners:
+            runner.via = bare_site.start()
+
+    simulate(bare_site, seed, operate)

@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 
@@ -81,3 +82,10 @@ def test_the_api_serves_tls_renews_its_certificate_and_gives_out_its_route(bare_
     assert routes.within(site.namespace).get("anarchy")["spec"]["to"] == {"kind": "Service", "name": "anarchy"}
     issue("second.example.com")
     runner.report()
+
+
+def test_a_port_that_is_taken_stops_the_operator_with_advice(bare_site):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        operator = bare_site.start(TIDEWHEEL_LIFECYCLE_LISTEN=f"127.0.0.1:{taken.getsockname()[1]}")
+        assert operator.wait() == 1
+    assert "Set TIDEWHEEL_LIFECYCLE_LISTEN" in operator.log()

@@ -51,7 +51,7 @@ def release_members(family: Family) -> Steps:
 
 
 def expire(family: Family) -> Steps:
-    runs = [run for run in family.own_runs if run.final and not run.deleting]
+    runs = [run for run in family.own_runs if run.final and not (run.deleting or family.subject.has_queued(run))]
     actions = [action for action in family.own_actions if action.finished and not action.deleting]
     yield from _expire(family, runs, "removeSuccessfulRuns", "runPostTimestamp")
     yield from _expire(family, actions, "removeFinishedActions", "finishedTimestamp")

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from tidewheel.lifecycle._settings import Settings
-from tidewheel.lifecycle.machine.members import Action, Governor, Member, Run, Subject, text
+from tidewheel.lifecycle.machine.members import SUCCESSFUL, Action, Governor, Member, Run, Subject, text
 from tidewheel.lifecycle.machine.naming import new_token
 from tidewheel.lifecycle.machine.steps import Proof, Wait
 from tidewheel.objects.codec import Json
@@ -83,6 +83,10 @@ class Family:
     @cached_property
     def _unfinished(self) -> list[Run]:
         return [run for run in dict.fromkeys([*self.queue, *self.runs.values()]) if not run.is_over]
+
+    def awaits_governor(self, run: Run) -> bool:
+        """Only the governor can say whether a success finishes the action, so until it is back the run stays queued."""
+        return self.governor is None and run.state == SUCCESSFUL and bool(run.action_ref) and not run.deleting
 
     def is_due(self, action: Action) -> bool:
         return action.after is None or action.after <= self.now

@@ -34,7 +34,7 @@ def _successes(family: Family) -> list[Run]:
         is_unsettled = action.open_run or (action.has_its_run and not action.book.keys() & {"runs", "settled"})
         if is_unsettled and (run := family.run(action.run_ref)) is not None and run not in runs:
             runs.append(run)
-    return [run for run in runs if run.state == SUCCESSFUL and family.is_ours(run)]
+    return [run for run in runs if run.state == SUCCESSFUL and family.is_ours(run) and not family.awaits_governor(run)]
 
 
 def _follow_up(family: Family, action: Action, run: Run) -> Steps:

@@ -81,7 +81,7 @@ def _drop_finished(family: Family, draft: _Draft) -> None:
         if run.outcome is not None and not draft.queue:
             message = text(run.result.get("statusMessage")) if run.outcome == FAILED else None
             draft.status |= {"runStatus": run.outcome, "runStatusMessage": message or None}
-        if not run.is_over or not family.is_ours(run):
+        if not run.is_over or not family.is_ours(run) or family.awaits_governor(run):
             draft.queue.append(ref)
             continue
         if run.state == SUCCESSFUL and run.for_deletion and family.subject.deleting:
