@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from tidewheel.testing._replay.comparison import differences, portrait
 from tidewheel.testing._replay.faults import Fault, Happening, Role, Site, Sites, faults_at
 from tidewheel.testing._replay.ledger import Entry, Written
-from tidewheel.testing._replay.states import Ignored, State, differences
+from tidewheel.testing._replay.states import Ignored, State
 from tidewheel.testing._replay.targets import Family
 from tidewheel.testing._replay.words import Vocabulary, words_in
 
@@ -41,6 +42,7 @@ class Baseline:
     def __init__(self, first: Recording, second: Recording, ignored: Ignored) -> None:
         self._first, self._second, self._ignored = first, second, ignored
         self.vocabulary = Vocabulary(first.words() & second.words())
+        self._portraits = [portrait(state, self.vocabulary) for state in first.states if state is not None]
 
     def disagreements(self) -> list[str]:
         """How the second clean run differs from the first."""
@@ -53,9 +55,9 @@ class Baseline:
 
     def differences(self, step: int, state: State, is_last: bool) -> list[str]:
         steps = len(self._first.states) - 1
-        if is_last != (step == steps) or step > steps or (clean := self._first.states[step]) is None:
+        if is_last != (step == steps) or step > steps:
             return [f"The scenario made {'only ' * is_last}{step + (not is_last)} writes, and in the clean run {steps}"]
-        return differences(clean, state, self.vocabulary)
+        return differences(self._portraits[step], portrait(state, self.vocabulary))
 
     def surplus(self, counts: Counter[tuple[str, str]]) -> list[str]:
         return self._miscounted(counts, counts - self._first.counts)

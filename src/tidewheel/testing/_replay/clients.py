@@ -1,6 +1,7 @@
 """The clients of one run. They keep their connections, since a handshake costs more than most requests."""
 
 import http.client
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Protocol
@@ -11,6 +12,8 @@ from tidewheel.objects.codec import Json
 from tidewheel.testing._client import Client
 from tidewheel.testing._replay.ledger import Ledger
 from tidewheel.testing._replay.targets import target_of
+
+_LONGEST_GAP = 0.3
 
 
 class LastingClient(Client):
@@ -51,6 +54,7 @@ class ScenarioClient(LastingClient):
     def __init__(self, cluster: Cluster, namespace: str, ledger: Ledger, director: Director) -> None:
         super().__init__(cluster, namespace)
         self._ledger, self._director = ledger, director
+        self._reads: dict[str, tuple[float, float]] = {}
 
     def _send(
         self,
@@ -61,14 +65,24 @@ class ScenarioClient(LastingClient):
         content_type: str = "application/json",
     ) -> Json:
         self._director.check()
+        if method == "GET":
+            self._pace(path)
         if method == "GET" or (target := target_of(path)) is None:
             return super()._send(method, path, query, body, content_type)
+        self._reads.clear()
         self._director.before_step()
         created = method == "POST" or ("apply" in content_type and not self._has(path))
         reply = super()._send(method, path, query, body, content_type)
         self._ledger.note_write(method, target, reply, created=created, by_operator=False)
         self._director.after_step(target.collection, reply)
         return reply
+
+    def _pace(self, path: str) -> None:
+        """A wait polls less often as it lasts, or several at once would starve the operators that they wait for."""
+        now = time.monotonic()
+        first, last = self._reads.get(path, (now, now))
+        time.sleep(max(last + min((now - first) / 2, _LONGEST_GAP) - now, 0))
+        self._reads[path] = first, time.monotonic()
 
     def _has(self, path: str) -> bool:
         with suppress(NotFound):

@@ -55,20 +55,20 @@ class Keeper:
         """Raise if the operator has ended by itself."""
         self._ask([])
 
-    def look(self, ledger: Ledger, saboteur: Saboteur) -> Rest | str:
-        """Its rest, or why it is not at rest.
+    def look(self, ledger: Ledger, saboteur: Saboteur, horizon: float = 0) -> Rest | str:
+        """Its rest, or why it is not at rest. It is not, while it has something due within `horizon` seconds.
 
         It is asked after the server, and no write may come between, so nothing can be on its way unseen.
         """
         # Asking first as well only spares the server.
-        if reason := self._ask([])["busy"]:
-            return str(reason)
+        if reason := _unrest(self._ask([]), horizon):
+            return reason
         writes, hold, survey = ledger.writes, saboteur.hold, Survey(self._client, ledger)
         if survey.collect_garbage():
             return "garbage is being collected"
         answer = self._ask(survey.plurals)
-        if answer["busy"]:
-            return str(answer["busy"])
+        if reason := _unrest(answer, horizon):
+            return reason
         for path, params, view in answer["views"]:
             target = target_of(path)
             if target and not (hold and hold.covers(target.family)) and not survey.is_seen_by(path, params, view):
@@ -83,3 +83,8 @@ class Keeper:
         if answer is None and not self._process.killed:
             raise Broken(f"The operator has ended, with code {self._process.end()}.")
         return answer or {"busy": "it is being restarted"}
+
+
+def _unrest(answer: Json, horizon: float) -> str | None:
+    reason: str | None = answer["busy"]
+    return reason or ("it is about to try again" if answer["due"] < horizon else None)

@@ -4,6 +4,7 @@ An object that came and went is counted. A create that was refused is not, nor i
 """
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ class Ledger:
 
     def __init__(self) -> None:
         self.writes = 0
+        self.last_write = 0.0
+        self._owners: set[str] = set()
         self._lock = threading.Lock()
         self._written = Written()
         self._kinds: dict[Family, str] = {}
@@ -45,7 +48,7 @@ class Ledger:
         """Return the UIDs that it was about. A review, which is not stored, has none."""
         bodies = reply.get("items") or [] if method == "DELETE" and target.name is None else [reply]
         with self._lock:
-            self.writes += 1
+            self.writes, self.last_write = self.writes + 1, time.monotonic()
             uids = [uid for body in bodies if (uid := self._note_object(target, body))]
             if target.subresource == "status":
                 self._written.statuses.add(target.family)
@@ -53,6 +56,11 @@ class Ledger:
                 (self._written.created if created else self._written.deleted).update(uids)
                 self._by_operator.update(("created" if created else "deleted", uid) for uid in uids if by_operator)
         return uids
+
+    @property
+    def may_have_garbage(self) -> bool:
+        with self._lock:
+            return not self._owners.isdisjoint(self._written.deleted)
 
     def note_versions(self, bodies: Iterable[Json]) -> None:
         with self._lock:
@@ -82,6 +90,7 @@ class Ledger:
                 uid, Entry(target.family, target.collection, target.namespace, about["name"])
             )
             self._versions.add(about.get("resourceVersion", ""))
+            self._owners.update(owner["uid"] for owner in about.get("ownerReferences") or ())
             if "kind" in body and not is_status and target.subresource in (None, "status"):
                 self._kinds[target.family] = body["kind"]
         return uid

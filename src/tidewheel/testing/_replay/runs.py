@@ -148,31 +148,27 @@ class _Run:
 
     def _settled(self, is_last: bool) -> State | None:
         """None if the scenario may go on while the fault still holds events back."""
-        began = calm_since = time.monotonic()
-        versions: dict[str, str] | None = None
+        began, complaint = time.monotonic(), "the state is still changing"
         where = "at the end" if is_last else f"before the scenario's write {len(self._states) + 1}"
-        complaint = "it has something due all the time"
         while (left := began + self._stage.timeout - time.monotonic()) > 0:
             self.check()
-            rest = self._keeper.look(self._ledger, self._saboteur)
+            calm, hold = time.monotonic() - max(began, self._ledger.last_write), self._saboteur.hold
+            # A timer that fires all the time and writes nothing must not keep the run from settling.
+            rest = self._keeper.look(self._ledger, self._saboteur, _HORIZON if calm < _HORIZON and not hold else 0)
             if self._saboteur.hold is not None:
                 if isinstance(rest, Rest) and self._kind in ("stale", "missed") and not is_last:
                     return None
                 self._end_hold(rest)
             elif isinstance(rest, str):
                 complaint = rest
-            else:
-                if rest.survey.versions != versions:
-                    versions, calm_since = rest.survey.versions, time.monotonic()
-                if (state := self._judged(rest, time.monotonic() - calm_since, left, is_last, where)) is not None:
-                    return state
-            time.sleep(_INTERVAL)
+            elif (state := self._judged(rest, began, left, is_last, where)) is not None:
+                return state
+            # A look at an operator that rests costs a list of each kind.
+            time.sleep(min(_INTERVAL + (calm / 4 if isinstance(rest, str) else calm), _STALL))
         raise Broken(f"The operator did not settle {where} within {self._stage.timeout:g} s: {complaint}.")
 
-    def _judged(self, rest: Rest, calm: float, left: float, is_last: bool, where: str) -> State | None:
+    def _judged(self, rest: Rest, began: float, left: float, is_last: bool, where: str) -> State | None:
         """The state, if it is the one to go on from. Raises if it is wrong and is not going to change."""
-        if rest.due < _HORIZON and calm < _HORIZON:
-            return None
         state = rest.survey.state(self._stage.ignored)
         if self._baseline is None:
             return state
@@ -180,6 +176,7 @@ class _Run:
         lines = [*surplus, *self._baseline.differences(len(self._states), state, is_last)]
         if not lines:
             return state
+        calm = time.monotonic() - max(began, self._ledger.last_write)
         if surplus or left < _GRACE or (calm >= _GRACE and rest.due > left):
             raise Broken("\n  ".join([f"The cluster settled in another state {where}:", *lines]))
         return None
@@ -214,7 +211,7 @@ class _Run:
                     self._problem = str(error) if isinstance(error, Broken) else _told(error)
 
     def _look_in(self) -> None:
-        if self._saboteur.hold is not None or self._ledger.written().deleted:
+        if self._saboteur.hold is not None or self._ledger.may_have_garbage:
             self._end_hold(self._keeper.look(self._ledger, self._saboteur))
         else:
             self._keeper.check()

@@ -6,11 +6,12 @@ while one that is salted with a UID does not.
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 _WORD = re.compile(r"[A-Za-z0-9]+")
-_UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_DIGIT = re.compile(r"[0-9]")
+_UID = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?")
 _EPOCH = re.compile(r"(?<![\w.])(\d{10})(?:\d{3}|\.\d+)?(?!\w)")
 _PORT = re.compile(r"(?<=127\.0\.0\.1:)\d+|(?<=localhost:)\d+")
@@ -42,21 +43,23 @@ class Vocabulary:
         """The name with a tilde for each generated part."""
         return _WORD.sub(lambda word: "~" if self._is_generated(word[0]) else word[0], _UID.sub("~", name))
 
-    def plain(self, text: str, versions: Collection[str], stand_in: Callable[[str], str | None]) -> str:
-        """The text without what differs from run to run. `stand_in` knows the run's UIDs and generated words."""
+    def plain(self, text: str, versions: Collection[str], stand_ins: Mapping[str, str]) -> str:
+        """The text without what differs from run to run. `stand_ins` are for its UIDs and generated words."""
+        if text in self.meant and not _DIGIT.search(text):
+            return text
 
         def word(found: re.Match[str]) -> str:
             if found[0] in self.meant:
                 return found[0]
             if found[0] in versions:
                 return "<version>"
-            return stand_in(found[0]) or ("<token>" if _OPAQUE.fullmatch(found[0]) else found[0])
+            return stand_ins.get(found[0]) or ("<token>" if _OPAQUE.fullmatch(found[0]) else found[0])
 
         def uid(found: re.Match[str]) -> str:
-            return stand_in(found[0]) or (found[0] if found[0] in self.meant else "<uid>")
+            return stand_ins.get(found[0]) or (found[0] if found[0] in self.meant else "<uid>")
 
         text = _PORT.sub("<port>", _EPOCH.sub(_epoch, _TIME.sub("<time>", text)))
-        parts = re.split(f"({_UID.pattern})", text)
+        parts = _UID.split(text)
         done = "".join(_UID.sub(uid, part) if at % 2 else _WORD.sub(word, part) for at, part in enumerate(parts))
         is_token = text not in self.meant and _BASE64.fullmatch(text) and "NAMESPACE" not in text
         return "<token>" if is_token else done

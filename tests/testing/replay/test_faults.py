@@ -1,0 +1,76 @@
+"""How faults are named, chosen and counted."""
+
+import pytest
+
+from tidewheel.testing import ReplayReport
+from tidewheel.testing._replay.faults import KINDS, Happening, Site, Sites, faults_at, matching, sampled
+from tidewheel.testing._replay.ledger import Ledger
+from tidewheel.testing._replay.targets import target_of
+from tidewheel.testing._replay.words import GENERATED, Vocabulary
+
+ROLES = {"write": "update", "event": "added", "step": "after"}
+FAULTS = faults_at((role, Site(verb, "things/a", n)) for role, verb in ROLES.items() for n in range(1, 12))
+
+
+def update(name):
+    return Happening("write", "update", "things", name)
+
+
+def sites(names, namespace):
+    counter = Sites(Vocabulary({"guid", "fixed"}), namespace)
+    return {counter.count(update(name)) for name in names}
+
+
+def test_sites_survive_other_names_and_another_interleaving():
+    first = sites(["guid-bbbbb", "guid-bbbbb", "fixed-replay-1", "guid-ccccc"], "replay-1")
+    assert first == sites(["fixed-replay-2", "guid-zzzzz", "guid-xxxxx", "guid-zzzzz"], "replay-2")
+    assert Site("update", "things/guid-~1", 2) in first
+
+
+def test_a_name_that_the_server_has_yet_to_give_has_its_site():
+    counter = Sites(Vocabulary({"guid"}), "replay-1")
+    counter.count(update("guid-bbbbb"))
+    assert counter.peek(update(f"guid-{GENERATED}")) == counter.count(update("guid-ccccc"))
+
+
+def test_a_sample_covers_the_kinds_and_follows_its_seed():
+    sample = sampled(FAULTS, len(KINDS), seed=1)
+    assert {fault.kind for fault in sample} == set(KINDS)
+    assert sample == sampled(FAULTS[::-1], len(KINDS), seed=1) != sampled(FAULTS, len(KINDS), seed=2)
+
+
+@pytest.mark.parametrize(
+    ("patterns", "count"),
+    [([], 121), (["crash"], 11), (["crash:update:things/a:1"], 1), (["!5*"], 99), (["*:added", "!stale"], 22)],
+)
+def test_faults_are_chosen_by_kind_id_or_glob(patterns, count):
+    assert len(matching(FAULTS, patterns)) == count
+
+
+@pytest.mark.parametrize(
+    ("path", "parts"),
+    [
+        ("/api/v1/namespaces/n/pods/p/status", ("n", "/api/v1/namespaces/n/pods", "p", "status")),
+        ("/api/v1/namespaces/n", (None, "/api/v1/namespaces", "n", None)),
+        ("/api/v1/namespaces/n/finalize", (None, "/api/v1/namespaces", "n", "finalize")),
+        ("/apis/a.b/v1/things", (None, "/apis/a.b/v1/things", None, None)),
+    ],
+)
+def test_a_path_names_its_target(path, parts):
+    target = target_of(path)
+    assert (target.namespace, target.collection, target.name, target.subresource) == parts
+
+
+def test_an_object_that_came_and_went_is_counted_once():
+    ledger, target = Ledger(), target_of("/api/v1/namespaces/n/pods/p")
+    pod = {"kind": "Pod", "metadata": {"name": "p", "uid": "u"}}
+    ledger.note_write("PATCH", target, pod, created=True, by_operator=True)
+    for reply in (pod, {"kind": "Status", "details": pod["metadata"]}):
+        ledger.note_write("DELETE", target, reply, created=False, by_operator=True)
+    assert ledger.counts() == {("created", "Pod"): 1, ("deleted", "Pod"): 1}
+
+
+def test_a_fault_that_did_not_strike_is_not_counted_as_tried():
+    ids = tuple(f"crash:update:a:{n}" for n in "1234")
+    report = ReplayReport(possible=ids, passed=ids[:1], failed=ids[1:2], not_struck=ids[2:3], seconds=1)
+    assert str(report).splitlines()[1].split() == ["crash", "4", "2", "1", "1"]
