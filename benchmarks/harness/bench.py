@@ -39,9 +39,10 @@ class Bench:
     api: aiohttp.ClientSession
     """An administrator's session that takes paths, and raises on any failure."""
 
-    def operator(self, name, **variables):
+    def operator(self, name, *arguments, **variables):
         """A context manager that runs this file of `operators`. `variables` go in its environment."""
-        command = [sys.executable, "-m", self.run.runtime, "run", "--standalone", "-A", _OPERATORS / f"{name}.py"]
+        command = [sys.executable, "-m", self.run.runtime, "run", "--standalone", "-A", *arguments]
+        command.append(_OPERATORS / f"{name}.py")
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(("BENCH_", "KOPF_"))}
         own = {key: str(value) for key, value in {"BENCH_OBJECTS": self.objects, **variables}.items()}
         return running(command, {**inherited, **self.run.env, **own}, self.cluster.folder)

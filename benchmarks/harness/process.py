@@ -21,6 +21,7 @@ class Operator:
     def __init__(self, process):
         self.process = process
         self.started = time.monotonic()
+        self.may_end = False
 
     def age(self):
         return time.monotonic() - self.started
@@ -52,6 +53,11 @@ class Operator:
         self.process.send_signal(signal.SIGUSR1)
         return await self.says("COUNT")
 
+    def signal(self, number):
+        """After this, its end does not fail the run."""
+        self.may_end = True
+        self.process.send_signal(number)
+
     def _tree(self):
         root = psutil.Process(self.process.pid)
         return [root, *root.children(recursive=True)]
@@ -70,8 +76,8 @@ async def running(command, environment, folder):
         )
         try:
             async with asyncio.TaskGroup() as group:
-                guard = group.create_task(_must_run(process))
-                yield Operator(process)
+                guard = group.create_task(_must_run(operator := Operator(process)))
+                yield operator
                 guard.cancel()
         except BaseException as error:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
@@ -86,5 +92,7 @@ async def running(command, environment, folder):
             await process.wait()
 
 
-async def _must_run(process):
-    raise BenchmarkError(f"The operator ended early, with status {await process.wait()}.")
+async def _must_run(operator):
+    status = await operator.process.wait()
+    if not operator.may_end:
+        raise BenchmarkError(f"The operator ended early, with status {status}.")

@@ -201,7 +201,7 @@ def test_a_reconciler_gets_what_it_declares_and_no_more(write):
     assert "--kind Fly.zoo.example=PLURAL" in result.stderr
     (deployment,) = bodies(result, "Deployment")
     assert deployment["metadata"]["name"] == "my-operator"
-    assert (deployment["spec"]["replicas"], deployment["spec"]["strategy"]) == (1, {"type": "Recreate"})
+    assert deployment["spec"]["replicas"] == 1
 
 
 def test_a_vague_selector_gets_no_rights_and_a_note(write):

@@ -119,7 +119,8 @@ def test_in_any_order_of_arrival_it_shows_the_newest_state_it_was_told(steps):
 def test_a_sole_writer_always_sees_what_the_server_has(steps):
     cache, server, events, version = Cache(), {}, [], 1
     cache.replace([], "1")
-    changed, shown = cache.track(), {}
+    shown = {}
+    changed = cache.track(lambda key: key[1] in shown)
     for step, name in steps:
         version += 1
         if step == "write":
@@ -141,3 +142,13 @@ def test_a_sole_writer_always_sees_what_the_server_has(steps):
             key = changed.pop()
             shown[key[1]] = cache.visible(key)
         assert {name: record for name, record in shown.items() if record} == server
+
+
+def test_a_tracker_that_is_never_read_does_not_grow():
+    cache = Cache()
+    cache.replace([], "1")
+    changed = cache.track(lambda key: key[1] == "held")
+    for version, name in enumerate(["held", "a", "b"], 1):
+        cache.observe(Record(None, name, name, str(version * 2), False, b""))
+        cache.observe(Record(None, name, name, str(version * 2 + 1), False, b""), deleted=True)
+    assert changed == {(None, "held")}

@@ -9,6 +9,7 @@ import click
 
 import tidewheel.kopf
 from tidewheel.cli.crds import as_yaml, output_diverted
+from tidewheel.cli.election import MOST_SHARDS
 from tidewheel.cli.manifests_kinds import known_kinds, parse_given
 from tidewheel.cli.manifests_objects import Installation, objects_for
 from tidewheel.cli.manifests_rights import Rights
@@ -41,6 +42,12 @@ _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 @click.option(
     "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set in the pod, and while the code is imported."
 )
+@click.option(
+    "--replicas", type=click.IntRange(1), default=1, show_default=True, metavar="N", help="They elect a leader."
+)
+@click.option(
+    "--shards", type=click.IntRange(1, MOST_SHARDS), default=1, metavar="N", help="Let all the replicas work."
+)
 def manifests(
     paths: Sequence[str],
     modules: Sequence[str],
@@ -50,6 +57,8 @@ def manifests(
     served: Sequence[str],
     kinds: Sequence[str],
     variables: Sequence[str],
+    replicas: int,
+    shards: int,
 ) -> None:
     """Print an operator's CRDs, RBAC and Deployment as YAML. No cluster is needed."""
     if not paths and not modules:
@@ -70,7 +79,14 @@ def manifests(
     os.environ.update({"OPERATOR_NAMESPACE": namespace, **env})
     code = [*paths, *(f"--module={each}" for each in modules)]
     installation = Installation(
-        name=name, namespace=namespace, image=image or f"{name}:latest", code=code, served=served, env=env
+        name=name,
+        namespace=namespace,
+        image=image or f"{name}:latest",
+        code=code,
+        served=served,
+        env=env,
+        replicas=replicas,
+        shards=shards,
     )
     with output_diverted(), Registry().collecting() as registry:
         tidewheel.kopf.install()
@@ -81,6 +97,7 @@ def manifests(
         rights = Rights(known_kinds(registry, given), served)
         rights.add_reconcilers(registry)
         rights.add_handlers(handlers)
+        rights.add_election(namespace)
         bodies = objects_for(installation, registry, rights.rules())
     for note in rights.notes:
         click.echo(f"Note: {note}", err=True)

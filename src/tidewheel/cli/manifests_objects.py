@@ -23,6 +23,8 @@ class Installation:
     """The arguments of `tidewheel run` that name the operator's files and modules."""
     served: Sequence[str]
     env: Mapping[str, str]
+    replicas: int
+    shards: int
 
     @property
     def labels(self) -> dict[str, str]:
@@ -81,9 +83,7 @@ def _deployment(installation: Installation, address: hooks.HookAddress | None) -
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     }
     spec = {
-        "replicas": 1,
-        # A rolling update would have two replicas handle the same objects.
-        "strategy": {"type": "Recreate"},
+        "replicas": installation.replicas,
         "selector": {"matchLabels": installation.labels},
         "template": {"metadata": {"labels": installation.labels}, "spec": pod},
     }
@@ -93,7 +93,9 @@ def _deployment(installation: Installation, address: hooks.HookAddress | None) -
 
 def _container(installation: Installation, address: hooks.HookAddress | None) -> Json:
     scope = [f"--namespace={each}" for each in installation.served] or ["--all-namespaces"]
-    arguments = [*installation.code, *scope, "--standalone", f"--metrics=0.0.0.0:{_METRICS_PORT}"]
+    election = [f"--leader-elect={installation.namespace}/{installation.name}"]
+    election += [f"--shards={installation.shards}"] * (installation.shards > 1)
+    arguments = [*installation.code, *scope, *election, f"--metrics=0.0.0.0:{_METRICS_PORT}"]
     ports = [{"name": "metrics", "containerPort": _METRICS_PORT}]
     if address is not None:
         arguments.append(f"--webhooks={installation.webhooks}")

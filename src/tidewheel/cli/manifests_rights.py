@@ -19,7 +19,7 @@ from tidewheel.kopf._selectors import EVERYTHING, Selector
 from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.namespaces import is_plain
-from tidewheel.objects.resources import API_SERVICES, CRDS, EVENTS, NAMESPACES, ApiResource
+from tidewheel.objects.resources import API_SERVICES, CRDS, EVENTS, LEASES, NAMESPACES, ApiResource
 from tidewheel.reconcilers._declarations import Reconciler, Service, Watch
 from tidewheel.reconcilers._kinds import KindRef, parse_kind
 from tidewheel.reconcilers._registry import Registry
@@ -85,6 +85,9 @@ class Rights:
             elif handler.selector is not None:
                 for resource in self._select(handler.selector, handler):
                     self._grant_handler(resource, _access(handler))
+
+    def add_election(self, namespace: str) -> None:
+        self._grant(LEASES, (*_READ, "create", "update", "delete"), namespace=namespace)
 
     def rules(self) -> dict[Place, list[Json]]:
         """Resources of one group that need the same verbs share a rule."""

@@ -1,4 +1,4 @@
-"""`tidewheel run`: Kopf's `run`, with metrics, a throwaway cluster to run against, and restarts on a saved file."""
+"""`tidewheel run`: Kopf's `run`, with replicas, metrics, a throwaway cluster, and restarts on a saved file."""
 
 import asyncio
 import gc
@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from tidewheel.cli.election import election_options, take_election_options
 from tidewheel.cli.webhooks import take_webhook_options, webhook_options
 from tidewheel.client.api import Client
 from tidewheel.client.sources import load_credentials
@@ -40,6 +41,7 @@ def _address(_: click.Context, __: click.Parameter, given: str | None) -> tuple[
     allow_from_autoenv=False,
     help="Serve /metrics, /healthz and /readyz here.",
 )
+@election_options
 @webhook_options
 @click.pass_context
 def run(ctx: click.Context, /, local: bool, reload: bool, metrics: tuple[str, int] | None, **options: Any) -> None:
@@ -48,7 +50,7 @@ def run(ctx: click.Context, /, local: bool, reload: bool, metrics: tuple[str, in
     gc.freeze()
     gc.set_threshold(20_000, 5, 5)
     hooks = take_webhook_options(options, local)
-    controls = kopf_cli.CLIControls(_companions=[hooks, _reconcilers])
+    controls = kopf_cli.CLIControls(_companions=[hooks, _reconcilers], _election=take_election_options(options))
     is_child = False
     if reload:
         from tidewheel.cli import reloading

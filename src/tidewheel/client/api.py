@@ -19,6 +19,7 @@ from yarl import URL
 from tidewheel.client.connections import open_session, request_options
 from tidewheel.client.credentials import Credentials, CredentialsError, CredentialSource, Endpoint
 from tidewheel.client.errors import ApiError, Expired, RequestError, Unauthorized, Unreachable, api_error
+from tidewheel.client.fence import check_fence
 from tidewheel.client.gate import Gate, is_backlog
 from tidewheel.client.moderation import Moderation
 from tidewheel.objects.codec import encode
@@ -208,6 +209,9 @@ class Client:
             credentials = await self.source.get()
         except CredentialsError as error:
             raise Unreachable(str(error)) from error
+        if method != "GET":
+            # As late as can be, since the wait at the gate or for credentials may have been long.
+            check_fence()
         if (pool := self._pool) is not None and pool.endpoint is credentials.endpoint:
             pool.users += 1
         else:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from tidewheel.client.errors import RequestError
 from tidewheel.client.gate import BACKLOG, NORMAL
@@ -13,6 +14,7 @@ from tidewheel.kopf._handlers import BackgroundHandler
 from tidewheel.kopf._kinds import Kind
 from tidewheel.kopf._logs import ObjectLogger
 from tidewheel.kopf._operator import Operator
+from tidewheel.kopf._ownership import Ownership, admits, forget_progress
 from tidewheel.kopf._parcels import UnusablePatch
 from tidewheel.kopf._passes import Passes
 from tidewheel.kopf._patches import Patch
@@ -21,6 +23,7 @@ from tidewheel.kopf._stopping import DaemonStoppingReason
 from tidewheel.kopf._tracked import Tracked
 from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import Scope
+from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.informers import Informer
 from tidewheel.runtime.queue import WorkQueue
 from tidewheel.runtime.tasks import end_tasks
@@ -44,6 +47,7 @@ class Controller:
         self._courier = Courier(operator.engine, operator.settings, kind.resource)
         self._passes = Passes(self, self._courier, make_runner)
         self._objects: dict[str | Key, Tracked] = {}
+        self._ownership = Ownership(operator.engine.shards) if operator.engine.shards else None
         self._leaving: set[Tracked] = set()
         self._drained = asyncio.Event()
         self._unindexed: set[Tracked] = set()
@@ -74,7 +78,8 @@ class Controller:
         if self._rejoining and changed:
             # Another replica has had the object meanwhile, and has done what we could not record.
             tracked.outbox, tracked.released, tracked.seen = None, False, None
-        self.queue.add(tracked, NORMAL if changed else BACKLOG)
+        if self._concerns_us(tracked):
+            self.queue.add(tracked, NORMAL if changed else BACKLOG)
 
     def observed(self, change: Change) -> None:
         record = change.record
@@ -85,7 +90,8 @@ class Controller:
         if newest is not None and newest.version == record.version:
             record = newest  # The reply to our own write, and no second copy of it.
         tracked = self._take(change.type, record, newest or record)
-        if tracked.events or tracked.judged != tracked.record.version or self.kind.indexing:
+        is_news = tracked.events or tracked.judged != tracked.record.version or self.kind.indexing
+        if is_news and self._concerns_us(tracked):
             self.queue.add(tracked)
 
     def synced(self) -> None:
@@ -135,6 +141,27 @@ class Controller:
             if self._informer.synced and not paused:
                 self.synced()
 
+    def take_over(self) -> None:
+        """Begin with the objects of the terms that have opened."""
+        assert self._ownership is not None
+        for record in self._ownership.missed_deletions():
+            self.observed(Change("DELETED", record))
+        for tracked in self._objects.values():
+            if tracked.term is None and self._ownership.settle(tracked):
+                tracked.resuming = True
+                tracked.events = [(None, tracked.record)] if self.kind.watching else None
+                self.queue.add(tracked, BACKLOG)
+
+    def objects_of(self, term: Term) -> list[Tracked]:
+        return [tracked for tracked in (*self._leaving, *self._objects.values()) if tracked.term is term]
+
+    async def finish(self, term: Term) -> None:
+        """Announce the deletions that are waiting, and write what is left, before another replica takes over."""
+        while self.is_active and any(tracked.term is term for tracked in self._leaving):
+            self._drained.clear()
+            await self._drained.wait()
+        await asyncio.gather(*(self._flush(tracked) for tracked in self.objects_of(term) if tracked.outbox is not None))
+
     async def close_as_deleted(self) -> None:
         """The kind or the namespace is gone, and so are its objects, whether or not the watch has said so."""
         self._unsubscribe()
@@ -155,13 +182,19 @@ class Controller:
 
     async def flush(self) -> None:
         """Make one last attempt at whatever is still to be written."""
-        unsent = [tracked for tracked in self._objects.values() if tracked.outbox is not None]
-        tasks = [asyncio.create_task(self._courier.flush(tracked, now=True)) for tracked in unsent]
+        tasks = [asyncio.create_task(self._flush(each)) for each in self._objects.values() if each.outbox is not None]
         await end_tasks(tasks, max(self.operator.settings.queueing.exit_timeout, 2.0))
 
     def unindex_all(self) -> None:
         for tracked in self._objects.values():
             self._passes.unindex(tracked)
+
+    async def _flush(self, tracked: Tracked) -> None:
+        with tracked.term.working() if tracked.term else nullcontext():
+            await self._courier.flush(tracked, now=True)
+
+    def _concerns_us(self, tracked: Tracked) -> bool:
+        return self._ownership is None or tracked.term is not None or bool(self.kind.indexing)
 
     def _unsubscribe(self) -> None:
         if self._informer is not None:
@@ -184,6 +217,12 @@ class Controller:
             if self.kind.indexing and not self._synced:
                 self._unindexed.add(tracked)
         tracked.record = newest
+        if self._ownership is not None:
+            self._ownership.settle(tracked)
+            if tracked.term is None:
+                if event_type == "DELETED" and self.kind.watching:
+                    self._ownership.note_deletion(record)
+                return tracked
         if tracked.background is not None:
             show(tracked.background.body, newest)
             # A change handler may be busy for minutes, and the daemons need not wait for it.
@@ -214,12 +253,23 @@ class Controller:
             await self._index(tracked)
         if not self.operator.indexes.filled.is_set():
             return
+        if self._ownership is None:
+            await self._handle(tracked)
+        elif (term := tracked.term) is not None and admits(tracked, term):
+            with term.working():
+                await self._handle(tracked)
+            if not term.is_valid():
+                forget_progress(tracked)  # A thread cannot be broken off, and may have gone on for long.
+        elif (wait := self._passes.index_wait(tracked)) is not None:
+            self.queue.add_after(tracked, wait)
+        if tracked.gone and not tracked.events:
+            self.queue.forget(tracked)
+            self._leaving.discard(tracked)
+            self._drained.set()
+
+    async def _handle(self, tracked: Tracked) -> None:
         patch = await self._passes.announce(tracked) if tracked.events else Patch()
         if tracked.gone:
-            if not tracked.events:
-                self.queue.forget(tracked)
-                self._leaving.discard(tracked)
-                self._drained.set()
             return
         try:
             if tracked.outbox is not None:

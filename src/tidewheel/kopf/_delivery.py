@@ -10,6 +10,7 @@ import logging
 from collections.abc import Iterator
 
 from tidewheel.client.errors import Forbidden, RequestError
+from tidewheel.client.fence import Deposed, is_deposed
 from tidewheel.kopf._logs import LocalObjectLogger, objects_logger
 from tidewheel.kopf._parcels import Parcel, Part, UnusablePatch, applied, supersedes
 from tidewheel.kopf._settings import OperatorSettings, endless_delays
@@ -59,7 +60,7 @@ class Courier:
         self._settings = settings
 
     def post(self, tracked: Tracked, parcel: Parcel) -> None:
-        if not parcel.parts or tracked.gone:
+        if not parcel.parts or tracked.gone or is_deposed():
             return
         outbox = tracked.outbox = tracked.outbox or Outbox()
         # While writes fail, timers and event handlers go on producing them.
@@ -101,6 +102,8 @@ class Courier:
             try:
                 await self._write(tracked, parcel, parts)
                 del parcel.parts[: len(parts)]
+            except Deposed:
+                return False
             except (RequestError, UnusablePatch) as error:
                 # The right to write the status may never be granted, and the object must go all the same.
                 denied = isinstance(error, Forbidden) and tracked.record.deleting and parts[0].subresource == "status"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+from tidewheel.client.fence import is_winding_down
 from tidewheel.kopf._context import handled_body
 from tidewheel.kopf._diffs import diff_of
 from tidewheel.kopf._digests import fingerprint
@@ -112,7 +113,7 @@ class Jobs:
             results = []
             try:
                 for handler in chosen:
-                    if self._operator.engine.stopping.is_set() or self._operator.engine.paused:
+                    if self._operator.engine.stopping.is_set() or self._operator.engine.paused or is_winding_down():
                         break
                     results.append((handler.id, await self._attempt(by_handler[handler])))
             finally:

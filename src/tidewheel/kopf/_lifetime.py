@@ -24,6 +24,7 @@ from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Activity
 from tidewheel.kopf.lifecycles import Lifecycle
 from tidewheel.runtime.blocking import BlockingWatch
+from tidewheel.runtime.election.options import Election
 from tidewheel.runtime.engine import Companion, Engine, MakeCompanion
 from tidewheel.runtime.tasks import end_tasks
 
@@ -55,6 +56,7 @@ class Plan:
     owns_loop: bool = False
     companions: Sequence[MakeCompanion] = ()
     monitor: "Monitor | None" = None
+    election: Election | None = None
 
 
 class Lifetime:
@@ -137,6 +139,11 @@ class Lifetime:
         await self.get()
         await self.engine.catalog.connect()
         self.engine.events.start()
+        if self._plan.election is not None:
+            from tidewheel.runtime.election.shards import Shards
+
+            self.engine.shards = Shards(self.engine, self._plan.election)
+            await self.engine.shards.start()
         self._serving = Serving(operator)
         self._peering = Peering(operator, self._plan.identity, self._serving.refresh)
         self._peering.start()
@@ -152,12 +159,16 @@ class Lifetime:
         await self.engine.catalog.follow(self._plan.namespaces, scanning=not settings.scanning.disabled)
 
     async def _stop(self) -> None:
+        if self.engine.shards is not None:
+            self.engine.shards.leave()
         if self._liveness is not None:
             await self._liveness.close()
         if self._serving is not None:
             await self._serving.close()
         for companion in reversed(self._companions):
             await companion.close()
+        if self.engine.shards is not None:
+            await self.engine.shards.close()
         if self._peering is not None:
             await self._peering.close()
         if self._admission is not None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from tidewheel.client.fence import is_deposed, is_winding_down
 from tidewheel.kopf._background import Background, Host, Runner, wanted_for
 from tidewheel.kopf._bodies import Body, Status, annotations_of, content_of
 from tidewheel.kopf._context import handled_body
@@ -72,6 +73,8 @@ class Passes:
         """Give the waiting events to their handlers. Return the last one's patch, for change handlers to share."""
         events, tracked.events, patch = tracked.events or [], None, Patch()
         for event_type, record in events:
+            if is_deposed():
+                break
             if patch:
                 await self._host.send(tracked, patch)
                 patch = Patch()
@@ -203,7 +206,7 @@ class Passes:
         if tracked.record.deleting:
             if tracked.background is not None:
                 tracked.background.stop(DaemonStoppingReason.RESOURCE_DELETED)
-        elif (wanted or tracked.background) and self._host.is_active and not tracked.gone:
+        elif (wanted or tracked.background) and self._host.is_active and not (tracked.gone or is_winding_down()):
             tracked.background = tracked.background or Background(self._host, tracked)
             tracked.background.adjust(wanted, self._make_runner)
         return bool(wanted)

@@ -18,6 +18,7 @@ from tidewheel.kopf._options import checked
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.kopf._types import Memo
 from tidewheel.kopf.lifecycles import Lifecycle
+from tidewheel.runtime.election.options import Election
 from tidewheel.runtime.engine import Engine, MakeCompanion
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Options(TypedDict, total=False):
     _owns_loop: bool
     _companions: Sequence[MakeCompanion]
     _monitor: "Monitor | None"
+    _election: Election | None
 
 
 def run(*, loop: asyncio.AbstractEventLoop | None = None, **options: Unpack[Options]) -> None:
@@ -126,6 +128,7 @@ def _plan(options: Options) -> Plan:
         owns_loop=options.get("_owns_loop", False),
         companions=options.get("_companions", ()),
         monitor=options.get("_monitor"),
+        election=options.get("_election"),
         on_ready=partial(_raise_flag, options.get("ready_flag")),
     )
 

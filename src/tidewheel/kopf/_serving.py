@@ -20,10 +20,12 @@ from tidewheel.kopf._handlers import (
 )
 from tidewheel.kopf._kinds import Kind, handlers_by_kind, logger
 from tidewheel.kopf._operator import Operator
+from tidewheel.kopf._ownership import disown
 from tidewheel.kopf._selectors import SelectorMapping
 from tidewheel.kopf._stopping import DaemonStoppingReason
 from tidewheel.kopf._timers import Timer
 from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.queue import WorkQueue
 from tidewheel.runtime.tasks import end_tasks
 
@@ -55,6 +57,8 @@ class Serving:
             "all handlers have been waiting for an indexing function": self._indexing_stuck_for,
         }
         self._engine.ready_checks.append(self._unsynced)
+        if self._engine.shards is not None:
+            self._engine.shards.participants.append(self)
         self._engine.catalog.subscribe(self.refresh)
 
     async def close(self) -> None:
@@ -68,6 +72,36 @@ class Serving:
             end_daemons(self._daemons),
         )
         await asyncio.gather(*(controller.flush() for controller in controllers))
+
+    def begin(self) -> None:
+        for controller in self._controllers.values():
+            controller.take_over()
+
+    async def wind_down(self, term: Term) -> None:
+        controllers = [*self._controllers.values(), *self._retiring]
+        for tracked in (tracked for controller in controllers for tracked in controller.objects_of(term)):
+            if tracked.background is not None:
+                tracked.background.stop(self._reason_to_stop)
+        await end_daemons(self._daemons_of(term))
+        await asyncio.gather(*(controller.finish(term) for controller in controllers))
+
+    def end(self, term: Term) -> None:
+        daemons = self._daemons_of(term)
+        for controller in (*self._controllers.values(), *self._retiring):
+            for tracked in controller.objects_of(term):
+                disown(tracked, self._reason_to_stop)
+                if tracked.gone:
+                    controller.queue.add(tracked)
+        if daemons:
+            self._engine.spawn(end_daemons(daemons), "end daemons")
+
+    @property
+    def _reason_to_stop(self) -> DaemonStoppingReason:
+        is_exiting = self._engine.stopping.is_set()
+        return DaemonStoppingReason.OPERATOR_EXITING if is_exiting else DaemonStoppingReason.OPERATOR_PAUSING
+
+    def _daemons_of(self, term: Term) -> set[Daemon]:
+        return {daemon for daemon in self._daemons if daemon.background.tracked.term is term}
 
     def refresh(self) -> None:
         if self._closed:

@@ -44,6 +44,13 @@ class Timer(Runner):
             self._queue.add(self)
 
     async def tick(self) -> None:
+        if (term := self.background.tracked.term) is None:
+            await self._tick()
+        elif term.is_valid():
+            with term.working():
+                await self._tick()
+
+    async def _tick(self) -> None:
         background, handler = self.background, self.handler
         operator = background.host.operator
         clock = operator.engine.clock

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tidewheel.kopf._background import Background
     from tidewheel.kopf._delivery import Outbox
     from tidewheel.kopf._progress import Progress
+    from tidewheel.runtime.election.terms import Term
 
 
 class Tracked:
@@ -29,6 +30,7 @@ class Tracked:
         "released",
         "resuming",
         "seen",
+        "term",
     )
 
     def __init__(self, record: Record, memo: Any, listed: bool) -> None:
@@ -37,6 +39,8 @@ class Tracked:
         self.memo = memo
         self.resuming = listed
         """Whether it was first met in a list, and no cycle has ended since."""
+        self.term: Term | None = None
+        """Where replicas share the work, that under which the object is ours."""
         self.gone = False
         self.released = False
         """Whether we let it go. The server's reply to that still shows the finalizer, if it was the last."""

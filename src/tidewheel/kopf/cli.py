@@ -16,6 +16,7 @@ from tidewheel.kopf._logs import LogFormat, configure
 from tidewheel.kopf._peer_commands import freezing_entry, set_entry
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.runtime.election.options import Election
 from tidewheel.runtime.engine import MakeCompanion
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class CLIControls:
     loop: asyncio.AbstractEventLoop | None = None
     _companions: Sequence[MakeCompanion] = ()
     _monitor: "Monitor | None" = None
+    _election: Election | None = None
     _on_loaded: Callable[[], None] | None = None
 
 
@@ -140,6 +142,7 @@ def run(
         vault=controls.vault,
         _companions=controls._companions,
         _monitor=controls._monitor,
+        _election=controls._election,
         namespaces=namespaces,
         clusterwide=clusterwide,
         standalone=standalone,

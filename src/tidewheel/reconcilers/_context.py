@@ -15,6 +15,7 @@ from tidewheel.reconcilers._access import Access
 from tidewheel.reconcilers._declarations import Priority, R, T
 from tidewheel.reconcilers._following import RETRY, Unwatchable
 from tidewheel.reconcilers._kinds import KindRef, Object, body_of, decoded, name_of, shape_of
+from tidewheel.reconcilers._measures import Metric
 from tidewheel.reconcilers._sources import Source
 
 if TYPE_CHECKING:
@@ -54,6 +55,11 @@ class Context(Access):
         memos = self._pass.extras.memos
         instance: T = memos[factory] if factory in memos else memos.setdefault(factory, factory())
         return instance
+
+    def measure(self, metric: Metric, value: float | None = 1, /, **labels: str) -> None:
+        super().measure(metric, value, **labels)
+        if metric.type == "gauge" and self._pass.engine.shards is not None:
+            self._pass.extras.gauges.add((metric, tuple(labels[name] for name in metric.labels)))
 
     def set_priority(self, priority: Priority) -> None:
         """Set the priority of this pass's remaining requests, and of the object's next pass."""

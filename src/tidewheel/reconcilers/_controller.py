@@ -4,13 +4,16 @@ from typing import Any
 
 from tidewheel.client.gate import BACKLOG
 from tidewheel.objects.records import Key, Record
+from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers._children import field_manager, state_of
 from tidewheel.reconcilers._commons import Commons
 from tidewheel.reconcilers._declarations import Reconciler, is_async
 from tidewheel.reconcilers._memory import Memory
+from tidewheel.reconcilers._ownership import shard_of
 from tidewheel.reconcilers._passes import Function, Pass, Tools
 from tidewheel.reconcilers._sources import Source
 from tidewheel.reconcilers._wiring import Wiring
+from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.queue import WorkQueue
 from tidewheel.runtime.tasks import Threads
 from tidewheel.runtime.writes import Writer
@@ -20,7 +23,7 @@ class Controller:
     def __init__(self, commons: Commons, declared: Reconciler[Any], threads: Threads) -> None:
         engine = commons.engine
         self.spec = spec = declared._spec
-        self._clock = engine.clock
+        self._clock, self._shards, self._metrics = engine.clock, engine.shards, engine.metrics
         self._memories: dict[Key, Memory] = {}
         self._parked: set[Key] = set()
         self.queue: WorkQueue[Key] = engine.queue(spec.name, self._work, spec.concurrency)
@@ -39,6 +42,9 @@ class Controller:
 
     def primary_changed(self, record: Record, how: str) -> None:
         key = record.key
+        if self._shards is not None and self._term(record) is None:
+            self._disown(key)
+            return
         memory = self._memories.get(key)
         if how in ("deleted", "dropped"):
             if how == "deleted" and self._may_have_strayed(record):
@@ -71,6 +77,28 @@ class Controller:
         for key in [key for key in self._parked if self._may_run(key)]:
             self._parked.remove(key)
             self.wake(key, is_news=False)
+
+    def take_over(self) -> None:
+        """Begin with the objects of the terms that have opened, as after a restart."""
+        for record in self.wiring.primary:
+            if record.key not in self._memories:
+                self.primary_changed(record, "listed")
+
+    def drop_closed_terms(self) -> None:
+        for key, memory in list(self._memories.items()):
+            if (record := memory.stray or self.wiring.primary.peek(key)) is None or self._term(record) is None:
+                self._disown(key)
+
+    def _term(self, record: Record) -> Term | None:
+        assert self._shards is not None
+        return self._shards.open_term(shard_of(self._shards, self.spec, self.wiring.primary, record))
+
+    def _disown(self, key: Key) -> None:
+        if (memory := self._memories.get(key)) is not None:
+            if self._metrics is not None and memory.extras is not None:
+                for metric, labels in memory.extras.gauges:
+                    self._metrics.measure(metric, None, labels)
+            self._forget(key)
 
     def _may_run(self, key: Key) -> bool:
         if self.wiring.is_ready(key[0]):
@@ -115,14 +143,22 @@ class Controller:
             return
         if not self._may_run(key):
             self._parked.add(key)
-            return
+        elif self._shards is None:
+            await self._pass(key, memory, primary.resource, record)
+        elif (term := self._term(record)) is None:
+            self._disown(key)
+        else:
+            with term.working():
+                await self._pass(key, memory, primary.resource, record)
+
+    async def _pass(self, key: Key, memory: Memory, resource: ApiResource, record: Record) -> None:
         if memory.extras is not None and (left := memory.extras.resting_until - self._clock.monotonic()) > 0:
             self.queue.add_after(key, left, self._priority(memory))
             return
         needed, memory.changed = self._needs_pass(memory, record), None
         if needed:
             memory.dirty, memory.seen, memory.due = False, record.version, None
-            was_stray, current = memory.stray is not None, Pass(self._tools, primary.resource, record, memory)
+            was_stray, current = memory.stray is not None, Pass(self._tools, resource, record, memory)
             try:
                 await (current.run() if self._meter is None else self._meter.measure(current.run()))
             except BaseException:
@@ -132,7 +168,9 @@ class Controller:
             memory.pruned = current.children.pruned
             if current.delay is not None:
                 memory.due = self._clock.monotonic() + current.delay
-            if key not in self._memories or (was_stray and memory.stray is None and primary.peek(key) is None):
+            if key not in self._memories or (
+                was_stray and memory.stray is None and self.wiring.primary.peek(key) is None
+            ):
                 self._forget(key)
                 return
         if memory.due is not None:

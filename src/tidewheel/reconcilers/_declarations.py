@@ -111,6 +111,7 @@ class Options(TypedDict, total=False):
     priority: Priority
     concurrency: int | None
     timeout: float | None
+    shard_key: Callable[[Any], str] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,6 +130,7 @@ class Spec:
     priority: int
     concurrency: int | None
     timeout: float | None
+    shard_key: Callable[[Any], str] | None
 
 
 class Reconciler(Generic[T]):
@@ -266,6 +268,7 @@ def _spec(kind: KindRef, function: Callable[..., Any], options: Options) -> Spec
         priority=options.get("priority", Priority.NORMAL),
         concurrency=concurrency,
         timeout=options.get("timeout"),
+        shard_key=options.get("shard_key"),
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tidewheel.objects.records import Record
+from tidewheel.reconcilers._measures import Metric
 
 
 @dataclass(slots=True)
@@ -13,6 +14,8 @@ class Extras:
     """Apart from `Memory`, since most objects have none."""
 
     memos: dict[Callable[[], Any], Any] = field(default_factory=dict)
+    gauges: set[tuple[Metric, tuple[str, ...]]] = field(default_factory=set)
+    """The series that its passes have set, which are another replica's to report once the object is."""
     resting_until: float = 0.0
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from tidewheel.client.errors import Conflict, RequestError
+from tidewheel.client.fence import is_deposed
 from tidewheel.client.gate import at_priority
 from tidewheel.objects.backoff import backoff
 from tidewheel.objects.codec import Json, decode_with, plain_copy
@@ -213,6 +214,8 @@ class Pass:
     def _judge(self, error: BaseException, head: _Head) -> tuple[Result, Trouble | None]:
         """Plan the next pass, log, and say what the conditions should show."""
         memory, text = self._memory, str(error) or repr(error)
+        if is_deposed():
+            return "requeue", None
         if isinstance(error, Pending):
             self.come_back(error.retry_after)
             return "requeue_after", Trouble(error.reason, text)

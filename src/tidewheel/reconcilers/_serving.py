@@ -9,6 +9,7 @@ from tidewheel.reconcilers._declarations import Reconciler, Service
 from tidewheel.reconcilers._passes import Pass
 from tidewheel.reconcilers._registry import Registry
 from tidewheel.reconcilers._services import RunningService
+from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.tasks import Threads
 
@@ -35,7 +36,20 @@ class Reconcilers:
         # The watches stay open while paused, so that a standby's cache is warm when it takes over.
         self._engine.on_pause.append(self._set_paused)
         self._set_paused(self._engine.paused)
+        if self._engine.shards is not None:
+            self._engine.shards.participants.append(self)
         self._engine.catalog.subscribe(self._refresh)
+
+    def begin(self) -> None:
+        for controller in self.controllers:
+            controller.take_over()
+
+    async def wind_down(self, term: Term) -> None:
+        """A reconciler has nothing that runs between its passes."""
+
+    def end(self, term: Term) -> None:
+        for controller in self.controllers:
+            controller.drop_closed_terms()
 
     async def close(self) -> None:
         self._closed = True

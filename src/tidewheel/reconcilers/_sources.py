@@ -75,6 +75,10 @@ class Source:
         informer = self._informers.get(None) or self._informers.get(namespace)
         return informer is not None and informer.synced
 
+    def __iter__(self) -> Iterator[Record]:
+        """What the watches have reported, whether or not that is all."""
+        return (record for informer in self._informers.values() for record in informer.cache)
+
     def peek(self, key: Key) -> Record | None:
         informer = self._informers.get(None) or self._informers.get(key[0])
         return informer.cache.visible(key) if informer is not None else None
@@ -121,7 +125,10 @@ class Source:
     def _entries(self, index: Index[Any], cache: Cache) -> Links[Key, Hashable]:
         """Brought up to date only when asked for, so an index costs nothing between look-ups."""
         indexes = self._indexes.setdefault(cache, {})
-        stale, entries = indexes.get(index) or indexes.setdefault(index, (cache.track(), Links()))
+        if index not in indexes:
+            links: Links[Key, Hashable] = Links()
+            indexes[index] = (cache.track(links.targets), links)
+        stale, entries = indexes[index]
         while stale:
             key = stale.pop()
             values: list[Hashable] = []

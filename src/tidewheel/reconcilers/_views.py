@@ -29,7 +29,10 @@ class Views:
             for key in kept.caches.pop(dropped)[1]:
                 kept.instance.update(key, None)
         for cache in caches:
-            stale, held = kept.caches.get(cache) or kept.caches.setdefault(cache, (cache.track(), set()))
+            if cache not in kept.caches:
+                keys: set[Key] = set()
+                kept.caches[cache] = (cache.track(keys.__contains__), keys)
+            stale, held = kept.caches[cache]
             while stale:
                 key = stale.pop()
                 if (record := cache.visible(key)) is not None:

@@ -1,6 +1,6 @@
 """The objects of one watch. It never goes backwards, and it shows a write before the watch reports it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tidewheel.objects.records import Key, Record, is_older
 
@@ -14,13 +14,18 @@ class Cache:
         # Our own creations and deletions that the watch has yet to report. Only the `visible` methods show them.
         self._created: dict[Key, Record] = {}
         self._deleted: set[str] = set()
-        self._trackers: list[set[Key]] = []
+        self._trackers: list[tuple[set[Key], Callable[[Key], object]]] = []
 
     def __len__(self) -> int:
         return len(self._records)
 
     def __iter__(self) -> Iterator[Record]:
         return iter(self._records.values())
+
+    @property
+    def position(self) -> str:
+        """The version of the last list or event."""
+        return self._position
 
     def get(self, key: Key) -> Record | None:
         return self._records.get(key)
@@ -34,10 +39,13 @@ class Cache:
             return iter(self)
         return filter(None, map(self.visible, {**self._records, **self._created}))
 
-    def track(self) -> set[Key]:
-        """A set that begins with every key, and gains a key whenever what is visible under it changes."""
-        self._trackers.append({*self._records, *self._created})
-        return self._trackers[-1]
+    def track(self, holds: Callable[[Key], object]) -> set[Key]:
+        """A set that begins with every key, and gains a key whenever what is visible under it changes.
+
+        A key that has gone is kept only if its reader `holds` it, or a set that is seldom read would grow for ever.
+        """
+        self._trackers.append(({*self._records, *self._created}, holds))
+        return self._trackers[-1][0]
 
     def learn_creation(self, record: Record) -> None:
         known = self._records.get(record.key)
@@ -95,8 +103,8 @@ class Cache:
         for key in list(self._created):
             self._settle_creation(key)
         self._deleted &= {record.uid for record in (*self, *self._created.values())} if self._deleted else set()
-        for tracker in self._trackers:
-            tracker.update(before, self._records)
+        for key in (*before, *self._records) if self._trackers else ():
+            self._touch(key)
         return list(before.values())
 
     def expect_list(self) -> None:
@@ -107,8 +115,9 @@ class Cache:
         self._ahead.clear()
 
     def _touch(self, key: Key) -> None:
-        for tracker in self._trackers:
-            tracker.add(key)
+        exists = key in self._records or key in self._created
+        for stale, holds in self._trackers:
+            (stale.add if exists or holds(key) else stale.discard)(key)
 
     def _settle_creation(self, key: Key) -> None:
         """Stop showing a creation separately once the watch has brought it, or has gone past it."""

@@ -16,6 +16,7 @@ from tidewheel.runtime.timers import Clock, Timers
 from tidewheel.runtime.writes import Writer
 
 if TYPE_CHECKING:
+    from tidewheel.runtime.election.shards import Shards
     from tidewheel.runtime.metrics import Metrics
 
 
@@ -47,6 +48,8 @@ class Engine:
         self.catalog = Catalog(client, self.informers, self.timers, self.notices)
         self.writer = Writer(client, self.informers, field_manager)
         self.events = Events(client, self.timers, self.notices)
+        self.shards: Shards | None = None
+        """Set, before any handling starts, if replicas share the work."""
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
         """Why the operator stops, if it was not asked to."""

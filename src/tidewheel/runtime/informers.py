@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from typing import Protocol
 
 from tidewheel.client.api import Client
 from tidewheel.client.errors import NotFound, RequestError
+from tidewheel.client.fence import current_fence
 from tidewheel.client.gate import NORMAL, set_priority
 from tidewheel.client.watch import PAGE_SIZE, Change, Listing, Snapshot, Watching, follow
 from tidewheel.objects.packing import Packer, unpacked
@@ -45,6 +48,8 @@ class Informer:
         self.subscribers: list[Subscriber] = []
         """Replaced, never changed in place, so that one may come or go while the others are being told."""
         self.synced = False
+        self.listed_at = -math.inf
+        """When the list that the cache began with was asked for."""
         self.task: asyncio.Task[None] | None = None
         self.packer: Packer | None = None
         """Set while no subscriber needs `managedFields`."""
@@ -125,6 +130,16 @@ class Informers:
         (self._suspended.add if suspended else self._suspended.discard)((informer, id(subscriber)))
         self._start_or_stop(informer)
 
+    def running(self) -> list[Informer]:
+        return [each for scopes in self._informers.values() for each in scopes.values() if each.task is not None]
+
+    def restart(self, informer: Informer) -> None:
+        """List again. The cache serves as it is meanwhile."""
+        if informer.task is not None:
+            informer.task.cancel()
+            informer.task = None
+            self._start_or_stop(informer)
+
     def learn(self, resource: ApiResource, record: Record) -> None:
         """Show each cache of the object a state that a write or a live read returned."""
         for informer in self._holding(resource, record):
@@ -167,7 +182,10 @@ class Informers:
 
     async def _run(self, informer: Informer) -> None:
         set_priority(NORMAL)
+        # A pass may have opened this watch, and what its subscribers start is not that pass's work.
+        current_fence.set(None)
         reported: str | None = None
+        asked_at = -math.inf
         async with aclosing(
             follow(self._client, informer.resource, informer.scope, self.page_size, informer.prepare)
         ) as items:
@@ -175,6 +193,7 @@ class Informers:
                 if isinstance(item, Change):
                     informer.take_change(item)
                 elif isinstance(item, Listing):
+                    asked_at = time.monotonic()
                     informer.cache.expect_list()
                 elif isinstance(item, Snapshot):
                     if informer.scope.shard and not item.sharded:
@@ -182,6 +201,7 @@ class Informers:
                             f"The server ignores the shard selector of {informer.resource}, so every replica gets all."
                         )
                         self._notices.give(logger, logging.ERROR, text)
+                    informer.listed_at = asked_at
                     informer.take_snapshot(item)
                 elif isinstance(item, Watching):
                     if reported is not None and self._notices.withdraw(reported):

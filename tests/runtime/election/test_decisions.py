@@ -1,0 +1,144 @@
+"""Who gets which shard, when a Lease has expired, and when a cache has caught up."""
+
+import asyncio
+import random
+from collections import Counter
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.values import quick
+from tidewheel.client.fence import Deposed, check_fence
+from tidewheel.client.watch import Snapshot
+from tidewheel.objects.codec import encode
+from tidewheel.objects.records import Record
+from tidewheel.runtime.cache import Cache
+from tidewheel.runtime.election import terms
+from tidewheel.runtime.election.board import Board
+from tidewheel.runtime.election.catching_up import is_behind
+from tidewheel.runtime.election.options import Election
+from tidewheel.runtime.election.spread import assign, key_of, shard_of
+
+NAMES = st.sampled_from("abcdefg")
+NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
+
+
+def record(name, version=1, **metadata):
+    return Record("ns", name, name, str(version), False, encode({"metadata": metadata}))
+
+
+@quick
+@given(st.frozensets(NAMES, min_size=1), st.lists(st.none() | NAMES, min_size=1, max_size=12), st.integers())
+def test_shares_are_even_and_handovers_in_any_order_come_to_rest(replicas, holders, seed):
+    rng, plan = random.Random(seed), assign(replicas, tuple(holders))
+    loads = [Counter(plan)[each] for each in replicas]
+    assert set(plan) <= replicas
+    assert max(loads) - min(loads) <= 1
+    for shard in (shard for _ in range(4) for shard in rng.sample(range(len(holders)), len(holders))):
+        wanted = assign(replicas, tuple(holders))[shard]
+        holders[shard] = wanted if holders[shard] in (None, wanted) else None
+    assert assign(replicas, tuple(holders)) == tuple(holders)
+
+
+@quick
+@given(st.frozensets(NAMES, min_size=1), st.integers(1, 40))
+def test_only_a_joiners_share_or_a_leavers_moves(replicas, shards):
+    before = assign(replicas, (None,) * shards)
+    joined = assign(replicas | {"new"}, before)
+    assert all(now in (was, "new") for was, now in zip(before, joined, strict=True))
+    left = assign(replicas, tuple(None if each == "new" else each for each in joined))
+    assert all(was in (now, "new") for was, now in zip(joined, left, strict=True))
+
+
+def test_a_leader_is_never_displaced():
+    assert {assign(frozenset("abc"), (each,)) for each in "abc"} == {("a",), ("b",), ("c",)}
+
+
+def test_the_hashes_never_change():
+    assert [shard_of(f"ns/{name}", 16) for name in "abcd"] == [8, 13, 7, 0]
+    assert assign(frozenset("abc"), (None,) * 6) == ("c", "c", "a", "a", "b", "b")
+
+
+def test_a_child_has_its_parents_key():
+    owners = [{"name": "other"}, {"name": "parent", "controller": True}]
+    assert key_of(record("child", ownerReferences=owners)) == key_of(record("parent")) == key_of(record("x"), "parent")
+
+
+def lease(board, name, holder, version):
+    body = board.written(name, holder, NOON)
+    return {**body, "metadata": {**body["metadata"], "resourceVersion": str(version)}}
+
+
+def test_a_lease_expires_by_our_clock_from_its_last_change():
+    board = Board(Election(name="e"))
+    assert board.observe(lease(board, "e", "a", 5), now=100)
+    assert not board.observe(lease(board, "e", "a", 6), now=110)
+    assert not board.observe(lease(board, "e", "a", 6), now=120)
+    assert not board.observe(lease(board, "e", "b", 4), now=120)
+    board.remove("e")
+    assert [board.holders(now) for now in (124.9, 125)] == [("a",), (None,)]
+    assert "resourceVersion" not in board.written("e", "b", NOON)["metadata"]
+
+
+def test_a_lease_is_written_as_client_go_writes_one():
+    board = Board(Election(name="e"))
+    board.observe(lease(board, "e", "a", 1), now=0)
+    assert board.written("e", "b", NOON)["spec"] == {
+        "holderIdentity": "b",
+        "leaseDurationSeconds": 15,
+        "leaseTransitions": 1,
+        "acquireTime": "2030-01-01T12:00:00.000000Z",
+        "renewTime": "2030-01-01T12:00:00.000000Z",
+    }
+
+
+def test_only_held_shards_of_this_election_are_rivals():
+    ours, theirs = Board(Election(name="e", shards=2)), Board(Election(name="e", shards=3))
+    ours.observe(lease(Board(Election(name="other")), "other", "x", 1), now=0)
+    ours.observe(lease(theirs, "e-replica-b", "b", 2), now=0)
+    ours.observe(lease(theirs, "e-shard-1", None, 3), now=0)
+    ours.observe(lease(ours, "e-replica-a", "a", 4), now=0)
+    assert (ours.rivals(1), ours.replicas(1)) == ([], {"a"})
+    ours.observe(lease(theirs, "e-shard-2", "b", 5), now=0)
+    assert [len(ours.rivals(now)) for now in (1, 15)] == [1, 0]
+    assert {each.holder for each in ours.departed(15)} == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    ("cached", "position", "listed", "behind"),
+    [
+        ({"a": 5}, 5, {"a": 5}, False),
+        ({"a": 5}, 5, {"a": 7}, True),
+        ({}, 5, {"a": 7}, True),
+        ({"a": 5}, 5, {}, True),
+        ({}, 12, {"a": 7}, False),
+        ({"a": 12}, 12, {}, False),
+    ],
+)
+def test_a_cache_is_behind_a_list_at_10(cached, position, listed, behind):
+    cache = Cache()
+    cache.replace([record(*each) for each in cached.items()], str(position))
+    assert is_behind(cache, Snapshot([record(*each) for each in listed.items()], "10")) == behind
+
+
+async def test_a_lapsed_term_refuses_writes_for_good_and_its_work_is_broken_off(monkeypatch, clock):
+    monkeypatch.setattr(terms, "uptime", clock.monotonic)
+    term, steps = terms.Term(0, until=10, unattended_since=0), []
+
+    async def work():
+        with term.working():
+            check_fence()
+            clock.tick(10)
+            assert not term.is_valid()
+            term.until = 20
+            with pytest.raises(Deposed):
+                check_fence()
+            asyncio.get_running_loop().call_soon(term.break_off)
+            await asyncio.Event().wait()
+        check_fence()
+        steps.append("went on")
+
+    await asyncio.create_task(work())
+    assert steps == ["went on"]

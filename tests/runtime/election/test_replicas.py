@@ -1,0 +1,215 @@
+"""Replicas in processes of their own, on the real API server."""
+
+import os
+import re
+import signal
+from collections import Counter
+
+import pytest
+import urllib3
+
+from tests.support import eventually
+from tests.support.sources import operator_source
+from tests.support.stored import status
+
+HANDLERS = """
+import tidewheel as tw
+
+@kopf.index(*W)
+def everything(name, **_):
+    return {name: True}
+
+@kopf.on.create(*W)
+async def created(name, spec, everything, **_):
+    record("began", object=name, indexed=len(everything))
+    while spec.get("blocks") and not is_open():
+        time.sleep(0.02)
+    if spec.get("waits"):
+        await until_open()
+    record("created", object=name)
+    return os.getpid()
+
+@kopf.on.event(*W)
+def heard(name, type, **_):
+    if type == "DELETED":
+        record("gone", object=name)
+
+@kopf.daemon(*W, labels={"daemon": "yes"})
+async def stays(name, stopped, **_):
+    record("started", object=name, at=time.monotonic())
+    await stopped.wait()
+    record("stopped", object=name, at=time.monotonic())
+
+@tw.reconciler(GROUP + "/v1/Widget", labels="daemon=yes")
+async def reconciles(widget, ctx):
+    return {"reconciler": os.getpid()}
+"""
+
+
+@pytest.fixture
+def replica(run_operator, namespace, widgets, gate):
+    def start(*arguments, **options):
+        return run_operator(operator_source(HANDLERS), f"--leader-elect={namespace}/e", *arguments, **options)
+
+    return start
+
+
+@pytest.fixture
+def leases(builtin):
+    return builtin("leases", "coordination.k8s.io/v1")
+
+
+def identity(operator):
+    return eventually(lambda: re.search(r"Joining the election \S+ as (\S+)\.", operator.log()))[1]
+
+
+def holder(leases, name="e"):
+    return (leases.get(name) or {}).get("spec", {}).get("holderIdentity")
+
+
+def objects(operator, call):
+    return [each["object"] for each in operator.calls(call)]
+
+
+def page(operator, path):
+    port = eventually(lambda: re.search(r"on port (\d+)", operator.log()))[1]
+    return urllib3.request("GET", f"http://127.0.0.1:{port}/{path}", retries=False)
+
+
+def leading(operator):
+    eventually(lambda: "Taking over" in operator.log())
+    return operator
+
+
+def standing_by(operator):
+    eventually(lambda: page(operator, "readyz").status == 200)
+    return operator
+
+
+METRICS = "--metrics=127.0.0.1:0"
+
+
+def test_a_standby_is_warm_and_takes_over_at_a_sigterm(replica, widgets, leases, proxy):
+    leader = leading(replica())
+    standby = standing_by(replica(METRICS, kubeconfig=proxy.kubeconfig))
+    widgets.create("a", {}, labels={"daemon": "yes"})
+    eventually(lambda: status(widgets, "a") == {"created": leader.pid, "reconciler": leader.pid})
+    assert 'leader_election_master_status{name="e"} 0.0' in page(standby, "metrics").data.decode()
+    assert standby.calls() == proxy.requests(method=["POST", "PUT", "PATCH", "DELETE"]) == []
+    assert leader.stop() == 0
+    assert holder(leases) in ("", identity(standby))
+    widgets.create("b", {})
+    eventually(lambda: status(widgets, "b").get("created") == status(widgets, "a")["reconciler"] == standby.pid)
+    assert standby.calls("began") == [{"object": "b", "indexed": 2}]
+    assert leader.calls("stopped")[0]["at"] < eventually(lambda: standby.calls("started"))[0]["at"]
+    assert [each["metadata"]["name"] for each in leases.list()] == ["e"]
+
+
+def test_a_successor_waits_for_its_cache_and_hears_of_deletions_in_the_gap(replica, widgets, proxy):
+    for name in ("doomed", "marker"):
+        widgets.create(name, {})
+    leader = leading(replica("--lease-duration=3"))
+    standby = standing_by(replica(METRICS, "--lease-duration=3", kubeconfig=proxy.kubeconfig))
+    # The standby sees the new object, and never that it has been handled.
+    proxy.hold_events(lambda event: event["object"]["metadata"]["name"] == "a" and event["type"] == "MODIFIED")
+    widgets.create("a", {})
+    eventually(lambda: "kopf.zalando.org/last-handled-configuration" in widgets.get("a")["metadata"]["annotations"])
+    leader.kill()
+    widgets.delete("doomed")
+    leading(standby)
+    widgets.create("b", {})
+    eventually(lambda: status(widgets, "b").get("created") == standby.pid)
+    assert (objects(standby, "began"), objects(standby, "gone")) == (["b"], ["doomed"])
+
+
+def test_a_handler_that_blocks_the_loop_does_not_stop_renewals(replica, widgets, leases, gate):
+    leader = leading(replica("--lease-duration=6"))
+    widgets.create("a", {"blocks": True})
+    eventually(lambda: leader.calls("began"))
+    renewals = set()
+    eventually(lambda: renewals.add(leases.get("e")["spec"]["renewTime"]) or len(renewals) > 3)
+    gate.open()
+    eventually(lambda: status(widgets, "a").get("created") == leader.pid)
+
+
+def test_a_replica_that_wakes_from_a_pause_writes_nothing(replica, widgets, leases, proxy, gate):
+    sleeper = leading(replica("--lease-duration=3", kubeconfig=proxy.kubeconfig))
+    other = replica()
+    widgets.create("a", {"blocks": True})
+    eventually(lambda: sleeper.calls("began"))
+    os.kill(sleeper.pid, signal.SIGSTOP)
+    gate.open()
+    eventually(lambda: status(widgets, "a").get("created") == other.pid)
+    os.kill(sleeper.pid, signal.SIGCONT)
+    eventually(lambda: "Lost the work" in sleeper.log())
+    assert objects(sleeper, "created") == ["a"]
+    assert proxy.requests(method="PATCH", path="/widgets/") == []
+    assert other.stop() == 0
+    widgets.create("b", {})
+    eventually(lambda: status(widgets, "b").get("created") == sleeper.pid)
+    assert status(widgets, "a")["created"] == other.pid
+
+
+def test_a_replica_that_cannot_renew_stops_before_another_starts(replica, widgets, proxy):
+    widgets.create("a", {}, labels={"daemon": "yes"})
+    cut_off = replica("--lease-duration=6", kubeconfig=proxy.kubeconfig)
+    eventually(lambda: cut_off.calls("started"))
+    other = replica()
+    proxy.hold_request(path="/leases", times=None)
+    started = eventually(lambda: other.calls("started"))
+    assert cut_off.calls("stopped")[0]["at"] < started[0]["at"]
+
+
+def test_shards_are_spread_and_a_handover_drains(replica, widgets, leases, gate):
+    names = [f"w{number}" for number in range(24)]
+    first = leading(replica("--shards=6"))
+    for name in names:
+        widgets.create(name, {"waits": True}, labels={"daemon": "yes"})
+    eventually(lambda: len(first.calls("began")) == len(names))
+    replicas = [first, replica("--shards=6"), replica("--shards=6")]
+
+    def shares():
+        return Counter(holder(leases, f"e-shard-{shard}") for shard in range(6))
+
+    eventually(lambda: all(holder(leases, f"e-replica-{identity(each)}") for each in replicas))
+    assert shares() == {identity(first): 6}
+    gate.open()
+    eventually(lambda: shares() == {identity(each): 2 for each in replicas})
+
+    def daemons():
+        running = [Counter(objects(each, "started")) - Counter(objects(each, "stopped")) for each in replicas]
+        return sorted((name, each.pid) for each, own in zip(replicas, running, strict=True) for name in own)
+
+    eventually(lambda: daemons() == sorted((name, status(widgets, name)["reconciler"]) for name in names))
+    assert sorted(name for each in replicas for name in objects(each, "began")) == sorted(names)
+
+    stranger = replica("--shards=4")
+    assert stranger.wait() == 1
+    assert re.search(r"This replica has --shards 4, but \S+ holds the Lease \S+ with --shards 6", stranger.log())
+    assert stranger.calls() == []
+    assert replicas[1].stop() == 0
+    eventually(lambda: shares() == {identity(first): 3, identity(replicas[2]): 3})
+    eventually(lambda: [name for name, _ in daemons()] == sorted(names))
+    for name in names:
+        changes = sorted(
+            (call["at"], call.name)
+            for each in replicas
+            for call in each.calls()
+            if call["object"] == name and "at" in call
+        )
+        assert [what for _, what in changes] == ["started", "stopped"] * (len(changes) // 2) + ["started"]
+    assert len(leases.list()) == 6 + 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--shards=2"], "--shards needs --leader-elect"),
+        (["--leader-elect=Bad_Name"], "will not do"),
+        (["--leader-elect=e", "--priority=1"], "takes the place of peering"),
+    ],
+)
+def test_flags_that_do_not_go_together(run_operator, arguments, complaint):
+    operator = run_operator("", *arguments)
+    assert operator.wait() == 2
+    assert complaint in operator.log()
