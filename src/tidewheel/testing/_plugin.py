@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tidewheel.testing._client import Client
     from tidewheel.testing._operator import StartOperator
     from tidewheel.testing._replay.campaign import Replay
+    from tidewheel.testing._replay.reports import ReplayReport
 
 _REPLAYED = "tidewheel-replay"
 
@@ -70,9 +71,12 @@ def tw_operator(tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[StartOper
 def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[Replay]":
     """Call it with a scenario and an operator, to replay the scenario with one fault at a time."""
     from tidewheel.testing._confinement import confined
-    from tidewheel.testing._replay.campaign import replayer
+    from tidewheel.testing._replay.campaign import SWITCH, replayer
 
-    def publish(text: str) -> None:
+    def publish(report: "ReplayReport") -> None:
+        tried = len(report.passed) + len(report.failed)
+        brief = f": {tried} of {len(report.possible)} faults tried, {len(report.failed)} failed"
+        text = f"\n{report}\n" if request.config.get_verbosity() > 0 or os.environ.get(SWITCH) else brief
         # A property reaches the terminal from a worker of pytest-xdist too.
         request.node.user_properties.append((_REPLAYED, text))
 
@@ -84,7 +88,7 @@ def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespac
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
     reports = [each for outcome in ("passed", "failed") for each in terminalreporter.getreports(outcome)]
     replays = [
-        f"{report.nodeid}\n{text}\n"
+        f"{report.nodeid}{text}"
         for report in reports
         for name, text in getattr(report, "user_properties", ())
         if name == _REPLAYED and report.when == "call"

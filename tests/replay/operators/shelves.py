@@ -7,7 +7,7 @@ import kubernetes
 
 SHELVES = ("replay.example.com", "v1", "shelves")
 # Without one, the client waits for ever on a silent connection.
-PATIENCE = {"_request_timeout": 10}
+PATIENCE = {"_request_timeout": 3}
 
 
 @contextmanager

@@ -73,6 +73,15 @@ def test_generated_names_are_compared_up_to_a_renaming():
     assert compare(pool("bbbbb", "ccccc"), pool("ddddd", "fffff"), pool("zzzzz", "ggggg")[::-1]) == []
 
 
+def test_a_long_text_with_a_generated_name_is_no_token():
+    def state(ending, kind):
+        return [thing(f"guid-{ending}", status={"of": f"{kind}/guid-{ending}"})]
+
+    clean = state("bbbbb", "ResourceHandle"), state("c2c2c", "ResourceHandle")
+    assert compare(*clean, state("d4d4d", "ResourceHandle")) == []
+    assert compare(*clean, state("d4d4d", "ResourceProvider"))
+
+
 def test_a_reference_to_the_wrong_generated_name_is_a_difference():
     (line,) = compare(pool("bbbbb", "ccccc"), pool("ddddd", "fffff"), pool("zzzzz", "ggggg", claimed="ggggg"))
     assert "Claim c" in line

@@ -32,7 +32,7 @@ from tidewheel.testing._replay.states import Ignored
 
 Source: TypeAlias = ModuleType | str | os.PathLike[str]
 
-_SWITCH = "TIDEWHEEL_FAULTS"
+SWITCH = "TIDEWHEEL_FAULTS"
 _ATTEMPTS = 2
 _MOST_FAILURES = 20
 _ADVICE = "Have the scenario wait for what is still under way, or name the fields in ignore=."
@@ -63,7 +63,7 @@ class Replay(Protocol):
         """
 
 
-def replayer(cluster: Cluster, test: str, publish: Callable[[str], None]) -> Replay:
+def replayer(cluster: Cluster, test: str, publish: Callable[[ReplayReport], None]) -> Replay:
     def replay(
         scenario: Callable[[Client], object],
         *operator: Source,
@@ -94,7 +94,7 @@ def replayer(cluster: Cluster, test: str, publish: Callable[[str], None]) -> Rep
 
 
 class _Campaign:
-    def __init__(self, stage: Stage, pool: Executor, test: str, publish: Callable[[str], None]) -> None:
+    def __init__(self, stage: Stage, pool: Executor, test: str, publish: Callable[[ReplayReport], None]) -> None:
         self._stage, self._pool, self._test, self._publish = stage, pool, test, publish
         self._results: dict[Fault, Result] = {}
 
@@ -112,7 +112,7 @@ class _Campaign:
         chosen = chosen if sample is None else sampled(chosen, sample, seed)
         self._try_all(baseline, chosen, together=first.is_private and not stage.program.is_clusterwide)
         report = self._report(possible, chosen, time.monotonic() - began)
-        self._publish(str(report))
+        self._publish(report)
         self._judge(baseline, report, patterns)
         return report
 
@@ -162,7 +162,7 @@ class _Campaign:
     def _accusation(self, report: ReplayReport) -> str:
         by_id = {fault.id: (fault, result) for fault, result in self._results.items()}
         fault, result = by_id[report.failed[0]]
-        command = f"{_SWITCH}={shlex.quote(fault.id)} pytest {shlex.quote(self._test)}"
+        command = f"{SWITCH}={shlex.quote(fault.id)} pytest {shlex.quote(self._test)}"
         parts = [f"The fault {fault.id} broke the scenario. {fault.story}", _account(result)]
         parts.append(f"To replay this one fault:\n  {command}")
         if others := report.failed[1:]:
@@ -186,7 +186,7 @@ def _check(scenario: object, operator: Sequence[Source], sample: int | None, par
 
 
 def _switched(patterns: list[str], sample: int | None) -> tuple[list[str], int | None]:
-    switch = [each.strip() for each in os.environ.get(_SWITCH, "").split(",") if each.strip()]
+    switch = [each.strip() for each in os.environ.get(SWITCH, "").split(",") if each.strip()]
     patterns = patterns if switch in ([], ["all"]) else switch
     check_patterns(patterns)
     return patterns, None if switch else sample

@@ -14,29 +14,33 @@ from tidewheel.testing._replay.ledger import Ledger
 from tidewheel.testing._replay.targets import target_of
 
 _LONGEST_GAP = 0.3
+_LONGEST_IDLE = 30.0
 
 
 class LastingClient(Client):
     def __init__(self, cluster: Cluster, namespace: str) -> None:
         super().__init__(cluster, namespace)
-        self._idle: list[http.client.HTTPSConnection] = []
+        self._idle: list[tuple[http.client.HTTPSConnection, float]] = []
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._idle.pop()[0].close()
 
     @contextmanager
     def _connection(self) -> Iterator[http.client.HTTPSConnection]:
         try:
-            connection = self._idle.pop()
+            connection, used = self._idle.pop()
         except IndexError:
-            connection = self._connect()
+            connection, used = self._connect(), time.monotonic()
+        if time.monotonic() - used > _LONGEST_IDLE:
+            # The server may have closed it. A closed connection opens anew at its next request.
+            connection.close()
         try:
             yield connection
         except BaseException:
             connection.close()
             raise
-        self._idle.append(connection)
+        self._idle.append((connection, time.monotonic()))
 
 
 class Director(Protocol):

@@ -15,8 +15,9 @@ _UID = re.compile(r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?")
 _EPOCH = re.compile(r"(?<![\w.])(\d{10})(?:\d{3}|\.\d+)?(?!\w)")
 _PORT = re.compile(r"(?<=127\.0\.0\.1:)\d+|(?<=localhost:)\d+")
-_OPAQUE = re.compile(r"[0-9a-f]{8,}|(?![a-z]*(?:[A-Z][a-z]{2,})+$)[A-Za-z0-9]{16,}")
-_BASE64 = re.compile(r"(?=.*[A-Z])(?=.*[0-9=])[-\w+/]{20,}={0,2}")
+_NO_CAMEL_CASE = r"(?![a-z]*(?:[A-Z][a-z]{2,})+$)"
+_OPAQUE = re.compile(rf"[0-9a-f]{{8,}}|{_NO_CAMEL_CASE}[A-Za-z0-9]{{16,}}")
+_BASE64 = re.compile(rf"{_NO_CAMEL_CASE}(?=.*[A-Z])[-\w+/]{{20,}}={{0,2}}")
 _SHORTEST_GENERATED = 3
 _DAY = 86400
 
@@ -28,7 +29,8 @@ def words_in(texts: Iterable[str]) -> set[str]:
     found: set[str] = set()
     for text in texts:
         found.add(text)
-        found.update(_WORD.findall(_UID.sub(" ", text)))
+        # Or the year would be a word, and one version in thousands would pass for it.
+        found.update(_WORD.findall(_TIME.sub(" ", _UID.sub(" ", text))))
     return found
 
 
@@ -58,11 +60,10 @@ class Vocabulary:
         def uid(found: re.Match[str]) -> str:
             return stand_ins.get(found[0]) or (found[0] if found[0] in self.meant else "<uid>")
 
-        text = _PORT.sub("<port>", _EPOCH.sub(_epoch, _TIME.sub("<time>", text)))
-        parts = _UID.split(text)
-        done = "".join(_UID.sub(uid, part) if at % 2 else _WORD.sub(word, part) for at, part in enumerate(parts))
-        is_token = text not in self.meant and _BASE64.fullmatch(text) and "NAMESPACE" not in text
-        return "<token>" if is_token else done
+        if text not in self.meant and _BASE64.fullmatch(text) and not _has_name(text, stand_ins):
+            return "<token>"
+        parts = _UID.split(_PORT.sub("<port>", _EPOCH.sub(_epoch, _TIME.sub("<time>", text))))
+        return "".join(_UID.sub(uid, part) if at % 2 else _WORD.sub(word, part) for at, part in enumerate(parts))
 
     def _is_generated(self, word: str) -> bool:
         return len(word) >= _SHORTEST_GENERATED and word not in self.meant and word != "NAMESPACE"
@@ -70,3 +71,7 @@ class Vocabulary:
 
 def _epoch(found: re.Match[str]) -> str:
     return "<time>" if abs(int(found[1]) - time.time()) < 30 * _DAY else found[0]
+
+
+def _has_name(text: str, stand_ins: Mapping[str, str]) -> bool:
+    return bool(_UID.search(text)) or any(word == "NAMESPACE" or word in stand_ins for word in _WORD.findall(text))
