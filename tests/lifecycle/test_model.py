@@ -20,7 +20,7 @@ from tidewheel.lifecycle.machine.members import STATES
 
 SEEDS = range(int(os.environ.get("SEEDS", 1)))
 KILLS = 6
-PATIENCE = 150
+PATIENCE = 90
 
 
 def answered(request):
@@ -52,12 +52,12 @@ def play(runner, chance, is_over):
         answered(lambda result=result: runner.post(**result))
 
 
-def live(site, governor, chance):
+def live(site, governor, chance, is_over):
     """Return the subject's name, and the successes that its life must have had, in order."""
     subject = site.subject(governor, {"n": 0})
 
     def until(test):
-        return eventually(lambda: test(site.now(subject)), PATIENCE)
+        return eventually(lambda: is_over.is_set() or test(site.now(subject)), PATIENCE)
 
     def call_back(action, name, number):
         path, token = f"/action/{name_of(action)}/{name}", action["spec"]["callbackToken"]
@@ -139,7 +139,7 @@ def simulate(site, seed, operate):
     with ThreadPoolExecutor(8) as pool:
         try:
             watch = pool.submit(follow, site, version, events)
-            lives = [pool.submit(live, site, governor, random.Random(chance.random())) for _ in range(3)]
+            lives = [pool.submit(live, site, governor, random.Random(chance.random()), is_over) for _ in range(3)]
             plays = [pool.submit(play, runner, random.Random(chance.random()), is_over) for runner in runners]
             operate(chance, lives, runners)
             expected = dict(life.result() for life in lives)

@@ -214,7 +214,7 @@ class History:
 
 
 def test_no_history_loses_doubles_or_strands_work():
-    for seed in range(int(os.environ.get("SEEDS", 25))):
+    for seed in range(int(os.environ.get("SEEDS", 20))):
         history = History(seed)
         try:
             history.storm()

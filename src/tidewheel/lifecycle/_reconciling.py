@@ -30,6 +30,7 @@ async def reconcile_subject(ctx: "tw.Context", store: Store, subject: Subject) -
 
 async def _converge(ctx: "tw.Context", store: Store, family: Family | None) -> None:
     refusal: tw.ApiError | None = None
+    has_written = False
     for _ in range(_WRITES_A_PASS):
         if family is None:
             return
@@ -42,7 +43,13 @@ async def _converge(ctx: "tw.Context", store: Store, family: Family | None) -> N
             family = await with_proof(store, family, step.proof)
             continue
         try:
-            family = await _carry_out(store, family, step)
+            family, has_written = await _carry_out(store, family, step), True
+        except tw.Conflict:
+            if not has_written:
+                raise
+            # A busy family is no failing one, and must not earn a back-off.
+            ctx.requeue_after(0)
+            break
         except tw.ApiError as error:
             assert family is not None
             if error.transient or (not isinstance(step, Create) and isinstance(step.target, Subject)):
