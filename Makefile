@@ -8,12 +8,19 @@ DEV := .venv
 # Kopf imports the `kubernetes` client if it is installed, which would count against it. So this one lacks it.
 LEAN := .venv-bench
 
-.PHONY: test differential lint demo bench constraints clean
+.PHONY: test soak differential lint demo bench constraints clean
 
 # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE each operator under test would compile it anew.
 test: lint
 	$(DEV)/bin/python -m compileall -q src
 	$(DEV)/bin/pytest -n auto --maxprocesses 4 $(ARGS)
+
+# Every fault of the replays, more seeds of the model tests, and then three replicas under chaos for MINUTES.
+soak: $(DEV)/.installed
+	$(DEV)/bin/python -m compileall -q src
+	TIDEWHEEL_FAULTS=all $(DEV)/bin/pytest --timeout 3600 tests/replay examples/webapp
+	SEEDS=$(or $(SEEDS),1-10) $(DEV)/bin/pytest --timeout 3600 tests/pools/test_model.py tests/lifecycle/test_model.py
+	MINUTES=$(MINUTES) $(DEV)/bin/pytest --timeout 0 -s tests/soak/chaos.py
 
 # Random operators and steps under both Kopf and Tidewheel. SEEDS=7 or SEEDS=100-139 chooses the seeds.
 differential: $(DEV)/.installed

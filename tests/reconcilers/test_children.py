@@ -181,3 +181,12 @@ def test_mistakes_in_applying_are_explained(widgets, run_operator):
     for name in expected:
         widgets.create(name, {})
     eventually(lambda: all(words in message(widgets, name) for name, words in expected.items()))
+
+
+def test_a_child_is_pruned_however_often_that_fails_first(widgets, maps, proxy, run_operator):
+    run_operator(source(MAPS), kubeconfig=proxy.kubeconfig)
+    widgets.create("w", {"maps": ["a"]})
+    eventually(lambda: ready(widgets))
+    proxy.answer(503, times=7, method="DELETE")
+    widgets.patch("w", {"spec": {"maps": []}})
+    eventually(lambda: ready(widgets) and maps.get("a") is None)

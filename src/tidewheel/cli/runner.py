@@ -43,6 +43,9 @@ def _load_code(paths: Sequence[str], modules: Sequence[str]) -> None:
     paths = list(dict.fromkeys([*paths, *files]))
     modules = [*modules, *(name for name in listed if name not in files)]
     if paths or modules:
+        from tidewheel.kopf import install
         from tidewheel.kopf._loading import load
 
+        # An operator's file may declare Kopf handlers too.
+        install()
         load(paths, modules)

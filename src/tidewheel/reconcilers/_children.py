@@ -111,21 +111,21 @@ class Children:
             for key in list(source.wakes.sources(self._parent.key)):
                 record = None if (source.family, key) in self._applied else source.peek(key)
                 if record and source.resource and not record.deleting and self._was_applied(record):
-                    self._count_pruning(source, record)
+                    self._check_pruning(source, record)
                     # Between the look and the deletion, someone may have taken it for their own.
                     await self._writer.delete(source.resource, record, exact=True)
+                    self.pruned = (*self.pruned[-_PRUNINGS_REMEMBERED:], hash((source.family, key)))
 
     def note_written(self, record: Record) -> None:
         """The event of a write that this pass made by other means is no news either."""
         self.memory.extend((state_of(record), 0))
 
-    def _count_pruning(self, source: Source, record: Record) -> None:
-        if self.pruned.count(identity := hash((source.family, record.key))) >= _MOST_PRUNINGS:
+    def _check_pruning(self, source: Source, record: Record) -> None:
+        if self.pruned.count(hash((source.family, record.key))) >= _MOST_PRUNINGS:
             raise NotOwned(
                 f"{source.kind.kind} {record} keeps coming back after it is pruned, so it is left alone. "
                 f"If another operator has a reconciler named {self._spec.name!r}, give one of them another name=."
             )
-        self.pruned = (*self.pruned[-_PRUNINGS_REMEMBERED:], identity)
 
     def _as_wished(self, body: Json) -> Json:
         """A child that was read may be applied again, without what the server and we have added to it."""
