@@ -1,31 +1,30 @@
-"""A module's tests share one domain and one operator, unless they start operators of their own."""
+"""Tests share one domain and one operator. Those that start operators of their own share a second domain."""
 
 import pytest
 
 from tests.support.pools import Pools, installed
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def site(cluster):
     with installed(cluster) as site:
         yield site
 
 
-@pytest.fixture(scope="module")
-def shared_operator(cluster, site, tmp_path_factory):
-    home = site.namespace()
-    operator = site.operator(
-        tmp_path_factory.mktemp("pools") / "operator", cluster.kubeconfig, home, "-A", "--metrics=127.0.0.1:0"
-    )
-    operator.home = home
-    yield operator
-    operator.kill()
+@pytest.fixture(scope="package")
+def shared_operator(cluster, tmp_path_factory):
+    with installed(cluster) as site:
+        home, folder = site.namespace(), tmp_path_factory.mktemp("pools") / "operator"
+        operator = site.operator(folder, cluster.kubeconfig, home, "-A", "--metrics=127.0.0.1:0")
+        operator.site, operator.home = site, home
+        yield operator
+        operator.kill()
 
 
 @pytest.fixture
-def pools(site, shared_operator, namespace):
+def pools(shared_operator, namespace):
     before = len(shared_operator.log())
-    yield Pools(site, shared_operator.home, namespace)
+    yield Pools(shared_operator.site, shared_operator.home, namespace)
     log = shared_operator.log()[before:]
     print(log)
     assert "Traceback" not in log

@@ -81,6 +81,11 @@ def test_a_create_that_lands_after_the_deletion_leaks_nothing(alone, start, prox
     eventually(lambda: alone.claims.get("c") is None)
     create.lift()
     eventually(lambda: request.status == 201)
+    if late == "things":
+        # The handle waits for the dead operator's note to lapse.
+        (handle,) = alone.own_handles()
+        lapsed = dict.fromkeys(handle["status"]["creating"], "2020-01-01T00:00:00Z")
+        alone.handles.patch(handle["metadata"]["name"], {"status": {"creating": lapsed}}, "status")
     eventually(lambda: not alone.own_handles() and not alone.things.list())
 
 
@@ -123,3 +128,18 @@ def test_a_forged_reservation_grants_nothing(alone, start):
         alone.shows("c", "Bound", "False", "NoHandle")
     owners = [each["spec"].get("resourceClaim", {}).get("name", "") for each in alone.own_handles()]
     assert sorted(owners) == ["", "owner"]
+
+
+def test_a_claim_cannot_turn_to_another_provider_between_the_take_and_its_first_status(alone, start, proxy):
+    alone.provider()
+    guarded = alone.provider("guarded", approval={"required": True})
+    start(proxy.kubeconfig)
+    first_status = proxy.hold_request(method="PATCH", path="/resourceclaims/c/status$")
+    alone.claim()
+    first_status.wait()
+    alone.claims.patch("c", {"spec": {"provider": {"name": guarded}}})
+    first_status.lift()
+    alone.shows("c", "Stalled", "True", "Invalid")
+    assert alone.thing()["metadata"]["name"].startswith("p-")
+    assert alone.handle_of()["spec"]["provider"] == {"name": alone.name()}
+    assert len(alone.things.list()) == 1

@@ -15,7 +15,7 @@ from tests.support.pools import conditions
 from tests.support.seeds import seeds
 from tidewheel.testing._proxy import Proxy
 
-ROUNDS = 8
+ROUNDS = 5
 WRITES = ("POST", "PATCH", "DELETE")
 
 

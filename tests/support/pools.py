@@ -157,6 +157,59 @@ class Pools:
     def handle_of(self, name="c"):
         return self.handles.get(self.shows(name, "Bound", "True")["status"]["resourceHandle"]["name"])
 
+    def gone(self, kind, name):
+        eventually(lambda: kind.get(name) is None)
+
+    def says(self, kind, name, status, reason=None):
+        """Wait until any object's `Ready` condition is so, and return the object."""
+
+        def body():
+            found = kind.get(name)
+            assert found is not None
+            assert conditions(found)["Ready"][0] == status, conditions(found)
+            assert reason in (None, conditions(found)["Ready"][1]), conditions(found)
+            return found
+
+        return eventually(body)
+
+    def entry(self, short="p", template=None, **fields):
+        """Of a listed claim, a handle or a pool."""
+        template = {} if template is None else {"template": template}
+        return {"provider": self.ref("Provider", self.name(short)), **template, **fields}
+
+    def handle(self, *entries, labels=None, finalizers=None, **spec):
+        """Make one by hand, and return its name."""
+        name = f"guid-{secrets.token_hex(4)}"
+        spec = {**({"resources": list(entries)} if entries else {}), **spec}
+        self.handles.create(name, spec, labels=labels, finalizers=finalizers)
+        return name
+
+    def thing(self, name="c", index=-1):
+        """The live resource of a claim, once the claim shows it."""
+        state = eventually(lambda: self.claims.get(name)["status"]["resources"][index]["state"])
+        return self.things.get(state["metadata"]["name"])
+
+    def ask(self, name="c", **values):
+        return self.claims.patch(name, {"spec": {"provider": {"parameterValues": values}}})
+
+    def ignore(self, kind, name, value=""):
+        """None takes the label off."""
+        return kind.patch(name, {"metadata": {"labels": {self.key("ignore"): value}}})
+
+    def events(self, name="c"):
+        listed = self.site.api.list(f"/api/v1/namespaces/{self.namespace}/events")
+        return [(each["type"], each["reason"]) for each in listed if each["involvedObject"]["name"] == name]
+
+    def settle(self):
+        """Take a claim through its whole life, so that what was due before it has had its turn."""
+        name = f"marker-{secrets.token_hex(4)}"
+        self.providers.create(name, {})
+        self.claims.create(name, {"provider": {"name": name}}, annotations={self.key("resource-pool-name"): "disabled"})
+        handle = self.ready(name)["status"]["resourceHandle"]["name"]
+        self.claims.delete(name)
+        self.gone(self.claims, name)
+        self.gone(self.handles, handle)
+
 
 def conditions(body):
     """Each condition's status, reason and message, by type."""

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.overlays import overlaid
-from tidewheel.pools._desired import desired_object, place_of
+from tidewheel.pools._desired import desired_object
 from tidewheel.pools._expansion import expand, identity
 from tidewheel.pools._listed import with_defaults
 from tidewheel.pools._marks import UNADOPTABLE, annotated, annotation
 from tidewheel.pools._obstacles import Obstacle
+from tidewheel.pools._places import place_of
 from tidewheel.pools._scenes import Scene
 from tidewheel.pools._settings import CLAIM, HANDLE, POOL, PROVIDER, SCALING, Settings
 

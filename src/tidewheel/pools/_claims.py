@@ -20,11 +20,12 @@ from tidewheel.pools._marks import (
     shown_handle,
 )
 from tidewheel.pools._obstacles import APPLYING, Obstacle, condition, readiness, refusal
-from tidewheel.pools._requests import Request, consider
+from tidewheel.pools._requests import Request, check_size, consider
 from tidewheel.pools._settings import HANDLE, PROVIDER
 from tidewheel.pools._tending import Tending
 
 _WHILE_APPLYING = 0.5
+_UNBINDING = ("Detached", "HandleMissing", "HandleTaken")
 
 
 class _Stopwatch:
@@ -66,6 +67,7 @@ class ClaimPass:
         desk, status = self._desk, dict(self._claim.get("status") or {})
         self._start_stopwatch()
         try:
+            check_size(self._claim["spec"])
             handle = await self._own_handle()
             if handle is None and shown_handle(self._claim):
                 return await self._follow_handle_out()
@@ -118,7 +120,7 @@ class ClaimPass:
             obstacle = Obstacle("Detached", "autoDetach.when held, so the resources were deleted.")
         if verdict is None and self._can_wait(obstacle):
             return
-        await self._report(status, obstacle)
+        await self._report(status, obstacle, " ".join(tending.remarks))
         self._ctx.set_priority(tw.Priority.NORMAL)
         self._measure(handle, was_bound, obstacle is None)
         if verdict == "autoDelete":
@@ -130,7 +132,7 @@ class ClaimPass:
         """While the handle applies the claim's changes, its resources' new states can ride with its answer."""
         stopwatch, now, shown = self._ctx.memo(_Stopwatch), self._ctx.monotonic(), condition(self._claim, "Ready")
         is_shown = shown.get("observedGeneration") == self._claim["metadata"]["generation"]
-        if obstacle and is_shown and obstacle.reason == shown["reason"] == APPLYING and now < stopwatch.next_status:
+        if obstacle and is_shown and obstacle.reason == shown.get("reason") == APPLYING and now < stopwatch.next_status:
             self._ctx.requeue_after(stopwatch.next_status - now)
             return True
         stopwatch.next_status = now + _WHILE_APPLYING
@@ -155,9 +157,11 @@ class ClaimPass:
         return handle
 
     async def _follow_handle_out(self) -> None:
-        if not self._ctx.memo(Counterpart).may_return(self._ctx, self._settings.claims_interval):
-            # Unchanged, since another operator may just have detached it.
-            await self._ctx.delete(self._claim, if_unchanged=True)
+        if self._ctx.memo(Counterpart).may_return(self._ctx, self._settings.claims_interval):
+            text = "Its handle was deleted while it was ignored. Unless that comes back, the claim is deleted too."
+            raise Obstacle("HandleMissing", text, stalled=False)
+        # Unchanged, since another operator may just have detached it.
+        await self._ctx.delete(self._claim, if_unchanged=True)
 
     def _await_start(self) -> None:
         lifespan = self._claim["spec"].get("lifespan")
@@ -170,12 +174,16 @@ class ClaimPass:
         if obstacle.reason != "ProviderNotFound" or condition(self._claim, "Ready").get("message") == obstacle.message:
             return False
         missing = next(name for name, provider in self._desk.providers.items() if provider is None)
-        return missing.strip(".") != "" and await self._desk.read(PROVIDER, missing) is not None
+        return await self._desk.read(PROVIDER, missing) is not None
 
     async def _outlive(self) -> None:
         """A detached claim keeps its last status until the end that it had."""
         await self._delete_handles()
-        end = time_in(self._claim["status"].get("lifespan"), "end")
+        try:
+            end = time_in(self._claim["status"].get("lifespan"), "end")
+        except Obstacle as obstacle:
+            await self._report(self._claim["status"], Obstacle("Detached", f"It never ends. {obstacle.message}"))
+            return
         if end is not None and end <= self._desk.moment.now:
             await self._ctx.delete(self._claim, if_unchanged=True)
         elif end is not None:
@@ -192,20 +200,16 @@ class ClaimPass:
         for name in desk.shelf().bound_to(meta["namespace"], meta["name"]):
             handle = desk.handle(name)
             if handle is not None and belongs_to(handle, self._claim) and not is_ignored(handle, self._settings):
-                await self._ctx.delete(handle)
+                await desk.delete_handle(handle)
 
-    async def _report(self, status: Json, obstacle: Obstacle | None) -> None:
+    async def _report(self, status: Json, obstacle: Obstacle | None, remark: str = "") -> None:
         claim, desk, name = self._claim, self._desk, shown_handle({"status": status})
         bound = Fact(True, "Bound", f"Bound to ResourceHandle {name}.")
-        if obstacle is not None and (name is None or obstacle.reason in ("Detached", "HandleTaken")):
+        if obstacle is not None and (name is None or obstacle.reason in _UNBINDING):
             bound = Fact(False, obstacle.reason, obstacle.message)
-        status = desk.with_facts(status, {"Bound": bound, **readiness(obstacle)}, claim["metadata"]["generation"])
-        self._claim = await desk.store_status(claim, status)
-        if (
-            obstacle is not None
-            and obstacle.stalled
-            and condition(claim, "Stalled") != condition(self._claim, "Stalled")
-        ):
+        facts = {"Bound": bound, **readiness(obstacle, remark)}
+        self._claim = await desk.store_status(claim, desk.with_facts(status, facts, claim["metadata"]["generation"]))
+        if obstacle and obstacle.stalled and condition(claim, "Stalled") != condition(self._claim, "Stalled"):
             self._ctx.event(obstacle.reason, obstacle.message, warning=obstacle.reason != "Detached")
 
     def _start_stopwatch(self) -> None:

@@ -11,13 +11,13 @@ from tidewheel.pools._expansion import provider_name
 from tidewheel.pools._marks import annotated, present, with_metadata
 from tidewheel.pools._matching import pool_of
 from tidewheel.pools._obstacles import AWAITS_CLAIM, Obstacle, blaming
-from tidewheel.pools._scenes import Scene, guid_of, provider_data, renders_overrides, title
+from tidewheel.pools._places import check_place, place_of
+from tidewheel.pools._scenes import Scene, cause_of, guid_of, provider_data, renders_overrides, title
 from tidewheel.pools.templates import TemplateError, fullmatch
 
 WAITS_FOR_CLAIM, WAITS_FOR_LINK = "ResourceClaim", "Linked ResourceProvider"
 
 _SERVER_OWNED = re.compile(r"name|namespace|uid|resourceVersion|generation|(creation|deletion).*|managedFields")
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class Requester(NamedTuple):
@@ -88,7 +88,8 @@ def desired_object(
         except TemplateError as error:
             # What is undefined may be the state of another resource, which is yet to come.
             may_pass = error.undefined and reads_states(provider)
-            raise Obstacle("TemplateFailed", f"{title(provider)}, override: {error}", stalled=not may_pass) from error
+            cause = cause_of(error, variables.get("resource_states", ()))
+            raise Obstacle("TemplateFailed", f"{title(provider)}, override: {cause}", stalled=not may_pass) from error
     desired: Json = overlaid(template, override)
     if not isinstance(meta := desired.get("metadata") or {}, dict):
         raise Obstacle("Invalid", "Its metadata is not a map.")
@@ -98,33 +99,12 @@ def desired_object(
     return {**desired, "metadata": present(meta)}
 
 
-def place_of(desired: Json) -> Json:
-    meta = desired["metadata"]
-    place = {"apiVersion": desired.get("apiVersion"), "kind": desired.get("kind"), "name": meta["name"]}
-    return present({**place, "namespace": meta.get("namespace") or None})
-
-
 def check(desired: Json) -> None:
-    """What goes into a URL, or is worked on before the server sees it."""
-    meta = desired["metadata"]
-    for field in ("apiVersion", "kind"):
-        if not isinstance(desired.get(field), str) or not desired[field]:
-            raise Obstacle("Invalid", f"Neither its template nor its provider's override gives it a {field}.")
-    if not isinstance(name := meta["name"], str) or name in (".", "..") or {"/", "%"} & set(name):
-        raise Obstacle("Invalid", f"{name!r:.80} cannot be its name.")
-    if (namespace := meta.get("namespace")) and not (isinstance(namespace, str) and _NAMESPACE.fullmatch(namespace)):
-        raise Obstacle("Invalid", f"{namespace!r:.80} cannot be its namespace.")
+    """What is worked on before the server sees it."""
+    check_place(place_of(desired))
     for field in ("labels", "annotations"):
-        if not isinstance(meta.get(field, {}), dict):
+        if not isinstance(desired["metadata"].get(field, {}), dict):
             raise Obstacle("Invalid", f"Its {field} are not a map.")
-
-
-def pinned(desired: Json, reference: Json) -> Json:
-    if (asked := (desired["apiVersion"], desired["kind"])) != (reference["apiVersion"], reference["kind"]):
-        was = f"{reference['apiVersion']} {reference['kind']}"
-        raise Obstacle("KindChanged", f"It is a {was}, and cannot become a {' '.join(asked)}.")
-    place = {"name": reference["name"], "namespace": reference.get("namespace")}
-    return {**desired, "metadata": present({**desired["metadata"], **place})}
 
 
 def own_annotations(scene: Scene, provider: Json, index: int, requester: Requester) -> dict[str, str | None]:
@@ -175,7 +155,8 @@ def _await_link(scene: Scene, provider: Json, link: Json, state: Json | None, va
         if scene.scope(provider, {**scene.objects(provider), **linked, **variables}).holds(link["waitFor"]):
             return
     except TemplateError as error:
-        raise Waiting(WAITS_FOR_LINK, f"{text}. Its waitFor failed: {error}") from error
+        cause = cause_of(error, [state, variables["resource_state"]])
+        raise Waiting(WAITS_FOR_LINK, f"{text}. Its waitFor failed: {cause}") from error
     raise Waiting(WAITS_FOR_LINK, f"{text} to meet its waitFor.")
 
 

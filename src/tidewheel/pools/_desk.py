@@ -1,8 +1,6 @@
 """What the passes over claims, handles and pools have in common: the caches, and writes that are compare-and-swap."""
 
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -12,16 +10,14 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.conditions import Fact, with_conditions
 from tidewheel.objects.patches import json_patch, same
 from tidewheel.pools._listed import Matchers
-from tidewheel.pools._marks import is_deleting, is_ignored
+from tidewheel.pools._marks import held, is_deleting, is_held, is_ignored
 from tidewheel.pools._matching import Shelf
 from tidewheel.pools._obstacles import Obstacle
+from tidewheel.pools._places import is_name
 from tidewheel.pools._scenes import Scene
 from tidewheel.pools._settings import HANDLE, POOL, PROVIDER, SCALING, Settings
+from tidewheel.pools._traffic import Traffic
 from tidewheel.pools.templates import Moment
-
-_AFTERMATH = 0.1
-# Claims that follow each other more closely than this leave no room for the writes that each one causes.
-_NO_ROOM = 0.02
 
 
 class LivePools:
@@ -53,36 +49,6 @@ class Installation:
             pools=tw.View(settings.kind(POOL), LivePools),
             scalings=tw.Index(settings.kind(SCALING), lambda each: [each["spec"]["resourcePool"]["name"]]),
         )
-
-
-class Traffic:
-    """The claims that this operator is binding. Other work lets them go first."""
-
-    def __init__(self) -> None:
-        self.bindings = 0
-        self.chosen: set[str] = set()
-        """Handles that a claim is about to take, which the others need not fight it for."""
-        self._last_end = -math.inf
-        self._is_crowded = False
-
-    @contextmanager
-    def binding(self, ctx: tw.Context) -> Iterator[None]:
-        self._is_crowded = self._is_within(ctx, _NO_ROOM)
-        self.bindings += 1
-        try:
-            yield
-        finally:
-            self.bindings -= 1
-            self._last_end = ctx.monotonic()
-
-    def is_busy(self, ctx: tw.Context) -> bool:
-        return self._is_within(ctx, _AFTERMATH)
-
-    def is_rush(self, ctx: tw.Context) -> bool:
-        return self._is_crowded and self._is_within(ctx, _NO_ROOM)
-
-    def _is_within(self, ctx: tw.Context, seconds: float) -> bool:
-        return self.bindings > 0 or ctx.monotonic() < self._last_end + seconds
 
 
 class Counterpart:
@@ -135,9 +101,12 @@ class Desk:
     def handle(self, name: str) -> Json | None:
         return self.ctx.get(self.settings.kind(HANDLE), name)
 
-    async def read(self, kind: str, name: str) -> Json | None:
+    async def read(self, kind: str, name: str, namespace: str | None = None) -> Json | None:
         """From the server, since another operator's write may not have reached the cache."""
-        return await self.ctx.read(self.settings.kind(kind), name, namespace=self.settings.namespace)
+        namespace = self.settings.namespace if namespace is None else namespace
+        if not is_name(name) or not is_name(namespace):
+            return None
+        return await self.ctx.read(self.settings.kind(kind), name, namespace=namespace)
 
     async def store(self, stored: Json, wanted: Json) -> Json:
         """Write the metadata and the spec, if they differ. Raises `Conflict` if `stored` is out of date."""
@@ -147,13 +116,24 @@ class Desk:
             if stored[part] is not wanted[part]
             for operation in json_patch(stored[part], wanted[part], f"/{part}")
         ]
-        return await self.ctx.patch(stored, operations) if operations else stored
+        return await self.ctx.patch(_head(stored), operations) if operations else stored
 
     async def store_status(self, stored: Json, status: Json) -> Json:
         if same(stored.get("status") or {}, status):
             return stored
-        return await self.ctx.patch(stored, [{"op": "add", "path": "/status", "value": status}], status=True)
+        return await self.ctx.patch(_head(stored), [{"op": "add", "path": "/status", "value": status}], status=True)
+
+    async def delete_handle(self, handle: Json, *, if_unchanged: bool = False) -> None:
+        if not is_deleting(handle) and not is_held(handle, self.settings):
+            # It was restored or made by hand a moment ago, and would go without its resources.
+            handle = await self.store(handle, held(handle, self.settings))
+        await self.ctx.delete(handle, if_unchanged=if_unchanged)
 
     def with_facts(self, status: Json, facts: Mapping[str, Fact | None], generation: int | None = None) -> Json:
         conditions = with_conditions(status.get("conditions"), facts, generation, lambda: self.now)
         return {**status, "conditions": conditions, **({"observedGeneration": generation} if generation else {})}
+
+
+def _head(body: Json) -> Json:
+    """All that a JSON Patch needs of its object. The rest may be large, or nested too deeply to encode."""
+    return {part: body[part] for part in ("apiVersion", "kind", "metadata")}

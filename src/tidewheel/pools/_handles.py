@@ -13,6 +13,7 @@ from tidewheel.pools._marks import annotated, annotation, binding_of, is_deletin
 from tidewheel.pools._matching import pool_of
 from tidewheel.pools._mirror import references_of
 from tidewheel.pools._obstacles import Obstacle, blaming, readiness, refusal
+from tidewheel.pools._places import is_name
 from tidewheel.pools._settings import CLAIM, POOL
 from tidewheel.pools._steady import Steady
 from tidewheel.pools._workshop import Workshop
@@ -34,6 +35,8 @@ class HandlePass:
         self._desk, self._ctx, self._settings = Desk(installation, ctx), ctx, installation.settings
         self._handle = handle
         self._claim: Json | None = None
+        self._is_claim_away = False
+        self._obstacle: Obstacle | None = None
 
     async def run(self) -> None:
         handle, settings = self._handle, self._settings
@@ -46,9 +49,9 @@ class HandlePass:
             await self._finalize()
         elif self._yields():
             self._ctx.requeue_after(0.1)
-        elif await self._is_unwanted():
+        elif self._has_expired() or await self._is_orphaned():
             # Unchanged, since a claim may just have taken it or moved its end.
-            await self._ctx.delete(handle, if_unchanged=True)
+            await self._desk.delete_handle(handle, if_unchanged=True)
         elif not self._awaits_claim():
             await self._work()
 
@@ -61,27 +64,39 @@ class HandlePass:
         waits.for_claims = None
         return False
 
-    async def _is_unwanted(self) -> bool:
-        handle, ctx = self._handle, self._ctx
-        if (end := end_of(handle)) is not None and annotation(handle, _marks.UNCLAIMED) is None:
-            if end <= self._desk.moment.now:
-                return True
-            ctx.requeue_at(end)
-        if (ref := handle["spec"].get("resourceClaim")) is None:
-            return await self._has_lost_pool()
-        kind = self._settings.kind(CLAIM)
+    def _has_expired(self) -> bool:
         try:
-            claim = ctx.get(kind, ref["name"], namespace=ref["namespace"])
-        except tw.NotCached:
-            claim = await ctx.follow(kind, ref["name"], namespace=ref["namespace"])
+            end = end_of(self._handle)
+        except Obstacle as obstacle:
+            self._obstacle = obstacle
+            return False
+        if end is None or annotation(self._handle, _marks.UNCLAIMED) is not None:
+            return False
+        if end > self._desk.moment.now:
+            self._ctx.requeue_at(end)
+        return end <= self._desk.moment.now
+
+    async def _is_orphaned(self) -> bool:
+        if (ref := self._handle["spec"].get("resourceClaim")) is None:
+            return await self._has_lost_pool()
+        ctx, claim = self._ctx, await self._cached_claim(ref["namespace"], ref["name"])
         if self._is_abandoned_by(claim):
-            claim = await ctx.read(kind, ref["name"], namespace=ref["namespace"])
+            claim = await self._desk.read(CLAIM, ref["name"], ref["namespace"])
         if claim is not None:
             ctx.memo(Counterpart).saw(claim, self._settings)
         if self._is_abandoned_by(claim):
-            return not ctx.memo(Counterpart).may_return(ctx, self._settings.handles_interval)
-        self._claim = claim if claim and shown_handle(claim) in (None, handle["metadata"]["name"]) else None
+            self._is_claim_away = ctx.memo(Counterpart).may_return(ctx, self._settings.handles_interval)
+            return not self._is_claim_away
+        self._claim = claim if claim and shown_handle(claim) in (None, self._handle["metadata"]["name"]) else None
         return False
+
+    async def _cached_claim(self, namespace: str, name: str) -> Json | None:
+        if not is_name(namespace) or not is_name(name):
+            return None
+        try:
+            return self._ctx.get(self._settings.kind(CLAIM), name, namespace=namespace)
+        except tw.NotCached:
+            return await self._ctx.follow(self._settings.kind(CLAIM), name, namespace=namespace)
 
     def _is_abandoned_by(self, claim: Json | None) -> bool:
         if claim is None or is_ignored(claim, self._settings):
@@ -89,10 +104,8 @@ class HandlePass:
         if is_deleting(claim) or _marks.is_detached(claim) or not _marks.belongs_to(self._handle, claim):
             return True
         # Only if the claim's author tampered with its reservation can we have bound two.
-        return binding_of(self._handle) is not None and shown_handle(claim) not in (
-            None,
-            self._handle["metadata"]["name"],
-        )
+        is_second = shown_handle(claim) not in (None, self._handle["metadata"]["name"])
+        return is_second and binding_of(self._handle) is not None
 
     async def _has_lost_pool(self) -> bool:
         """It was made by a request that landed after its pool had cleaned up."""
@@ -103,21 +116,22 @@ class HandlePass:
         return pool is None or (is_deleting(pool) and not is_ignored(pool, self._settings))
 
     def _awaits_claim(self) -> bool:
-        """Until the claim's status shows the binding, its parameter values are not settled."""
+        """Its parameter values are in the claim's status. To go on without them would undo them in the resources."""
         if "resourceClaim" not in self._handle["spec"] or binding_of(self._handle) is None:
-            return False
+            return self._is_claim_away
         return self._claim is None or not (shown_handle(self._claim) or is_ignored(self._claim, self._settings))
 
     async def _work(self) -> None:
-        desk, ctx, wanted, obstacle = self._desk, self._ctx, self._with_marks(), None
+        desk, ctx, wanted = self._desk, self._ctx, self._with_marks()
         if "resourceClaim" not in wanted["spec"]:
             ctx.set_priority(tw.Priority.LOW)
         try:
-            try:
-                wanted = self._expanded(self._with_unclaimed_end(wanted))
-            except Obstacle as found:
-                obstacle = found
-            await Workshop(desk, self._handle, wanted, self._claim).run(obstacle)
+            wanted = self._with_unclaimed_end(wanted)
+            wanted = self._expanded(wanted)
+        except Obstacle as obstacle:
+            self._obstacle = obstacle
+        try:
+            await Workshop(desk, self._handle, wanted, self._claim).run(self._obstacle)
         finally:
             # What wakes it next may be its binding.
             ctx.set_priority(tw.Priority.NORMAL)
@@ -151,6 +165,7 @@ class HandlePass:
             "entries",
             desk.scene(self._claim, handle),
             lambda scene: expand(scene, provider, scene.parameter_values),
+            self._settings.handles_interval,
         )
         if not entries or (stored and not is_new):
             return handle

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tidewheel.objects.codec import Json
 from tidewheel.pools._desired import Waiting
@@ -9,7 +10,7 @@ from tidewheel.pools._marks import is_deleting, present
 from tidewheel.pools._mirror import state_of
 from tidewheel.pools._obstacles import AWAITS_CLAIM, Obstacle, blaming
 from tidewheel.pools._parameters import static_defaults
-from tidewheel.pools._scenes import Scene, title
+from tidewheel.pools._scenes import Scene, cause_of, title
 from tidewheel.pools.templates import TemplateError
 
 
@@ -29,35 +30,54 @@ class Slot:
     """False if the server would not say whether the object exists."""
 
 
-def judged(scene: Scene, slot: Slot) -> tuple[Json, Obstacle | None]:
-    """The entry's status, and why it is not ready."""
-    healthy: bool | None = None
-    ready: bool | None = False
-    found = None if slot.obstacle else Obstacle("ResourceMissing", "It does not exist yet.", stalled=False)
+class Verdict(NamedTuple):
+    healthy: bool | None
+    ready: bool | None
+    obstacle: Obstacle | None = None
+    remark: str = ""
+
+
+def progress(scene: Scene, slots: Sequence[Slot], obstacle: Obstacle | None) -> tuple[Json, Obstacle | None, str]:
+    """The fields of the status, why the handle is not ready, and what else is wrong. `obstacle` is the handle's own."""
+    shown, obstacles, remarks = [], [obstacle], []
+    for slot in slots:
+        verdict = _judged(scene, slot)
+        waiting_for = slot.obstacle.waiting_for if isinstance(slot.obstacle, Waiting) else None
+        entry = {"name": slot.name, "reference": slot.reference, "waitingFor": waiting_for}
+        shown.append(present({**entry, "healthy": verdict.healthy, "ready": verdict.ready}))
+        if (worst := _worst_of([slot.obstacle, verdict.obstacle])) is not None:
+            obstacles.append(Obstacle(worst.reason, f"{_title(slot)}: {worst.message}", stalled=worst.stalled))
+        if verdict.remark:
+            remarks.append(f"{_title(slot)}: {verdict.remark}")
+    outcome = {name: _overall([each.get(name) for each in shown]) for name in ("healthy", "ready")}
+    if obstacle is not None and not shown:
+        outcome = {"healthy": None, "ready": False}
+    return {**outcome, "resources": shown}, _worst_of(obstacles), " ".join(remarks)
+
+
+def _judged(scene: Scene, slot: Slot) -> Verdict:
+    missing = None if slot.obstacle else Obstacle("ResourceMissing", "It does not exist yet.", stalled=False)
     if not slot.is_known or (slot.live and not slot.provider):
-        healthy, ready = slot.before.get("healthy"), slot.before.get("ready")
-    elif slot.live and slot.provider:
-        healthy, _ = _check(scene, slot.provider, "healthCheck", slot.live)
-        ready, failure = (False, "") if healthy is False else _check(scene, slot.provider, "readinessCheck", slot.live)
-        if healthy is False:
-            found = Obstacle("Unhealthy", "Its healthCheck is false.")
-        elif ready is False or failure:
-            found = Obstacle("NotReady", f"Its readinessCheck {failure or 'is false.'}", stalled=False)
-        else:
-            found = (
-                Obstacle("ResourceMissing", "It is being deleted.", stalled=False) if is_deleting(slot.live) else None
-            )
-    waiting_for = slot.obstacle.waiting_for if isinstance(slot.obstacle, Waiting) else None
-    shown = {"name": slot.name, "reference": slot.reference, "healthy": healthy, "ready": ready}
-    worst = worst_of([slot.obstacle, found])
-    return present({**shown, "waitingFor": waiting_for}), worst and _about(slot, worst)
+        return Verdict(slot.before.get("healthy"), slot.before.get("ready"), missing)
+    if not slot.live or not slot.provider:
+        return Verdict(None, False, missing)
+    healthy, trouble = _check(scene, slot.provider, "healthCheck", slot.live)
+    if healthy is False:
+        return Verdict(False, False, Obstacle("Unhealthy", "Its healthCheck is false."))
+    ready, failure = _check(scene, slot.provider, "readinessCheck", slot.live)
+    obstacle = None
+    if ready is False or failure:
+        obstacle = Obstacle("NotReady", f"Its readinessCheck {failure or 'is false.'}", stalled=False)
+    elif is_deleting(slot.live):
+        obstacle = Obstacle("ResourceMissing", "It is being deleted.", stalled=False)
+    return Verdict(healthy, ready, obstacle, trouble and f"Its healthCheck {trouble}")
 
 
-def overall(values: Sequence[bool | None]) -> bool | None:
+def _overall(values: Sequence[bool | None]) -> bool | None:
     return False if False in values else None if None in values else True
 
 
-def worst_of(obstacles: Sequence[Obstacle | None]) -> Obstacle | None:
+def _worst_of(obstacles: Sequence[Obstacle | None]) -> Obstacle | None:
     return min(filter(None, obstacles), key=lambda each: (not each.stalled, each.reason == AWAITS_CLAIM), default=None)
 
 
@@ -82,14 +102,10 @@ def _check(scene: Scene, provider: Json, field: str, live: Json) -> tuple[bool |
     try:
         return scene.scope(provider, {**live, "resource_handle": scene.handle_data}).holds(expression), ""
     except TemplateError as error:
-        # The full text could quote a Secret's data.
-        return None, f"failed: {error.public if live['kind'] == 'Secret' else error}"
+        return None, f"failed: {cause_of(error, [live])}"
 
 
-def _about(slot: Slot, obstacle: Obstacle) -> Obstacle:
-    what = (
-        f"{slot.reference['kind']} {slot.reference['name']}"
-        if slot.reference
-        else f"Resource {slot.name or slot.index}"
-    )
-    return Obstacle(obstacle.reason, f"{what}: {obstacle.message}", stalled=obstacle.stalled)
+def _title(slot: Slot) -> str:
+    if slot.reference is None:
+        return f"Resource {slot.name or slot.index}"
+    return f"{slot.reference['kind']} {slot.reference['name']}"

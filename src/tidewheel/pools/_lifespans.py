@@ -38,10 +38,10 @@ def end_of(handle: Json) -> datetime | None:
     return time_in(handle["spec"].get("lifespan"), "end")
 
 
-def time_in(lifespan: Json | None, field: str) -> datetime | None:
+def time_in(lifespan: Json | None, field: str, within: str = "lifespan") -> datetime | None:
     if not lifespan or field not in lifespan:
         return None
-    with blaming(f"lifespan.{field}", "Invalid"):
+    with blaming(f"{within}.{field}", "Invalid"):
         return parse_timestamp(lifespan[field])
 
 

@@ -102,7 +102,7 @@ def belongs_to(handle: Json, claim: Json) -> bool:
 
 def shown_handle(claim: Json) -> str | None:
     name: str | None = (claim.get("status") or {}).get("resourceHandle", {}).get("name")
-    return name
+    return name or None
 
 
 def is_detached(claim: Json) -> bool:

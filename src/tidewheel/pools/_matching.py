@@ -7,7 +7,7 @@ of preference.
 import bisect
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from tidewheel.objects.codec import Json, encode_sorted
@@ -20,6 +20,8 @@ from tidewheel.pools._settings import Settings
 from tidewheel.pools.templates import fullmatch
 
 _MARGIN = timedelta(seconds=120)
+# A handle whose end cannot be read still counts in its pool, but is given to nobody.
+_UNKNOWN_END = datetime.min.replace(tzinfo=UTC)
 
 Distance = tuple[int, int, int]
 """Missing entries, differing names, and ignored differences."""
@@ -176,19 +178,27 @@ def pool_of(handle: Json, settings: Settings) -> str | None:
 def _spare(handle: Json, settings: Settings) -> Spare:
     meta, status = handle["metadata"], handle.get("status") or {}
     order = annotation(handle, ORDER) or meta["resourceVersion"]
+    try:
+        end = end_of(handle)
+    except Obstacle:
+        end = _UNKNOWN_END
     return Spare(
         name=meta["name"],
         pool=pool_of(handle, settings),
         scaling=(meta.get("labels") or {}).get(settings.key("resource-pool-scaling-name")),
-        age=(meta["creationTimestamp"], int(order) if order.isascii() and order.isdigit() else 0, meta["name"]),
+        age=(meta["creationTimestamp"], _number(order), meta["name"]),
         healthy=status.get("healthy"),
         ready=status.get("ready"),
         score=handle["spec"].get("preferenceScore", 0),
-        end=end_of(handle),
+        end=end,
         ignored=is_ignored(handle, settings),
         has_status=bool(status),
         obstacle=stored_obstacle(handle),
     )
+
+
+def _number(version: str) -> int:
+    return int(version[:20]) if version.isascii() and version.isdigit() else 0
 
 
 def _is_on_offer(handle: Json, spare: Spare) -> bool:

@@ -6,6 +6,7 @@ from tidewheel.objects.codec import Json
 from tidewheel.pools._bonds import inputs_of
 from tidewheel.pools._marks import present
 from tidewheel.pools._obstacles import APPLYING, Obstacle, stored_obstacle
+from tidewheel.pools._scenes import is_secret
 from tidewheel.pools._settings import HANDLE, Settings
 
 _RECORDED = ("name", "provider", "validationError")
@@ -25,16 +26,12 @@ def progress_of(handle: Json) -> list[Json]:
     return (handle.get("status") or {}).get("resources") or []
 
 
-def kind_of(reference: Json) -> str:
-    return f"{reference['apiVersion']}/{reference['kind']}"
-
-
 def state_of(live: Json) -> Json:
     """The object as a status may show it."""
     state = {**live, "metadata": {name: value for name, value in live["metadata"].items() if name != "managedFields"}}
     if isinstance(live.get("status"), dict):
         state["status"] = {name: value for name, value in live["status"].items() if name != "diffBase"}
-    if (live["apiVersion"], live["kind"]) == ("v1", "Secret"):
+    if is_secret(live):
         kept = {
             key: text for key, text in live["metadata"].get("annotations", {}).items() if not key.endswith(_REVEALING)
         }

@@ -34,9 +34,10 @@ def refusal(error: tw.RequestError) -> Obstacle:
     return Obstacle("RequestFailed", str(error), stalled=code == 403 or (code != 404 and not error.transient))
 
 
-def readiness(obstacle: Obstacle | None, message: str = "") -> dict[str, Fact | None]:
+def readiness(obstacle: Obstacle | None, remark: str = "") -> dict[str, Fact | None]:
+    """`remark` tells of a fault that holds nothing up."""
     if obstacle is None:
-        return {"Ready": Fact(True, "Ready", message), "Stalled": Fact(False, "Ready")}
+        return {"Ready": Fact(True, "Ready", remark), "Stalled": Fact(False, "Ready")}
     stalled = Fact(obstacle.stalled, obstacle.reason, obstacle.message if obstacle.stalled else "")
     return {"Ready": Fact(False, obstacle.reason, obstacle.message), "Stalled": stalled}
 
@@ -47,9 +48,15 @@ def condition(body: Json, name: str) -> Json:
     return next((each for each in found if each.get("type") == name), {})
 
 
+def stored_remark(body: Json) -> str:
+    ready = condition(body, "Ready")
+    return str(ready.get("message", "")) if ready.get("status") == "True" else ""
+
+
 def stored_obstacle(body: Json) -> Obstacle | None:
     """The reverse of `readiness`."""
     if (ready := condition(body, "Ready")).get("status") == "True":
         return None
     stalled = condition(body, "Stalled").get("status") == "True"
-    return Obstacle(ready.get("reason", "Starting"), ready.get("message", "Work has not begun."), stalled=stalled)
+    reason, message = ready.get("reason", "Starting"), ready.get("message", "Work has not begun.")
+    return Obstacle(str(reason), str(message), stalled=stalled)

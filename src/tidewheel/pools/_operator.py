@@ -72,6 +72,7 @@ def declare(settings: Settings) -> None:
         namespace=home,
         watches=[tw.Watch(pool, namespace=home)],
         uses={scaling: ["patch"]},
+        while_deleting=True,
     )
     async def reconcile_scaling(body: Json, ctx: tw.Context) -> None:
         await adopt(installation, ctx, body)

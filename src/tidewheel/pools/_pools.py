@@ -24,10 +24,11 @@ _COPIED = ("provider", "resources", "vars", "preferenceScore", "resourceLabels",
 _HEAD_START = 0.1
 _REST, _REST_WHEN_BUSY = 0.02, 0.25
 _STATUS_EVERY, _STATUS_EVERY_WHEN_BUSY = 0.25, 1.0
+_DISCARD_EVERY = 1.0
 
 
 class _Pace:
-    last_pass = last_status = -math.inf
+    last_pass = last_status = last_discard = -math.inf
     issued = 0
     """Ahead of the status, which is not written at once."""
 
@@ -67,7 +68,7 @@ class PoolPass:
     async def _restock(self) -> None:
         desk, spec = self._desk, self._pool["spec"]
         scalings = scalings_of(desk, self._name)
-        for spare in _sizing.unhealthy(spec, self._spares()):
+        for spare in self._due_for_discarding():
             await self._discard(spare, next((each for each in scalings if each.name == spare.scaling), None))
         spares, shelf = self._spares(), desk.shelf()
         room = _sizing.allowance(spec, spares, desk.traffic.is_busy(self._ctx))
@@ -76,13 +77,29 @@ class PoolPass:
         ]
         for scaling in scalings:
             wanted += [(name, scaling) for name in islice(scaling.due_names(), room - len(wanted))]
-        await self._create([self._new_handle(name, scaling) for name, scaling in wanted])
+        try:
+            handles = [self._new_handle(name, scaling) for name, scaling in wanted]
+        except Obstacle as obstacle:
+            for scaling in scalings:
+                await scaling.report(obstacle)
+            raise
+        await self._create(handles)
         for scaling in scalings:
             await scaling.report()
 
+    def _due_for_discarding(self) -> list[Spare]:
+        """If every new handle is unhealthy, they would otherwise be replaced as fast as the server can answer."""
+        if not (unhealthy := _sizing.unhealthy(self._pool["spec"], self._spares())):
+            return []
+        if (left := self._pace.last_discard + _DISCARD_EVERY - self._ctx.monotonic()) > 0:
+            self._ctx.requeue_after(left)
+            return []
+        self._pace.last_discard = self._ctx.monotonic()
+        return unhealthy
+
     def _series(self) -> Series:
-        stored = (self._pool.get("status") or {}).get("issued")
-        series = Series(self._pool["metadata"]["uid"], max(self._pace.issued, stored if isinstance(stored, int) else 0))
+        stored = _sizing.counter(self._pool.get("status") or {}, "issued")
+        series = Series(self._pool["metadata"]["uid"], max(self._pace.issued, stored))
         series = series.advanced(self._desk.shelf())
         self._pace.issued = series.issued
         return series
@@ -93,7 +110,7 @@ class PoolPass:
         handle = self._desk.handle(spare.name)
         if handle and "resourceClaim" not in handle["spec"] and handle.get("status", {}).get("healthy") is False:
             with suppress(tw.Conflict):
-                await self._ctx.delete(handle, if_unchanged=True)
+                await self._desk.delete_handle(handle, if_unchanged=True)
 
     def _new_handle(self, name: str, scaling: Scaling | None) -> Json:
         spec, settings = self._pool["spec"], self._settings
@@ -162,7 +179,7 @@ class PoolPass:
             await self._desk.store(handle, annotated(handle, {_marks.POOLED: None}))
         else:
             # Unchanged, since a claim may just have taken it.
-            await self._ctx.delete(handle, if_unchanged=True)
+            await self._desk.delete_handle(handle, if_unchanged=True)
 
 
 def _shortfall(wanted: int, spares: Sequence[Spare]) -> Obstacle | None:

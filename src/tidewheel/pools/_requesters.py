@@ -4,6 +4,7 @@ import tidewheel as tw
 from tidewheel.objects.codec import Json
 from tidewheel.pools._desired import Requester
 from tidewheel.pools._marks import annotation
+from tidewheel.pools._places import is_name
 
 USER, IDENTITY = "user.openshift.io/v1/User", "user.openshift.io/v1/Identity"
 
@@ -32,6 +33,6 @@ class Requesters:
 
 async def _read(ctx: tw.Context, kind: str, name: str) -> Json | None:
     try:
-        return await ctx.read(kind, name) if name.strip(".") and not {"/", "%"} & set(name) else None
+        return await ctx.read(kind, name) if is_name(name) else None
     except tw.NotFound:
         return None

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.timestamps import format_timestamp
 from tidewheel.pools import _listed
 from tidewheel.pools._diffs import additions
 from tidewheel.pools._expansion import expand, provider_name
-from tidewheel.pools._marks import annotated, annotation, present, with_metadata, with_spec
+from tidewheel.pools._lifespans import time_in
+from tidewheel.pools._marks import annotated, annotation, binding_of, present, with_metadata, with_spec
 from tidewheel.pools._obstacles import Obstacle
 from tidewheel.pools._parameters import resolve
 from tidewheel.pools._scenes import Scene, accepted_values, title
 from tidewheel.pools._settings import PROVIDER
+
+_MOST_ENTRIES = 100
+_DEEPEST = 64
 
 
 @dataclass
@@ -47,6 +52,18 @@ class Request:
         return Obstacle("Invalid", text)
 
 
+def check_size(spec: Json) -> None:
+    """Each entry has a template budget of its own, and diffs and merges recurse."""
+    if len(spec.get("resources", ())) > _MOST_ENTRIES:
+        raise Obstacle("Invalid", f"spec.resources cannot have more than {_MOST_ENTRIES} entries.")
+    level: list[Any] = [spec]
+    for _ in range(_DEEPEST):
+        items = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        if not (level := [item for item in items if isinstance(item, dict | list)]):
+            return
+    raise Obstacle("Invalid", f"The spec cannot be nested more than {_DEEPEST} levels deep.")
+
+
 def consider(scene: Scene, matching: Callable[[Json], list[str]]) -> Request:
     """`scene.handle` is the handle that the claim is bound to. `matching` names the providers that match a template."""
     assert scene.claim is not None
@@ -57,6 +74,7 @@ def consider(scene: Scene, matching: Callable[[Json], list[str]]) -> Request:
         recorded = request.status.get("provider", {}).get("name")
         if recorded not in (None, spec.get("provider", {}).get("name")):
             raise Obstacle("Invalid", f"spec.provider.name cannot change. It must stay {recorded}.")
+        time_in(spec.get("lifespan"), "end")
         if "provider" in spec:
             _by_provider(scene, request)
         else:
@@ -68,10 +86,8 @@ def consider(scene: Scene, matching: Callable[[Json], list[str]]) -> Request:
 
 def _by_provider(scene: Scene, request: Request) -> None:
     status, use = request.status, request.claim["spec"]["provider"]
-    # A listed claim that turned into a provider claim would count as approved for a provider that it never named.
-    is_new_to_handle = scene.handle and scene.handle["spec"].get("provider", {}).get("name") != use["name"]
-    if is_new_to_handle and "provider" not in status and "resourceHandle" in status and status.get("resources"):
-        raise Obstacle("Invalid", "A claim that was bound by spec.resources cannot change to spec.provider.")
+    if scene.handle is not None and "provider" not in status:
+        _refuse_switch(scene.handle, status, use["name"])
     request.provider = provider = scene.provider(use["name"])
     if scene.handle is None and "provider" not in status and status.pop("resources", None):
         status.pop("approval", None)  # It was given for the list that the claim had.
@@ -91,6 +107,18 @@ def _by_provider(scene: Scene, request: Request) -> None:
     if scene.handle is None:
         request.entries = expand(replace(scene, claim={**request.claim, "status": status}), provider, values)
         status["resources"] = [_record(entry) for entry in request.entries]
+
+
+def _refuse_switch(handle: Json, status: Json, name: str) -> None:
+    """A bound claim counts as approved, so it cannot turn to a provider that it was not bound for.
+
+    Its author can try that between the taking of the handle and the first status, which records the provider.
+    """
+    was_served = binding_of(handle) is not None or ("resourceHandle" in status and status.get("resources"))
+    if was_served and (bound := handle["spec"].get("provider", {}).get("name")) != name:
+        if bound is None:
+            raise Obstacle("Invalid", "A claim that was bound by spec.resources cannot change to spec.provider.")
+        raise Obstacle("Invalid", f"spec.provider.name cannot change. It must stay {bound}.")
 
 
 def _by_list(scene: Scene, request: Request, matching: Callable[[Json], list[str]]) -> None:

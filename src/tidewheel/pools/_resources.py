@@ -9,13 +9,14 @@ from tidewheel.objects.timestamps import format_timestamp
 from tidewheel.pools._adoption import annotated_handle, is_annotated_for, may_adopt
 from tidewheel.pools._desk import Desk
 from tidewheel.pools._marks import annotation, is_deleting
-from tidewheel.pools._mirror import kind_of
 from tidewheel.pools._obstacles import Obstacle
+from tidewheel.pools._places import check_place, kind_of
 from tidewheel.pools._settings import HANDLE
 
 
 async def find(desk: Desk, handle: Json, index: int, reference: Json, *, fresh: bool = False) -> Json | None:
     """Raises an `Obstacle` if the object exists and is another's."""
+    check_place(reference)
     kind, namespace = kind_of(reference), reference.get("namespace")
     if desk.ctx.is_namespaced(kind) and not namespace:
         raise Obstacle("Invalid", f"A {reference['kind']} is namespaced, and it has no metadata.namespace.")
@@ -50,7 +51,7 @@ async def _exists(desk: Desk, namespace: str, name: str) -> bool:
     if namespace == desk.settings.namespace and desk.handle(name) is not None:
         return True
     try:
-        return await desk.ctx.read(desk.settings.kind(HANDLE), name, namespace=namespace) is not None
+        return await desk.read(HANDLE, name, namespace) is not None
     except tw.ApiError as error:
         if error.code != 403:
             raise

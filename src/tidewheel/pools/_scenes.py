@@ -1,13 +1,13 @@
 """The objects that templates see, as plain data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 from tidewheel.objects.codec import Json
 from tidewheel.pools._settings import Settings
-from tidewheel.pools.templates import Moment, Scope
+from tidewheel.pools.templates import Moment, Scope, TemplateError
 
 FindProvider: TypeAlias = Callable[[str], Json]
 """Raises an `Obstacle` for a provider that does not exist."""
@@ -25,7 +25,7 @@ class Scene:
 
     @cached_property
     def claim_data(self) -> Json | None:
-        return self.claim and _with_details(self.claim, self.parameter_values if self.claim else {})
+        return self.claim and _with_details(self.claim, self.parameter_values)
 
     @cached_property
     def handle_data(self) -> Json | None:
@@ -64,6 +64,15 @@ def provider_data(provider: Json) -> Json:
 
 def title(provider: Json) -> str:
     return f"ResourceProvider {provider['metadata']['name']}"
+
+
+def is_secret(live: Json) -> bool:
+    return (live["apiVersion"], live["kind"]) == ("v1", "Secret")
+
+
+def cause_of(error: TemplateError, seen: Iterable[Json | None]) -> str:
+    """For a status. If the template has seen a Secret, the full text could quote its data."""
+    return error.public if any(map(is_secret, filter(None, seen))) else str(error)
 
 
 def renders_overrides(provider: Json) -> bool:

@@ -23,6 +23,12 @@ def is_handle_name(text: str) -> bool:
     return re.fullmatch(r"guid-[-a-z0-9]{1,58}", text) is not None
 
 
+def counter(status: Json, field: str) -> int:
+    """The schema does not cover our own fields, so anything may have been written there."""
+    value = status.get(field)
+    return value if type(value) is int and 0 <= value < 2**53 else 0
+
+
 @dataclass(frozen=True)
 class Series:
     """The names of one owner's handles. Two operators that see the same shortage choose the same names for it."""

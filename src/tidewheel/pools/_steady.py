@@ -21,9 +21,11 @@ class Steady:
     def __init__(self) -> None:
         self._last: dict[Hashable, tuple[Moment, Any]] = {}
 
-    def render(self, ctx: tw.Context, site: Hashable, scene: Scene, render: Callable[[Scene], _T]) -> tuple[_T, bool]:
-        """The result, and whether it is new."""
-        moment, interval = Moment(scene.moment.now), scene.settings.handles_interval
+    def render(
+        self, ctx: tw.Context, site: Hashable, scene: Scene, render: Callable[[Scene], _T], interval: float
+    ) -> tuple[_T, bool]:
+        """The result that counts, and whether it is new."""
+        moment = Moment(scene.moment.now)
         last = self._last.pop(site, None)
         try:
             value = render(replace(scene, moment=moment))
@@ -36,7 +38,7 @@ class Steady:
         if last and left > 0 and _repeats(scene, render, *last):
             self._last[site] = last
             ctx.requeue_after(left)
-            return value, False
+            return last[1], False
         self._last[site] = (moment, value)
         return value, True
 

@@ -1,6 +1,7 @@
 """The part of a claim's pass that comes after binding: passing changes on, the lifespan, and the mirror."""
 
 from datetime import datetime
+from functools import partial
 
 import tidewheel as tw
 from tidewheel.objects.codec import Json, encode
@@ -10,9 +11,11 @@ from tidewheel.pools._adoption import is_annotated_for
 from tidewheel.pools._bonds import requested_end, with_changes, with_end
 from tidewheel.pools._desk import Desk
 from tidewheel.pools._marks import binding_of, is_ignored, shown_handle, with_spec
-from tidewheel.pools._mirror import handle_obstacle, is_ready, kind_of, mirrored, references_of, state_of
-from tidewheel.pools._obstacles import Obstacle
+from tidewheel.pools._mirror import handle_obstacle, is_ready, mirrored, references_of, state_of
+from tidewheel.pools._obstacles import APPLYING, Obstacle, stored_remark
+from tidewheel.pools._places import check_place, kind_of
 from tidewheel.pools._requests import Request
+from tidewheel.pools._steady import Steady
 from tidewheel.pools.templates import TemplateError
 
 # The server stores 1.5 MB. A claim that could not be written would never show anything again.
@@ -23,6 +26,8 @@ class Tending:
     def __init__(self, desk: Desk, claim: Json, request: Request, handle: Json) -> None:
         self.claim = claim
         """As it is stored."""
+        self.remarks = list(filter(None, [stored_remark(handle)]))
+        """Faults that do not keep the claim from being ready."""
         self._desk, self._request, self._handle = desk, request, handle
         self._provider = desk.provider_of(handle)
 
@@ -31,7 +36,7 @@ class Tending:
         desk, request = self._desk, self._request
         lifespan, limits, obstacle = self._begun(), None, request.obstacle
         try:
-            limits = _lifespans.handle_limits(desk.scene(self._decided(), self._handle), self._provider)
+            limits = self._limits()
             self._note_first_ready(lifespan, limits)
             self.claim = request.claim = await desk.store(self.claim, request.claim)
             if obstacle is None and not is_ignored(self._handle, desk.settings):
@@ -44,8 +49,8 @@ class Tending:
         status = mirrored(desk.settings, request.status, self._handle, fitting)
         status["lifespan"] = _lifespans.shown(lifespan, self._handle, limits)
         if fitting is not states:
-            desk.ctx.event("StateTooLarge", "The resources are too large to show in the status.", warning=True)
-        return status, obstacle or self._held_back() or handle_obstacle(self._decided(), self._handle, states)
+            self._remark("StateTooLarge", "The resources are too large to show in the status.")
+        return status, obstacle or self._held_back(handle_obstacle(self._decided(), self._handle, states))
 
     def verdict(self, status: Json) -> str | None:
         """The first of `autoDelete` and `autoDetach` that holds."""
@@ -62,10 +67,21 @@ class Tending:
             except TemplateError as error:
                 # Something that is undefined is usually a state that the resources have yet to reach.
                 if not error.undefined:
-                    self._desk.ctx.event(
-                        "ConditionFailed", f"{field}.when counts as false: {error.public}", warning=True
-                    )
+                    self._remark("ConditionFailed", f"{field}.when counts as false: {error.public}.")
         return None
+
+    def _remark(self, reason: str, text: str) -> None:
+        self.remarks.append(text)
+        if text not in stored_remark(self.claim):
+            self._desk.ctx.event(reason, text, warning=True)
+
+    def _limits(self) -> _lifespans.Limits:
+        """A limit moves the handle's end, and that wakes the claim."""
+        desk, render = self._desk, partial(_lifespans.handle_limits, provider=self._provider)
+        if "lifespan" not in self._handle["spec"]:
+            return {}
+        scene = desk.scene(self._decided(), self._handle)
+        return desk.ctx.memo(Steady).render(desk.ctx, "limits", scene, render, desk.settings.claims_interval)[0]
 
     def _decided(self) -> Json:
         return {**self._request.claim, "status": self._request.status}
@@ -101,30 +117,30 @@ class Tending:
             self._desk.ctx.requeue_after(max(1, interval))
         return with_end(handle, end)
 
-    def _held_back(self) -> Obstacle | None:
-        if is_ignored(self._handle, self._desk.settings) and with_changes(self._handle, self._request) != self._handle:
+    def _held_back(self, found: Obstacle | None) -> Obstacle | None:
+        if not is_ignored(self._handle, self._desk.settings):
+            return found
+        if (found and found.reason == APPLYING) or with_changes(self._handle, self._request) != self._handle:
             return Obstacle("HandleIgnored", "The handle has the ignore label, so it takes no changes.", stalled=False)
-        return None
+        return found
 
     async def _states(self) -> list[Json | None]:
-        ctx, states = self._desk.ctx, list[Json | None]()
-        shown = (self.claim.get("status") or {}).get("resources") or []
-        for index, reference in enumerate(references_of(self._handle)):
-            try:
-                live = reference and await ctx.follow(
-                    kind_of(reference), reference["name"], namespace=reference.get("namespace")
-                )
-            except tw.NotFound:
-                live = None
-            except tw.RequestError:
-                # The handle says why in its conditions.
-                live = shown[index].get("state") if index < len(shown) else None
-                ctx.requeue_after(5)
-            # An object that the handle has refused to adopt is another's, and not for this claim's readers to see.
-            states.append(
-                state_of(live) if live and is_annotated_for(live, self._handle, self._desk.settings) else None
-            )
-        return states
+        return [each and await self._state(index, each) for index, each in enumerate(references_of(self._handle))]
+
+    async def _state(self, index: int, reference: Json) -> Json | None:
+        """If it cannot be had, the handle says why in its conditions."""
+        ctx = self._desk.ctx
+        try:
+            check_place(reference)
+            live = await ctx.follow(kind_of(reference), reference["name"], namespace=reference.get("namespace"))
+        except (Obstacle, tw.NotFound):
+            return None
+        except tw.RequestError:
+            ctx.requeue_after(5)
+            shown = (self.claim.get("status") or {}).get("resources") or []
+            return shown[index].get("state") if index < len(shown) else None
+        # An object that the handle has refused to adopt is another's, and not for this claim's readers to see.
+        return state_of(live) if live and is_annotated_for(live, self._handle, self._desk.settings) else None
 
     @staticmethod
     def _time(lifespan: Json, field: str) -> datetime:

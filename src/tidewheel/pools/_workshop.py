@@ -4,11 +4,11 @@ An entry that waits or fails holds up no other. Nothing is created before its re
 """
 
 import secrets
-from collections.abc import Awaitable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from functools import partial
 
 import tidewheel as tw
-from tidewheel.objects.backoff import backoff
 from tidewheel.objects.codec import Json
 from tidewheel.pools import _desired, _health, _intents, _resources
 from tidewheel.pools._adoption import is_named_by_claim, never_adopting
@@ -17,26 +17,13 @@ from tidewheel.pools._desk import Desk
 from tidewheel.pools._expansion import provider_name
 from tidewheel.pools._health import Slot
 from tidewheel.pools._marks import present, with_spec
-from tidewheel.pools._mirror import kind_of, progress_of, references_of
+from tidewheel.pools._mirror import progress_of, references_of
 from tidewheel.pools._obstacles import APPLYING, Obstacle, readiness, refusal
+from tidewheel.pools._places import kind_of, object_at, pinned, place_of
 from tidewheel.pools._requesters import Requesters
 from tidewheel.pools._scenes import Scene
+from tidewheel.pools._setbacks import Setbacks
 from tidewheel.pools._steady import Steady
-
-
-@dataclass
-class _Setback:
-    """Each try to create costs two writes of the status, which wake every other operator to try as well."""
-
-    inputs: object = None
-    count: int = 0
-    until: float = 0.0
-    obstacle: Obstacle | None = None
-
-
-@dataclass
-class _Setbacks:
-    by_index: dict[int, _Setback] = field(default_factory=dict)
 
 
 class Workshop:
@@ -45,7 +32,8 @@ class Workshop:
         self._desk, self._ctx = desk, desk.ctx
         self._stored, self._handle, self._claim = stored, wanted, claim
         self._steady = desk.ctx.memo(Steady)
-        self._setbacks = desk.ctx.memo(_Setbacks).by_index
+        self._setbacks = desk.ctx.memo(Setbacks)
+        self._interval = desk.settings.handles_interval
         self._token = secrets.token_hex(4)
         self._has_intent = self._is_in_doubt = False
         self._created: list[Json] = []
@@ -67,9 +55,11 @@ class Workshop:
                 if slot.obstacle is None:
                     await self._guarded(slot, self._plan(slot))
             await self._carry_out()
-            await self._store_status(self._final_status(obstacle), is_creating=self._is_in_doubt)
-        except Exception:
+            await self._store_status(self._status(obstacle, is_final=True), is_creating=self._is_in_doubt)
+        except Exception as error:
             self._steady.forget()
+            if isinstance(error, tw.ApiError) and not isinstance(error, tw.Conflict):
+                await self._show_refusal(error)
             if self._has_intent and not self._is_in_doubt:
                 await self._withdraw()
             raise
@@ -78,7 +68,7 @@ class Workshop:
     def _scene(self) -> Scene:
         return self._desk.scene(self._claim, self._handle)
 
-    async def _guarded(self, slot: Slot, step: Awaitable[None]) -> None:
+    async def _guarded(self, slot: Slot, step: Awaitable[None], *, is_write: bool = False) -> None:
         try:
             await step
             return
@@ -89,20 +79,16 @@ class Workshop:
             slot.obstacle = Obstacle(APPLYING, "It changed while it was being updated.", stalled=False)
             self._ctx.requeue_after(1)
         except tw.RequestError as error:
-            slot.obstacle = refusal(error)
-            setback = self._setbacks.setdefault(slot.index, _Setback())
-            setback.count += 1
-            delay = backoff(setback.count, 0.1, 30.0)
-            setback.inputs, setback.until, setback.obstacle = (
-                self._inputs(slot),
-                self._ctx.monotonic() + delay,
-                slot.obstacle,
-            )
+            slot.obstacle, delay = refusal(error), self._setbacks.note(slot.index)
+            if is_write:
+                self._setbacks.hold(slot.index, self._inputs(slot), self._ctx.monotonic() + delay, slot.obstacle)
             self._ctx.requeue_after(delay)
         self._steady.forget(slot.index)
 
     def _inputs(self, slot: Slot) -> object:
-        return self._handle["metadata"]["generation"], slot.provider and slot.provider["metadata"]["generation"]
+        """A change of these may be the cure for a refused write."""
+        generations = [each and each["metadata"]["generation"] for each in (self._handle, slot.provider, self._claim)]
+        return generations, self._claim and [self._claim["metadata"].get(each) for each in ("labels", "annotations")]
 
     async def _look(self, slot: Slot) -> None:
         if slot.reference is not None:
@@ -126,40 +112,49 @@ class Workshop:
         def render(scene: Scene) -> Json:
             return _desired.desired_object(scene, provider, index, entry.get("template") or {}, variables, linked)
 
-        desired, is_new = self._steady.render(self._ctx, index, self._scene, render)
+        desired, is_new = self._steady.render(self._ctx, index, self._scene, render, self._interval)
         _desired.check(desired)
-        slot.reference = slot.reference or await self._settle_place(slot, provider, _desired.place_of(desired))
+        slot.reference = slot.reference or await self._settle_place(slot, provider, place_of(desired))
+        self._refuse_shared(slot.reference, self._slots[:index])
         annotations = _desired.own_annotations(self._scene, provider, index, requester)
-        desired = _desired.marked(_desired.pinned(desired, slot.reference), self._handle, annotations)
+        desired = _desired.marked(pinned(desired, slot.reference), self._handle, annotations)
         if slot.live is not None:
             # Marked before, so that the filters see no difference there, and after, so that they cannot undo it.
             wanted = _desired.marked(slot.live, self._handle, annotations)
             wanted = _desired.updated(wanted, desired, provider) if is_new else wanted
             desired = _desired.marked(wanted, self._handle, annotations)
-        if desired is slot.live:
-            self._setbacks.pop(index, None)
-        else:
-            self._hold_back(slot)
-            self._due.append((slot, desired))
+        self._queue(slot, desired)
 
-    def _hold_back(self, slot: Slot) -> None:
-        setback = self._setbacks.get(slot.index)
-        if setback is None or setback.obstacle is None or setback.inputs != self._inputs(slot):
+    def _queue(self, slot: Slot, desired: Json) -> None:
+        if desired is slot.live:
+            self._setbacks.clear(slot.index)
             return
-        if (left := setback.until - self._ctx.monotonic()) > 0:
+        # Until a write succeeds the status goes on showing the last refusal, or it would flap with each try.
+        slot.obstacle, left = self._setbacks.refusal(slot.index, self._inputs(slot), self._ctx.monotonic())
+        if left > 0:
             self._ctx.requeue_after(left)
-            raise setback.obstacle.with_traceback(None)
+            self._steady.forget(slot.index)
+        else:
+            self._due.append((slot, desired))
 
     async def _settle_place(self, slot: Slot, provider: Json, place: Json) -> Json:
         """A place that holds another's object is not recorded, so that the claim can still choose another."""
         if not self._ctx.is_namespaced(kind_of(place)):
             place.pop("namespace", None)
+        self._refuse_shared(place, self._slots)
         handle = self._handle
         if is_named_by_claim(self._scene, provider, slot.index, place):
             handle = never_adopting(handle, slot.index)
         slot.live = await _resources.find(self._desk, handle, slot.index, place)
         self._handle = handle
         return place
+
+    @staticmethod
+    def _refuse_shared(place: Json, slots: Sequence[Slot]) -> None:
+        """Two entries with one object would undo each other's writes without end."""
+        meant = object_at(place)
+        if rival := next((each for each in slots if each.reference and object_at(each.reference) == meant), None):
+            raise Obstacle("Invalid", f"{place['kind']} {place['name']} is the resource of entry {rival.index}.")
 
     async def _carry_out(self) -> None:
         entries = zip(self._handle["spec"].get("resources") or (), self._slots, strict=True)
@@ -168,9 +163,9 @@ class Workshop:
         self._stored = self._handle = await self._desk.store(self._stored, wanted)
         due, self._due = self._due, []
         if any(slot.live is None for slot, _ in due):
-            await self._store_status(self._progress()[0], is_creating=True)
+            await self._store_status(self._status(), is_creating=True)
         for slot, desired in due:
-            await self._guarded(slot, self._write(slot, desired))
+            await self._guarded(slot, self._write(slot, desired), is_write=True)
 
     async def _write(self, slot: Slot, desired: Json) -> None:
         if slot.live is not None:
@@ -186,38 +181,36 @@ class Workshop:
             except tw.RequestError as error:
                 self._is_in_doubt |= not isinstance(error, tw.ApiError) or error.code >= 500
                 raise
-        self._setbacks.pop(slot.index, None)
+        slot.obstacle = None
+        self._setbacks.clear(slot.index)
 
-    def _progress(self, obstacle: Obstacle | None = None) -> tuple[Json, Obstacle | None]:
-        scene = self._scene
-        judged = [_health.judged(scene, slot) for slot in self._slots]
-        shown = [each for each, _ in judged]
-        outcome = {name: _health.overall([each.get(name) for each in shown]) for name in ("healthy", "ready")}
-        if obstacle is not None and not shown:
-            outcome = {"healthy": None, "ready": False}
-        worst = _health.worst_of([obstacle, *(each for _, each in judged)])
-        status = present({**(self._stored.get("status") or {}), **outcome, "resources": shown})
-        return self._desk.with_facts(status, readiness(worst)), worst
+    def _status(self, obstacle: Obstacle | None = None, *, is_final: bool = False) -> Json:
+        fields, worst, remark = _health.progress(self._scene, self._slots, obstacle)
+        status = present({**(self._stored.get("status") or {}), **fields})
+        if is_final:
+            status["observedInputs"] = self._claim and inputs_of(self._claim, self._handle)
+            try:
+                status["summary"] = self._summary(status)
+            except Obstacle as failure:
+                remark = f"{remark} The summary is out of date. {failure.message}".strip()
+        return self._desk.with_facts(present(status), readiness(worst, remark))
 
-    def _final_status(self, obstacle: Obstacle | None) -> Json:
-        status, worst = self._progress(obstacle)
-        status["observedInputs"] = self._claim and inputs_of(self._claim, self._handle)
+    def _summary(self, status: Json) -> Json | None:
         is_listed = "provider" not in self._handle["spec"] and self._slots
         provider = self._slots[-1].provider if is_listed else self._desk.provider_of(self._handle)
-        if provider is not None and "statusSummaryTemplate" not in provider["spec"]:
-            status.pop("summary", None)
-        elif provider is not None:
-            scene = self._desk.scene(self._claim, {**self._handle, "status": status})
-            try:
-                summary, is_new = self._steady.render(
-                    self._ctx, "summary", scene, lambda scene: _health.summary(scene, provider, self._slots)
-                )
-                status["summary"] = summary if is_new else status.get("summary", summary)
-            except Obstacle as failure:
-                status = self._desk.with_facts(
-                    status, readiness(worst, f"The summary is out of date. {failure.message}")
-                )
-        return present(status)
+        if provider is None or "statusSummaryTemplate" not in provider["spec"]:
+            return None if provider else status.get("summary")
+        scene = self._desk.scene(self._claim, {**self._handle, "status": status})
+        render = partial(_health.summary, provider=provider, slots=self._slots)
+        summary, is_new = self._steady.render(self._ctx, "summary", scene, render, self._interval)
+        return summary if is_new else status.get("summary", summary)
+
+    async def _show_refusal(self, error: tw.ApiError) -> None:
+        """The handle itself could not be written, as when it has grown too large."""
+        inputs = self._claim and inputs_of(self._claim, self._stored)
+        status = present({**(self._stored.get("status") or {}), "observedInputs": inputs})
+        with suppress(tw.RequestError):
+            await self._desk.store_status(self._stored, self._desk.with_facts(status, readiness(refusal(error))))
 
     async def _store_status(self, status: Json, *, is_creating: bool) -> None:
         status = _intents.with_intent(status, self._token, self._ctx.now(), is_open=is_creating)

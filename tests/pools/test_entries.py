@@ -1,0 +1,239 @@
+"""From a provider to entries, from an entry to an object, and whose an object is."""
+
+import pytest
+
+from tests.pools.bodies import SETTINGS, D, claim, entry, handle, provider, scene, thing
+from tidewheel.pools import _desired
+from tidewheel.pools._adoption import is_annotated_for, is_named_by_claim, may_adopt, never_adopting
+from tidewheel.pools._desired import Requester, Waiting
+from tidewheel.pools._expansion import expand, kept_current
+from tidewheel.pools._obstacles import Obstacle
+from tidewheel.pools._places import pinned, place_of
+
+ON = {"enable": True}
+KIND = {"apiVersion": "example.com/v1", "kind": "Thing"}
+SECRET = {**thing(data={"key": "hunter2"}), "apiVersion": "v1", "kind": "Secret"}
+
+
+def defining(name, definition, **spec):
+    return provider(name, template={"definition": definition}, **spec)
+
+
+def expanded(*providers, values=None, **objects):
+    entries = expand(scene(*providers, **objects), providers[0], values or {})
+    return [(each["name"], each["provider"]["name"], each["template"]) for each in entries]
+
+
+def desired(offer, bound=None, template=None, states=(None,)):
+    bound = bound or handle(entry("p", template, name="e"))
+    variables = _desired.entry_variables(bound, 0, [None] * len(states), states, Requester())
+    return _desired.desired_object(scene(offer, handle=bound), offer, 0, template or {}, variables)
+
+
+def test_links_come_first_with_their_own_defaults_and_only_what_they_are_passed():
+    declared = [{"name": "a", "default": {"value": "own"}, "validation": {"checks": [{"name": "no", "check": "0"}]}}]
+    leaf = defining("leaf", {"seen": "{{ a }} {{ b | default('-') }}"}, parameters=declared, resourceName="unused")
+    links = [
+        {"name": "leaf"},
+        {"name": "leaf", "resourceName": "again", "parameterValues": {"a": "{{ b }}!"}},
+        {"name": "absent", "when": "b ==\n'other'"},
+        {"name": "group"},
+    ]
+    group = provider("group", linkedResourceProviders=[{"name": "bare"}])
+    root = defining("root", {"b": "{{ b }}"}, linkedResourceProviders=links, resourceName="main")
+    assert expanded(root, leaf, group, provider("bare", override={"a": 1}), values={"a": "root", "b": "x"}) == [
+        ("leaf", "leaf", {"seen": "own -"}),
+        ("again", "leaf", {"seen": "x! -"}),
+        ("bare", "bare", {}),
+        ("main", "root", {"b": "x"}),
+    ]
+
+
+def test_a_definition_sees_vars_under_parameters_under_objects():
+    names = "a b c d resource_claim.name resource_claim.labels resource_handle.guid resource_provider.vars.b"
+    source = " ".join(f"{{{{ {name} }}}}" for name in names.split())
+    offer = defining("p", {"x": source}, vars={"a": "{{ b }}", "b": "provider", "c": "provider"})
+    values, bound = {"c": "parameter", "d": "{{ a }}", "resource_claim": "x"}, handle(vars={"b": "handle"})
+    ((_, _, template),) = expanded(offer, values=values, claim=claim(), handle=bound)
+    assert template == {"x": "handle handle parameter {{ a }} c {} abcde provider"}
+
+
+def test_a_cycle_of_links_is_named():
+    providers = [provider(name, linkedResourceProviders=[{"name": other}]) for name, other in ("ab", "bc", "cb")]
+    with pytest.raises(Obstacle, match="a -> b -> c -> b"):
+        expanded(*providers)
+
+
+@pytest.mark.parametrize(
+    ("stored", "now", "result"),
+    [
+        (["p/p"], ["q/q", "p/p"], ["p/p new", "q/q new"]),
+        (["q/q", "p/p"], ["p/p"], ["q/q old", "p/p new"]),
+        (["q/second", "p/p"], ["q/q", "q/second", "p/p"], ["q/second new", "p/p new", "q/q new"]),
+        (["q/second", "p/p"], ["q/q", "p/p"], ["q/second old", "p/p new", "q/q new"]),
+        (["p/renamed"], ["p/p"], ["p/p new"]),
+    ],
+)
+def test_a_link_that_comes_or_goes_leaves_other_entries_where_they_are(stored, now, result):
+    def entries(names, **fields):
+        return [entry(each.split("/")[0], name=each.split("/")[1], **fields) for each in names]
+
+    root = provider(linkedResourceProviders=[{"name": "q"}, {"name": "q", "resourceName": "second"}])
+    old, new = entries(stored, template={"v": "old"}, reference={}), entries(now, template={"v": "new"})
+    kept = kept_current(old, new, root, scene(root, provider("q")).provider)
+    assert [f"{each['provider']['name']}/{each['name']} {each['template']['v']}" for each in kept] == result
+    assert all("reference" in each for each in kept[: len(stored)])
+
+
+@pytest.mark.parametrize(
+    ("metadata", "bound", "name"),
+    [
+        ({}, handle(entry()), "guid0-abcde"),
+        ({"generateName": "db-"}, handle(entry(), name="guid-x-y", metadata={"generateName": "guid-x-"}), "db-y"),
+        ({"name": "own", "generateName": "db-"}, handle(entry()), "own"),
+    ],
+)
+def test_a_resource_without_a_name_is_named_after_the_guid(metadata, bound, name):
+    assert desired(provider(), bound, {"metadata": metadata})["metadata"]["name"] == name
+
+
+def test_the_override_is_rendered_only_if_enabled_and_the_template_never():
+    source = (
+        "{{ guid }} {{ resource_index }} {{ resource_name }} {{ resource_template.b }} {{ resource_reference }} "
+        "{{ resource_references }} {{ resource_state }} {{ resource_templates | length }} {{ requester_user }} "
+        "{{ requester_identity }} {{ requester_identities }} {{ size | default('no parameters') }}"
+    )
+    template = {"a": "lost", "b": "{{ guid }}"}
+    bound = handle(entry("p", template, name="e"), provider={"name": "p", "parameterValues": {"size": 1}})
+    made = desired(provider(override={"a": source}, template=ON), bound, template)
+    assert (made["a"], made["b"]) == ("abcde 0 e {{ guid }} {} [None] None 1 None None [] no parameters", "{{ guid }}")
+    assert desired(provider(override={"a": source}), bound, template)["a"] == source
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"kind": None},
+        {"apiVersion": ""},
+        {"kind": ["Thing"]},
+        {"kind": "v1/Thing"},
+        {"metadata": "text"},
+        *({"metadata": {"name": name}} for name in ("..", "a/b", "a%2f", 7)),
+        *({"metadata": {"namespace": namespace}} for namespace in ("*", "../x", ["x"])),
+        {"metadata": {"labels": ["a"]}},
+    ],
+)
+def test_an_object_that_no_request_could_name_is_refused(flaw):
+    with pytest.raises(Obstacle):
+        _desired.check(desired(provider(), template={**KIND, **flaw}))
+
+
+def test_a_reference_pins_the_name_and_the_namespace_and_forbids_another_kind():
+    reference = {**KIND, "name": "old"}
+    assert place_of(pinned(thing("new"), reference)) == reference
+    for change in ({"kind": "Other"}, {"apiVersion": "example.com/v2"}):
+        with pytest.raises(Obstacle, match="cannot become"):
+            pinned(thing(**change), reference)
+
+
+@pytest.mark.parametrize(
+    ("link", "state", "outcome"),
+    [
+        ({"name": "absent", "waitFor": "false"}, None, {}),
+        ({"name": "q"}, None, {}),
+        ({"name": "q"}, thing(), {}),
+        ({"name": "q", "waitFor": "true"}, None, "Linked ResourceProvider"),
+        ({"name": "q", "waitFor": "host is defined\n"}, thing(), "Linked ResourceProvider"),
+        ({"name": "q", "waitFor": "host > 1"}, thing(), "Linked ResourceProvider"),
+        ({"name": "q", "waitFor": "host == linked_resource_state.host"}, thing(host="h"), {"host": "h"}),
+        ({"name": "q", "waitFor": "linked_resource_provider.name == 'q' and not resource_state"}, thing(), {}),
+    ],
+)
+def test_a_link_passes_variables_and_may_hold_a_resource_back(link, state, outcome):
+    offer = provider(linkedResourceProviders=[{**link, "templateVars": [{"name": "host", "from": "/host"}]}])
+    seen = scene(offer, provider("q"), handle=handle(entry("q"), entry("q"), entry()))
+    try:
+        found = _desired.link_variables(seen, offer, 2, [state, thing(host="second"), None])
+    except Waiting as waiting:
+        found = waiting.waiting_for
+    assert found == outcome
+
+
+def test_an_error_quotes_nothing_from_a_secret():
+    link = {"name": "q", "waitFor": "linked_resource_state.data.key"}
+    offer = provider(override={"a": "{{ resource_states[1].data.key | bool }}"}, template=ON)
+    offer["spec"]["linkedResourceProviders"] = [link]
+    bound = handle(entry(), entry("q"))
+    with pytest.raises(Obstacle) as override:
+        desired(offer, bound, states=[None, SECRET])
+    with pytest.raises(Waiting) as wait:
+        _desired.link_variables(scene(offer, provider("q"), handle=bound), offer, 0, [None, SECRET])
+    assert "hunter2" not in override.value.message + wait.value.message
+
+
+@pytest.mark.parametrize(
+    ("filters", "spec"),
+    [
+        ([], {"same": 1, "changed": 1, "theirs": 1}),
+        ([{"pathMatch": "/spec"}, {"pathMatch": "spec/.*"}], {"same": 1, "changed": 1, "theirs": 1}),
+        ([{"pathMatch": ".*"}], {"same": 1, "changed": 2, "added": 1}),
+        ([{"pathMatch": "/spec/.*", "allowedOps": ["add"]}], {"same": 1, "changed": 1, "theirs": 1, "added": 1}),
+        (
+            [{"pathMatch": "/spec/(ch|th).*", "allowedOps": []}, {"pathMatch": ".*"}],
+            dict.fromkeys(["same", "changed", "theirs", "added"], 1),
+        ),
+    ],
+)
+def test_the_first_filter_that_matches_a_whole_path_decides(filters, spec):
+    live = thing(spec={"same": 1, "changed": 1, "theirs": 1}, status={"phase": "up"})
+    live["metadata"] |= {"uid": "u", "resourceVersion": "5"}
+    wanted = thing(spec={"same": 1, "changed": 2, "added": 1})
+    assert _desired.updated(live, wanted, provider(updateFilters=filters)) == {**live, "spec": spec}
+
+
+def test_a_forged_annotation_is_removed_and_the_handles_own_are_set():
+    bound = handle(entry(), resourceLabels={"a": "b"}, resourceAnnotations={"c": "d"})
+    forged = {"metadata": {"annotations": {f"{D}/resource-requester-user": "root", f"{D}/resource-handle-name": "x"}}}
+    marked = _desired.marked(forged, bound, _desired.own_annotations(scene(handle=bound), provider(), 0, Requester()))
+    own = {"provider-name": "p", "provider-namespace": "home", "index": "0", "handle-uid": "uid-guid-abcde"}
+    own |= {"handle-name": "guid-abcde", "handle-namespace": "home"}
+    annotations = {"c": "d", **{f"{D}/resource-{name}": text for name, text in own.items()}}
+    assert marked["metadata"] == {"labels": {"a": "b"}, "annotations": annotations}
+    assert is_annotated_for(marked, bound, SETTINGS)
+    assert not is_annotated_for(marked, handle(metadata={"namespace": "elsewhere"}), SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("spec", "style", "is_chosen"),
+    [
+        ({"override": thing()}, "listed", False),
+        ({"default": thing()}, "listed", False),
+        ({"override": {**KIND, "metadata": {"namespace": "x"}}}, "listed", True),
+        ({"override": {**KIND, "metadata": {"name": "t"}}}, "listed", True),
+        ({"override": {"metadata": thing()["metadata"]}}, "listed", True),
+        ({"override": thing("{{ resource_claim.labels.name | default('u') }}"), "template": ON}, "listed", True),
+        ({"override": thing("{{ resource_handle.spec.resourceClaim.name }}"), "template": ON}, "listed", True),
+        ({"template": {"definition": thing(spec="{{ undefined }}")}}, "provider", False),
+        ({"template": {"definition": thing("{{ name }}")}}, "provider", True),
+        ({"template": {"definition": thing("{{ resource_handle.parameter_values.name }}")}}, "provider", True),
+        ({}, "unbound", False),
+    ],
+)
+def test_whether_a_claims_author_had_a_say_in_which_object_is_meant(spec, style, is_chosen):
+    offer, use = provider(**spec), {"provider": {"name": "p", "parameterValues": {"name": "t"}}}
+    bound = handle(entry("p", thing(), name="p"), bound=style != "unbound", **(use if style == "provider" else {}))
+    seen = scene(offer, claim=claim(metadata={"labels": {"name": "t"}}), handle=bound)
+    assert is_named_by_claim(seen, offer, 0, place_of(thing())) == is_chosen
+
+
+def test_only_a_provider_can_choose_one_of_the_operators_own_kinds():
+    kind = {"apiVersion": f"{D}/v1", "kind": "ResourceHandle"}
+    seen, place = scene(claim=claim(), handle=handle(entry(), bound=True)), {**kind, "name": "guid-x"}
+    assert is_named_by_claim(seen, provider(override=kind), 0, place)
+    with pytest.raises(Obstacle, match="cannot choose"):
+        is_named_by_claim(seen, provider(), 0, place)
+
+
+def test_entries_that_never_adopt_are_noted_by_index():
+    noted = never_adopting(never_adopting(handle(), 10), 2)
+    assert [index for index in range(12) if not may_adopt(noted, index)] == [2, 10]

@@ -1,0 +1,189 @@
+"""A handle's resources, on a real API server."""
+
+from tests.support import eventually
+from tests.support.kinds import define_kind, served_kind
+from tests.support.pools import Pools, conditions
+
+
+def test_an_entry_waits_for_its_link_or_its_claim_and_holds_up_no_other(pools):
+    link = {"name": pools.provider("base"), "waitFor": "host is defined\n", "parameterValues": {"size": 4}}
+    link["templateVars"] = [{"name": "host", "from": "/status/host"}]
+    links = [{"name": pools.provider("late", resourceRequiresClaim=True)}, link]
+    override = pools.override(spec={"host": "{{ host }}"})
+    pools.provider(linkedResourceProviders=links, override=override)
+    name = pools.handle(provider={"name": pools.name()})
+
+    def waits(*expected):
+        eventually(lambda: [e.get("waitingFor") for e in pools.handles.get(name)["status"]["resources"]] == [*expected])
+
+    def set_host(host):
+        pools.things.patch(base["metadata"]["name"], {"status": {"host": host}}, "status")
+
+    waits("ResourceClaim", None, "Linked ResourceProvider")
+    (base,) = eventually(pools.things.list)
+    assert base["spec"] == {"size": 4}
+    pools.claim()
+    shown = pools.shows("c", "Ready", "False", "WaitingForLink")["status"]["resources"]
+    assert (shown[2]["waitingFor"], "state" in shown[2]) == ("Linked ResourceProvider", False)
+    set_host("a")
+    assert pools.ready()["status"]["resources"][2]["state"]["spec"] == {"size": 1, "host": "a"}
+    set_host(None)
+    waits(None, None, "Linked ResourceProvider")
+    pools.ask(size=2)
+    assert pools.shows("c", "Ready", "False", "WaitingForLink")["status"]["resources"][2]["state"]["spec"]["size"] == 1
+    set_host("b")
+    assert pools.ready()["status"]["resources"][2]["state"]["spec"] == {"size": 2, "host": "b"}
+    waits(None, None, None)
+
+
+def test_a_link_that_is_switched_on_later_is_appended(pools):
+    pools.provider(linkedResourceProviders=[{"name": pools.provider("extra"), "when": "size > 1"}])
+    pools.claim()
+    pools.ready()
+    for size in (2, 1):
+        pools.ask(size=size)
+        states = [each["state"] for each in pools.ready()["status"]["resources"]]
+        assert [(each["metadata"]["name"][:2], each["spec"]["size"]) for each in states] == [("p-", size), ("ex", 1)]
+
+
+def test_only_permitted_changes_reach_a_resource_and_its_place_is_pinned(pools):
+    name = pools.provider(updateFilters=None)
+    pools.claim()
+    pools.ready()
+    first = pools.thing()["metadata"]
+    pools.things.patch(first["name"], {"spec": {"theirs": 1}, "metadata": {"annotations": None}})
+    eventually(lambda: pools.things.get(first["name"])["metadata"]["annotations"] == first["annotations"])
+    pools.ask(size=2)
+    assert pools.ready()["status"]["resources"][0]["state"]["spec"] == {"size": 1, "theirs": 1}
+    filters = [{"pathMatch": "/spec/.*", "allowedOps": ["replace"]}]
+    pools.providers.patch(name, {"spec": {"updateFilters": filters, "override": pools.override("moved")}})
+    eventually(lambda: pools.thing()["spec"] == {"size": 2, "theirs": 1})
+    pools.things.delete(first["name"])
+    eventually(lambda: pools.ready()["status"]["resources"][0]["state"]["metadata"]["uid"] != first["uid"])
+    pools.providers.patch(name, {"spec": {"override": {"kind": "Other"}}})
+    pools.shows("c", "Stalled", "True", "KindChanged")
+    assert [(each["metadata"]["name"], each["spec"]) for each in pools.things.list()] == [(first["name"], {"size": 2})]
+
+
+def test_an_existing_object_is_adopted_unless_a_live_handle_has_it(pools):
+    pools.things.create("fixed", {"size": 7})
+    pools.provider(override=pools.override("fixed"), updateFilters=None)
+    pools.claim("owner")
+    assert pools.ready("owner")["status"]["resources"][0]["state"]["spec"] == {"size": 7}
+    pools.claim()
+    assert "state" not in pools.shows("c", "Stalled", "True", "NotAdopted")["status"]["resources"][0]
+    pools.claims.delete("c")
+    eventually(lambda: len(pools.own_handles()) == 1)
+    pools.claim()
+    assert pools.things.get("fixed")["spec"] == {"size": 7}
+    pools.claims.delete("owner")
+    assert pools.ready()["status"]["resources"][0]["state"]["spec"] == {"size": 1}
+
+
+def test_health_readiness_and_the_summary_follow_the_resource(pools):
+    checks = {"healthCheck": "status.phase != 'failed'", "readinessCheck": "status.phase == 'up'"}
+    summary = {"phase": "{{ resources[0].state.status.phase }}"}
+    name = pools.provider(statusSummaryTemplate=summary, **checks)
+    pools.claim(resources=[pools.entry("p", {"spec": {"size": 1}})])
+    thing = pools.thing()["metadata"]["name"]
+
+    def shows(**expected):
+        def shown(body):
+            return {
+                field: body["status"][field] for field in ("healthy", "ready", "summary") if field in body["status"]
+            }
+
+        eventually(lambda: shown(pools.claims.get("c")) == shown(pools.handle_of()) == expected)
+
+    for phase, healthy, ready in (("up", True, True), ("failed", False, False)):
+        pools.things.patch(thing, {"status": {"phase": phase}}, "status")
+        shows(healthy=healthy, ready=ready, summary={"phase": phase})
+    pools.shows("c", "Stalled", "True", "Unhealthy")
+    pools.things.patch(thing, {"status": {"phase": None}}, "status")
+    pools.providers.patch(name, {"spec": dict.fromkeys(checks)})
+    shows(summary={"phase": "failed"})
+    assert "summary is out of date" in conditions(pools.ready())["Ready"][2]
+
+
+def test_core_and_cluster_scoped_kinds_and_one_that_comes_later(pools, api, make_kind):
+    group, plain = f"{pools.namespace}.example.com", {"template": {"enable": True}, "readinessCheck": None}
+    kinds = {
+        "map": {"apiVersion": "v1", "kind": "ConfigMap"},
+        "role": {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"},
+        "later": {"apiVersion": f"{group}/v1", "kind": "Widget"},
+    }
+    links = [{"name": pools.provider(name, override=pools.override(**kind), **plain)} for name, kind in kinds.items()]
+    pools.provider(linkedResourceProviders=links, override=None, template=None)
+    pools.claim()
+    shown = pools.shows("c", "Ready", "False", "RequestFailed")["status"]["resources"]
+    assert "namespace" not in shown[1]["reference"]
+    name, maps = shown[0]["reference"]["name"], served_kind(api, "v1", "configmaps", pools.namespace)
+    maps.patch(name, {"data": {"a": "b"}})
+    eventually(lambda: pools.claims.get("c")["status"]["resources"][0]["state"]["data"] == {"a": "b"})
+    widgets = make_kind(group=group)
+    assert [each["state"]["kind"] for each in pools.ready()["status"]["resources"]] == [
+        "ConfigMap",
+        "ClusterRole",
+        "Widget",
+    ]
+    pools.claims.delete("c")
+    roles = served_kind(api, "rbac.authorization.k8s.io/v1", "clusterroles", None)
+    eventually(lambda: not any(kind.get(name) for kind in (maps, roles, widgets)))
+
+
+def test_a_refused_write_shows_until_it_is_corrected(pools):
+    definition = {"metadata": {"labels": {"size": "{{ size }}"}}, "spec": {"size": 1}}
+    pools.provider(template={"enable": True, "definition": definition})
+    pools.claim(values={"size": "not a label"})
+    assert "422" in conditions(pools.shows("c", "Stalled", "True", "RequestFailed"))["Stalled"][2]
+    pools.ask(size="fine")
+    pools.ready()
+
+
+def test_the_requester_is_traced_on_the_resources(pools, api, made_kinds):
+    seen = {"seen": "{{ requester_user.identities }} {{ requester_identity.extra | default('-') | length }}"}
+    pools.provider(override=pools.override(spec=seen))
+
+    def requested_by(user):
+        team = Pools(pools.site, pools.home, pools.site.namespace(annotations={"openshift.io/requester": user}))
+        team.claim(provider={"name": pools.name()})
+        state, prefix = team.ready()["status"]["resources"][0]["state"], pools.key("resource-requester-")
+        traced = {k.removeprefix(prefix): v for k, v in state["metadata"]["annotations"].items() if prefix in k}
+        return state["spec"]["seen"], traced
+
+    assert requested_by("before-the-api") == ("[] 1", {"user": "before-the-api"})
+    openshift = {"group": "user.openshift.io", "namespaced": False}
+    made_kinds.append(identities := define_kind(api, None, kind="Identity", plural="identities", **openshift))
+    made_kinds.append(users := define_kind(api, None, kind="User", **openshift))
+    # The operator has found both kinds once it can make a User.
+    pools.provider("user", override={"apiVersion": users.api_version, "kind": "User"})
+    pools.says(pools.handles, pools.handle(provider={"name": pools.name("user")}), "True")
+    identities.create("sso-ada", extra={"email": "ada@example.com", "preferred_username": "ada"})
+    users.create("ada", identities=["sso-ada", "gone"])
+    users.create("bob", identities=["gone"])
+    ada = {"user": "ada", "email": "ada@example.com", "name": "", "preferred-username": "ada"}
+    assert requested_by("ada") == ("['sso-ada', 'gone'] 2", ada)
+    assert requested_by("bob") == ("['gone'] 0", {**dict.fromkeys(ada, ""), "user": "bob"})
+    assert requested_by("nobody") == ("[] 1", {"user": "nobody"})
+
+
+def test_templates_that_draw_at_random_come_to_rest(pools):
+    draw = "{{ '[1-9]{6}' | strgen }}"
+    pools.provider(
+        template={"enable": True, "definition": {"spec": {"size": 1, "a": draw, "at": "{{ now() }}"}}},
+        override=pools.override(spec={"b": draw}),
+        statusSummaryTemplate={"c": draw},
+        lifespan={"maximum": f"{draw}s"},
+    )
+    pools.claim(lifespan={"end": "9999-01-01T00:00:00Z"})
+    pools.ready()
+
+    def versions():
+        pools.settle()
+        return [each["metadata"]["resourceVersion"] for each in (pools.ready(), pools.handle_of(), pools.thing())]
+
+    eventually(lambda: versions() == versions())
+    before = pools.thing()
+    pools.things.patch(before["metadata"]["name"], {"status": {"woken": True}}, "status")
+    eventually(lambda: pools.claims.get("c")["status"]["resources"][0]["state"]["status"])
+    assert pools.thing()["spec"] == before["spec"]

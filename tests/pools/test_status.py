@@ -1,0 +1,162 @@
+"""What handles and claims show, the marks that they carry, and the settings."""
+
+import pytest
+
+import tidewheel as tw
+from tests.pools.bodies import SETTINGS, D, claim, entry, handle, provider, scene, thing
+from tidewheel.pools import _marks
+from tidewheel.pools._bonds import inputs_of
+from tidewheel.pools._health import Slot, progress, summary
+from tidewheel.pools._mirror import handle_obstacle, mirrored, references_of, state_of
+from tidewheel.pools._obstacles import Obstacle
+from tidewheel.pools._settings import Settings
+
+CHECKED = provider(healthCheck="spec.healthy == wanted", readinessCheck="spec.ready\n", vars={"wanted": True})
+SECRET = {**thing(data={"key": "hunter2"}, type="Opaque"), "apiVersion": "v1", "kind": "Secret"}
+
+
+def slot(offer, live, **more):
+    return Slot(0, None, offer, None, {}, live, **more)
+
+
+def state(healthy, ready):
+    return slot(CHECKED, thing(spec={"healthy": healthy, "ready": ready}))
+
+
+@pytest.mark.parametrize(
+    ("slots", "shown", "overall", "reason"),
+    [
+        ([state(True, True)], {"healthy": True, "ready": True}, (True, True), None),
+        ([state(True, "no")], {"healthy": True, "ready": False}, (True, False), "NotReady"),
+        ([state(True, "perhaps")], {"healthy": True}, (True, None), "NotReady"),
+        ([state(False, True)], {"healthy": False, "ready": False}, (False, False), "Unhealthy"),
+        ([slot(CHECKED, None)], {"ready": False}, (None, False), "ResourceMissing"),
+        ([slot(provider(), thing())], {}, (None, None), None),
+        ([slot(provider(), thing()), state(True, True)], {}, (None, None), None),
+        ([slot(CHECKED, None), state(False, True)], {"ready": False}, (False, False), "Unhealthy"),
+        (
+            [slot(provider(healthCheck="resource_handle.guid == 'abcde'"), thing())],
+            {"healthy": True},
+            (True, None),
+            None,
+        ),
+    ],
+)
+def test_health_and_readiness(slots, shown, overall, reason):
+    fields, obstacle, _ = progress(scene(handle=handle()), slots, None)
+    assert (fields["resources"][0], (fields["healthy"], fields["ready"])) == (shown, overall)
+    assert (obstacle and obstacle.reason) == reason
+
+
+def test_a_broken_health_check_is_remarked_on_without_quoting_a_secret():
+    fields, obstacle, remark = progress(scene(), [slot(provider(healthCheck="data.key"), SECRET)], None)
+    assert (fields["resources"], obstacle) == ([{}], None)
+    assert "healthCheck failed" in remark
+    assert "hunter2" not in remark
+
+
+def test_a_resource_that_cannot_be_read_keeps_its_health():
+    unread = Slot(0, None, CHECKED, None, {"healthy": True, "ready": True}, None, Obstacle("RequestFailed", ""), False)
+    fields, obstacle, _ = progress(scene(), [unread], None)
+    assert (fields["healthy"], fields["ready"], obstacle.reason) == (True, True, "RequestFailed")
+
+
+def test_a_summary_sees_entries_with_states_but_no_claim_and_no_secrets_data():
+    template = {
+        "seen": "{{ a }} {{ b }} {{ n }} {{ m }} {{ resource_claim }} {{ resources[0].name }} {{ resources[1].state }}",
+        "secret": "{{ resources[0].state.type }} {{ resources[0].state.data | default('hidden') }}",
+    }
+    offer = provider(statusSummaryTemplate=template, vars={"a": 1}, parameters=[{"name": "m", "default": {"value": 4}}])
+    accepted = claim({"provider": {"name": "p", "parameterValues": {"n": 3}}})
+    seen = scene(claim=accepted, handle=handle(entry(name="first"), entry(), vars={"b": 2}))
+    shown = summary(seen, offer, [slot(offer, SECRET), slot(offer, None)])
+    assert shown == {"seen": "1 2 3 4 None first None", "secret": "Opaque hidden"}
+
+
+def test_a_state_is_the_whole_object_but_for_bookkeeping_and_a_secrets_data():
+    kept = {"name": "t", "generation": 2, "annotations": {f"{D}/resource-index": "0"}}
+    live = thing(metadata={**kept, "managedFields": []}, status={"diffBase": "{}", "phase": "up"}, data={"a": "b"})
+    assert state_of(live) == thing(metadata=kept, status={"phase": "up"}, data={"a": "b"})
+    copies = {**kept["annotations"], "kubectl.kubernetes.io/last-applied-configuration": "hunter2"}
+    shown = state_of({**SECRET, "metadata": {**kept, "annotations": copies}})
+    assert shown == {"apiVersion": "v1", "kind": "Secret", "type": "Opaque", "metadata": kept}
+
+
+def test_a_claim_copies_its_handle_absence_included():
+    reference, ref = {"apiVersion": "v1", "kind": "Pod", "name": "a"}, entry()["provider"]
+    shown = [{"reference": reference, "ready": True}, {"ready": False, "waitingFor": "ResourceClaim"}]
+    bound = handle(entry(name="a"), entry(), status={"ready": False, "resources": shown})
+    records = [{"provider": ref, "validationError": "wrong"}, {"provider": ref, "state": {}}, {"provider": ref}]
+    before = {"healthy": True, "summary": {"a": 1}, "resources": records, "theirs": 1}
+    assert mirrored(SETTINGS, before, bound, [thing(), None]) == {
+        "theirs": 1,
+        "ready": False,
+        "resourceHandle": SETTINGS.ref("ResourceHandle", "guid-abcde"),
+        "resources": [
+            {**shown[0], **records[0], "name": "a", "state": thing()},
+            {**shown[1], "provider": ref},
+            records[2],
+        ],
+    }
+
+
+def test_a_reference_counts_in_the_spec_or_in_the_status():
+    bound = handle(
+        entry(reference={"name": "a"}), entry(), entry(), status={"resources": [{}, {"reference": {"name": "b"}}]}
+    )
+    assert references_of(bound) == [{"name": "a"}, {"name": "b"}, None]
+
+
+def test_a_claim_is_ready_only_once_its_handle_has_seen_what_it_asks_for():
+    asking, bound = claim(), handle(entry("p", {"size": 1}))
+    bound["status"] = {"observedInputs": inputs_of(asking, bound), "conditions": [{"type": "Ready", "status": "True"}]}
+    assert handle_obstacle(asking, bound, [thing()]) is None
+    assert handle_obstacle(asking, bound, [None]).reason == "ResourceMissing"
+    changes = [
+        (asking, {**bound, "spec": {"resources": [entry("p", {"size": 2})]}}),
+        (claim({"provider": {"parameterValues": {"size": 2}}}), bound),
+        (claim(metadata={"uid": "namesake"}), bound),
+    ]
+    assert {handle_obstacle(*each, [thing()]).reason for each in changes} == {"Applying"}
+
+
+def test_older_finalizers_count_as_ours_and_other_peoples_stay():
+    theirs = ["example.com/keep", f"{D}/other"]
+    old = handle(metadata={"finalizers": [*theirs, f"{D}/handler", f"{D}/resource-handler-12"]})
+    assert _marks.held(old, SETTINGS)["metadata"]["finalizers"] == [D, *theirs]
+    assert _marks.released(old, SETTINGS)["metadata"]["finalizers"] == theirs
+    assert [_marks.is_held(each, SETTINGS) for each in (old, _marks.released(old, SETTINGS))] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("binding", "status", "belongs"),
+    [
+        (None, None, True),
+        ("uid-c then uid-guid-abcde", None, True),
+        ("namesake then uid-guid-abcde", None, False),
+        ("namesake then", None, False),
+        ("namesake then uid-guid-abcde", {"resourceHandle": {"name": "guid-abcde"}}, True),
+        ("namesake then the-original", None, True),
+    ],
+)
+def test_a_handle_belongs_to_one_claim_and_not_to_its_namesake(binding, status, belongs):
+    bound = _marks.annotated(handle(bound=True), {_marks.BINDING: binding})
+    assert _marks.belongs_to(bound, claim(status)) == belongs
+    assert not _marks.belongs_to(bound, claim(status, {"name": "other"}))
+
+
+def test_settings_come_from_the_environment():
+    usual = Settings.from_env({"OPERATOR_NAMESPACE": "home", "MANAGE_POOLS_INTERVAL": "10"})
+    assert (usual.namespace, usual.api_version) == ("home", "poolboy.gpte.redhat.com/v1")
+    assert (usual.claims_interval, usual.handles_interval, usual.refresh_interval) == (60, 60, 600)
+    given = {"OPERATOR_DOMAIN": "a.b", "OPERATOR_VERSION": "v2beta1", "MANAGE_CLAIMS_INTERVAL": "0.5"}
+    assert (Settings.from_env(given).api_version, Settings.from_env(given).claims_interval) == ("a.b/v2beta1", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("OPERATOR_DOMAIN", "No Dots"), ("MANAGE_HANDLES_INTERVAL", "0"), ("MANAGE_CLAIMS_INTERVAL", "x")],
+)
+def test_a_bad_setting_is_named(name, value):
+    with pytest.raises(tw.TidewheelError, match=name):
+        Settings.from_env({name: value})

@@ -1,0 +1,204 @@
+"""Lifespans, the size of a pool, and the other decisions that depend on the time."""
+
+import re
+from itertools import islice
+from types import SimpleNamespace
+
+import pytest
+
+from tests.pools.bodies import NOON, SETTINGS, D, at, claim, entry, handle, provider, scene, stamp
+from tidewheel.pools import _intents, _lifespans, _sizing
+from tidewheel.pools._bonds import made_for, taken_by
+from tidewheel.pools._matching import Shelf
+from tidewheel.pools._obstacles import Obstacle
+from tidewheel.pools._requests import consider
+from tidewheel.pools._setbacks import Setbacks
+from tidewheel.pools._sizing import Series, handle_name
+from tidewheel.pools._steady import Steady
+
+USE = {"name": "p"}
+READY, UNKNOWN, SICK = {"ready": True}, {"resources": []}, {"healthy": False, "ready": False}
+
+
+def limits(**lifespan):
+    return _lifespans.handle_limits(scene(handle=handle(lifespan=lifespan)), None)
+
+
+def bind(asking, *providers, warm=None):
+    seen = scene(*providers, claim=asking)
+    request = consider(seen, lambda _: [])
+    return (taken_by(seen, request, warm, NOON) if warm else made_for(seen, request, "guid-new", NOON))["spec"]
+
+
+@pytest.mark.parametrize(
+    ("lifespan", "requested", "end"),
+    [
+        ({}, None, None),
+        ({}, stamp(days=-1), stamp(days=-1)),
+        ({"default": "1h", "relativeMaximum": "2h", "maximum": "3h"}, None, stamp(hours=1)),
+        ({"relativeMaximum": "2h", "maximum": "3h"}, None, stamp(hours=2)),
+        ({"maximum": "3h"}, None, stamp(hours=3)),
+        ({"default": "4h", "maximum": "3h"}, None, stamp(hours=3)),
+        ({"default": "1h", "relativeMaximum": "2h", "maximum": "3h"}, stamp(days=9), stamp(hours=2)),
+        ({"default": "999999999d"}, None, "9999-12-31T00:00:00Z"),
+    ],
+)
+def test_the_end_of_a_handle_that_is_made_for_a_claim(lifespan, requested, end):
+    asking = claim(provider=USE, **({"lifespan": {"end": requested}} if requested else {}))
+    assert bind(asking, provider(lifespan=lifespan)).get("lifespan", {}).get("end") == end
+
+
+def test_a_listed_claim_gets_the_shortest_limits_and_all_the_vars_of_its_providers():
+    source = "{{ resource_claim.annotations.most | default(most) }}"
+    first = provider(lifespan={"default": "{{ 26 * 3600 + 4 }}s", "maximum": "9d"}, vars={"a": 1, "b": 1})
+    second = provider(
+        "q", lifespan={"default": "2d", "maximum": source, "unclaimed": "1h"}, vars={"b": 2, "most": "3d"}
+    )
+    spec = bind(claim(resources=[entry(), entry("q")]), first, second)
+    assert spec["lifespan"] == {"default": "1d2h4s", "maximum": source, "end": stamp(hours=26, seconds=4)}
+    assert spec["vars"] == {"a": 1, "b": 2, "most": "3d"}
+    assert "vars" not in bind(claim(provider=USE), first)
+
+
+@pytest.mark.parametrize(
+    ("lifespan", "requested", "end"),
+    [
+        ({"default": "{{ resource_claim.name | length }}h"}, None, stamp(hours=1)),
+        ({"maximum": "1h"}, None, stamp(days=7)),
+        ({"default": "1h", "maximum": "2h"}, stamp(days=1), stamp(hours=2)),
+    ],
+)
+def test_a_warm_handle_keeps_its_own_limits(lifespan, requested, end):
+    asking = claim(provider=USE, **({"lifespan": {"end": requested}} if requested else {}))
+    warm = handle(lifespan={**lifespan, "end": stamp(days=7)})
+    assert bind(asking, provider(lifespan={"default": "5m"}), warm=warm)["lifespan"] == {**lifespan, "end": end}
+
+
+def test_binding_takes_the_claims_names_and_entries_and_removes_no_key():
+    warm = handle(entry("p", {"a": 1, "b": 1}, name="old"), provider=USE)
+    asked = [entry("p", {"b": 2}, name="new"), entry("p", {"c": 1})]
+    assert bind(claim(resources=asked), provider(), warm=warm) == {
+        "resourceClaim": SETTINGS.ref("ResourceClaim", "c", "team"),
+        "resources": [entry("p", {"a": 1, "b": 2}, name="new"), asked[1]],
+    }
+
+
+@pytest.mark.parametrize(
+    ("requested", "stored", "now", "end"),
+    [
+        (at(hours=-5), at(hours=1), NOON, at(hours=-5)),
+        (at(days=9), at(hours=1), NOON, at(hours=2)),
+        (at(days=9), at(hours=2), at(minutes=1), at(hours=2, minutes=1)),
+        (at(days=9), at(hours=2), at(hours=4), at(hours=5)),
+        (at(days=9), at(hours=2, seconds=3), NOON, at(hours=2, seconds=3)),
+        (at(days=9), at(hours=3), NOON, at(hours=2)),
+    ],
+)
+def test_a_requested_end_is_capped_and_slides(requested, stored, now, end):
+    assert _lifespans.granted_end(requested, stored, limits(relativeMaximum="2h", maximum="5h"), now, NOON) == end
+
+
+@pytest.mark.parametrize(
+    ("default", "requested", "outcome"),
+    [
+        ("", None, (at(minutes=5), None)),
+        ("1h", None, (at(minutes=5), at(minutes=65))),
+        ("1h", at(hours=1), (at(minutes=5), at(minutes=65))),
+        ("1h", at(hours=3), (at(minutes=5), None)),
+        ("1h", at(minutes=65, seconds=-2), (at(minutes=5, seconds=-2), None)),
+    ],
+)
+def test_the_default_is_counted_again_from_the_first_readiness(default, requested, outcome):
+    assert _lifespans.restart(limits(default=default), requested, NOON, at(minutes=5)) == outcome
+
+
+def test_the_claim_shows_limits_in_one_unit_and_drops_unset_ones():
+    stored, ending = {"start": "s", "end": "e", "relativeMaximum": "1h"}, handle(lifespan={"end": stamp()})
+    assert _lifespans.shown(stored, handle(), limits(maximum="1d12h")) == {"start": "s", "maximum": "36h"}
+    assert _lifespans.shown(stored, ending, None) == {**stored, "end": stamp()}
+
+
+@pytest.mark.parametrize("text", ["soon", "-1h", "{{ absent }}", "{{ [1] | object }}", "9" * 30 + "d"])
+def test_a_bad_limit_is_named(text):
+    with pytest.raises(Obstacle, match=r"lifespan\.maximum"):
+        limits(maximum=text)
+
+
+def spares(*statuses):
+    shelf, label = Shelf(SETTINGS), {"labels": {f"{D}/resource-pool-name": "pool"}}
+    for number, status in enumerate(statuses):
+        shelf.update(("home", str(number)), handle(entry(), name=str(number), status=status, metadata=label))
+    return shelf.spares("pool")
+
+
+@pytest.mark.parametrize(
+    ("spec", "statuses", "made"),
+    [
+        ({}, [], 0),
+        ({"minAvailable": 3}, [SICK], 2),
+        ({"minAvailable": 1}, [READY, READY], 0),
+        ({"minAvailable": 9, "maxUnready": 3}, [READY, UNKNOWN, SICK], 1),
+        ({"minAvailable": 9, "maxUnready": 0}, [], 0),
+        ({"minAvailable": 9, "maxUnready": 1}, [UNKNOWN] * 2, 0),
+        ({"minAvailable": 2**62}, [], _sizing.BATCH),
+        ({"minAvailable": 99}, [None] * 32, 0),
+    ],
+)
+def test_how_many_handles_a_pool_makes(spec, statuses, made):
+    present = spares(*statuses)
+    assert min(_sizing.shortage(spec, present), _sizing.allowance(spec, present, False)) == made
+
+
+def test_a_pool_that_is_half_full_yields_to_claims():
+    allowed = [_sizing.allowance({"minAvailable": 10}, spares(*[READY] * count), True) for count in (4, 5)]
+    assert allowed == [_sizing.BATCH, 1]
+
+
+def test_unhealthy_handles_go_only_if_the_pool_says_so():
+    present = spares(READY, SICK, UNKNOWN)
+    assert _sizing.unhealthy({}, present) == []
+    assert _sizing.unhealthy({"deleteUnhealthyResourceHandles": True}, present) == [present[1]]
+
+
+def test_names_look_generated_and_are_never_used_twice():
+    names = [handle_name("uid", serial) for serial in range(5)]
+    assert all(re.fullmatch("guid-[a-z0-9]{5}", name) for name in names)
+    series = Series("uid", 1).advanced({names[1], names[3]})
+    assert list(islice(series.free_names({names[3]}), 2)) == [names[2], names[4]]
+    assert list(series.free_names((), 3)) == [names[2]]
+
+
+def test_an_intent_lasts_until_it_is_withdrawn_or_lapses():
+    status = _intents.with_intent({"creating": {"odd": 1, "far": stamp(days=1)}}, "a", NOON, is_open=True)
+    assert status == {"creating": {"a": stamp()}}
+    assert [bool(_intents.open_intents(status, at(seconds=later))) for later in (9, 10)] == [True, False]
+    assert _intents.with_intent(status, "b", NOON, is_open=False) == status
+    assert _intents.with_intent(status, "a", NOON, is_open=False) == {}
+    assert _intents.open_intents({"creating": "text"}, NOON) == {}
+
+
+def test_a_refused_write_waits_longer_each_time_unless_its_inputs_change():
+    setbacks, refused = Setbacks(), Obstacle("RequestFailed", "")
+    delays = [setbacks.note(0) for _ in range(20)]
+    assert delays[0] < delays[3] < delays[-1] <= 30
+    setbacks.hold(0, "inputs", 10, refused)
+    assert [setbacks.refusal(0, each, 4) for each in ("inputs", "others")] == [(refused, 6), (None, 0)]
+    setbacks.clear(0)
+    assert setbacks.refusal(0, "inputs", 4) == (None, 0)
+
+
+@pytest.mark.parametrize("source", ["{{ timestamp }}", "{{ '[a-z]{20}' | strgen }}"])
+def test_a_volatile_result_is_new_only_once_an_interval_or_when_its_inputs_change(source):
+    steady, delays = Steady(), []
+
+    def render(seconds, text=source):
+        ctx, seen = SimpleNamespace(requeue_after=delays.append), scene(now=at(seconds=seconds))
+        return steady.render(ctx, "site", seen, lambda seen: seen.scope(None, {}).render(text), 60)
+
+    first, _ = render(0)
+    assert (render(59), min(delays)) == ((first, False), 1)
+    assert [render(60)[1], render(61)[1], render(62, f"{source}!")[1]] == [True, False, True]
+    steady.forget("site")
+    assert render(63, f"{source}!")[1]
+    delays.clear()
+    assert (render(64, "plain"), render(64, "plain"), delays) == (("plain", True), ("plain", True), [])
