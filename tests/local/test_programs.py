@@ -1,14 +1,19 @@
+import json
+import re
+import subprocess
 import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import rattler
 
 from tests.support import Api
-from tidewheel.local import Cluster, ClusterError, _commands, _install
-from tidewheel.local._programs import find_programs, is_installed
+from tidewheel.local import Cluster, ClusterError, _commands, _install, install_packages
+from tidewheel.local._packages import Packages
+from tidewheel.local._programs import CONTROL_PLANE, find_programs
 from tidewheel.objects.errors import TidewheelError
 
 NAMES = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
@@ -74,13 +79,13 @@ def test_simultaneous_installations_download_once_over_an_interrupted_one(tmp_pa
     prefix, downloads, together = tmp_path / "kubernetes", [], threading.Barrier(4)
     leftover = script(prefix / "bin" / "half-written")
 
-    async def download(prefix):
+    async def download(_, prefix):
         downloads.append([script(prefix / "bin" / name) for name in NAMES])
 
     def install(_):
         together.wait()
-        _install.install(prefix)
-        return is_installed(prefix)
+        _install.install(CONTROL_PLANE, prefix)
+        return CONTROL_PLANE.are_in(prefix)
 
     monkeypatch.setattr(_install, "_download", download)
     with ThreadPoolExecutor(4) as pool:
@@ -95,19 +100,19 @@ def test_a_platform_with_no_build_is_told_so(tmp_path, monkeypatch):
     (channel / "noarch" / "repodata.json").write_text('{"packages": {}}')
     monkeypatch.setattr(_install, "_CHANNEL", rattler.Channel(channel.as_uri()))
     with pytest.raises(ClusterError, match=r"has no build of Kubernetes.*KUBEBUILDER_ASSETS"):
-        _install.install(tmp_path / "kubernetes")
+        _install.install(CONTROL_PLANE, tmp_path / "kubernetes")
 
 
 def test_a_channel_that_cannot_be_read_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr(_install, "_CHANNEL", rattler.Channel((tmp_path / "absent").as_uri()))
     with pytest.raises(ClusterError, match="Check the network"):
-        _install.install(tmp_path / "kubernetes")
+        _install.install(CONTROL_PLANE, tmp_path / "kubernetes")
 
 
 def test_without_the_extra_it_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
     with pytest.raises(TidewheelError, match=r"tidewheel\[local\]"):
-        _install.install(tmp_path / "kubernetes")
+        _install.install(CONTROL_PLANE, tmp_path / "kubernetes")
 
 
 def test_a_cache_that_cannot_be_written_is_explained(tmp_path, monkeypatch):
@@ -115,3 +120,29 @@ def test_a_cache_that_cannot_be_written_is_explained(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(script(tmp_path / "a-file")))
     with pytest.raises(ClusterError, match="Set XDG_CACHE_HOME"):
         find_programs()
+
+
+def test_the_same_packages_are_installed_once_and_others_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    downloads = []
+
+    async def download(packages, prefix):
+        downloads.append(packages.specs)
+        script(prefix / "bin" / "program")
+
+    def run(command, **_):
+        _install.install(Packages(**json.loads(command[-1])), Path(command[-2]))
+
+    monkeypatch.setattr(_install, "_download", download)
+    monkeypatch.setattr(subprocess, "run", run)
+    folder = install_packages("one 1.*", "two")
+    assert (folder.parent, (folder / "bin" / "program").exists()) == (tmp_path / "tidewheel", True)
+    assert install_packages("two", "one 1.*") == folder != install_packages("one 2.*", "two")
+    assert downloads == [("one 1.*", "two"), ("one 2.*", "two")]
+
+
+@pytest.mark.parametrize("spec", ["", "../up", "postgresql >>> 17"])
+def test_what_is_not_a_package_is_named(tmp_path, monkeypatch, spec):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(ClusterError, match=rf"{re.escape(spec)}.* names? of (a )?package"):
+        install_packages(spec)

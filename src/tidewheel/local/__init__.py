@@ -3,6 +3,6 @@
 from tidewheel.local._cluster import Cluster, Component
 from tidewheel.local._crds import install_crds
 from tidewheel.local._isolation import isolate
-from tidewheel.local._programs import ClusterError
+from tidewheel.local._packages import ClusterError, install_packages
 
-__all__ = ["Cluster", "ClusterError", "Component", "install_crds", "isolate"]
+__all__ = ["Cluster", "ClusterError", "Component", "install_crds", "install_packages", "isolate"]

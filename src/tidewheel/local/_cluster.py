@@ -11,8 +11,9 @@ from typing import Self
 
 from tidewheel.local import _commands
 from tidewheel.local._access import Access
+from tidewheel.local._packages import ClusterError
 from tidewheel.local._processes import Processes
-from tidewheel.local._programs import ClusterError, Programs, find_programs
+from tidewheel.local._programs import Programs, find_programs
 from tidewheel.runtime.certificates import Authority, signing_key, write_private
 
 _START_SECONDS = 120

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tidewheel.local._programs import ClusterError
+from tidewheel.local._packages import ClusterError
 
 # Sockets in a folder that only its owner can enter keep other users out of etcd, which has no authentication.
 # etcd wants their names shaped like addresses.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from tidewheel.client.api import Client
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import ApiError, Conflict
-from tidewheel.local._programs import ClusterError
+from tidewheel.local._packages import ClusterError
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.resources import CRDS, ApiResource
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tidewheel.local._locks import is_held, locked
-from tidewheel.local._programs import ClusterError
+from tidewheel.local._packages import ClusterError
 
 
 class Processes:

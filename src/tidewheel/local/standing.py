@@ -14,8 +14,8 @@ from tidewheel.local._cluster import Cluster
 from tidewheel.local._commands import NODES_READY
 from tidewheel.local._isolation import changes
 from tidewheel.local._locks import locked
+from tidewheel.local._packages import ClusterError, require_posix, user_folder
 from tidewheel.local._processes import destroy, is_alive
-from tidewheel.local._programs import ClusterError, require_posix, user_folder
 
 _STARTED = "started"
 _REPLACE = "Replace it with `tidewheel cluster down`, then `tidewheel cluster up`."
