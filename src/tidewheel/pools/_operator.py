@@ -71,7 +71,8 @@ def declare(settings: Settings) -> None:
         name="resourcepoolscaling",
         namespace=home,
         watches=[tw.Watch(pool, namespace=home)],
-        uses={scaling: ["patch"]},
+        # Some clusters let only those who may delete an object change its owner.
+        uses={scaling: ["patch", "delete"]},
         while_deleting=True,
     )
     async def reconcile_scaling(body: Json, ctx: tw.Context) -> None:
