@@ -8,7 +8,7 @@ DEV := .venv
 # Kopf imports the `kubernetes` client if it is installed, which would count against it. So this one lacks it.
 LEAN := .venv-bench
 
-.PHONY: test soak differential lint demo bench constraints clean
+.PHONY: test soak differential lint demo bench chart constraints clean
 
 # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE each operator under test would compile it anew.
 test: lint
@@ -46,6 +46,13 @@ $(DEV)/.installed $(LEAN)/.installed: pyproject.toml constraints.txt
 	$(@D)/bin/python -m pip --version >/dev/null 2>&1 || $(VENV) --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$(EXTRA)]'
 	touch $@
+
+# The chart takes its CRDs, rights and probes from these files. A test fails when they are behind the code.
+chart: $(DEV)/.installed
+	for part in pools lifecycle; do \
+		text=$$(env -i $(DEV)/bin/tidewheel manifests -m tidewheel.$$part --namespace tidewheel) || exit; \
+		printf '%s\n' "$$text" > deploy/chart/generated/$$part.yaml; \
+	done
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:
