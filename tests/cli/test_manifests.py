@@ -204,6 +204,42 @@ def test_a_reconciler_gets_what_it_declares_and_no_more(write):
     assert deployment["spec"]["replicas"] == 1
 
 
+def test_a_service_gets_its_ports_and_rights_in_its_namespace(write):
+    file = write("""
+        import tidewheel as tw
+
+        @tw.service(
+            namespace="home",
+            watches=["v1/ConfigMap", tw.Watch("v1/Pod", namespace="away")],
+            uses={"route.openshift.io/v1/Route": ["get"], "user.openshift.io/v1/User": ["get"], "v1/Pod": ["patch"]},
+            exposes={"front": {"http": 8000}},
+        )
+        async def front(ctx): pass
+    """)
+    result, events = manifests(file), {"events": {"create", "patch"}}
+    assert result.stderr == ""
+    assert granted(result) == {**DISCOVERY, "users.user.openshift.io": {"get"}}
+    assert granted(result, "home") == {"configmaps": READ, "routes.route.openshift.io": {"get"}, **events}
+    assert granted(result, "away") == {"pods": READ | {"patch"}, **events}
+    (service,), pod = bodies(result, "Service"), bodies(result, "Deployment")[0]["spec"]["template"]
+    assert service["metadata"]["name"] == "front"
+    ports = [{"name": "http", "port": 8000, "targetPort": "http"}]
+    assert service["spec"] == {"selector": pod["metadata"]["labels"], "ports": ports}
+    assert {"name": "http", "containerPort": 8000} in pod["spec"]["containers"][0]["ports"]
+
+
+def test_a_port_that_the_pod_has_already_is_refused(write):
+    file = write("""
+        import tidewheel as tw
+
+        @tw.service(exposes={"front": {"http": 8080}})
+        async def front(ctx): pass
+    """)
+    result = manifests(file)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "exposes 'http' on 8080, and the pod has 'metrics' on 8080" in result.stderr
+
+
 def test_a_vague_selector_gets_no_rights_and_a_note(write):
     file = write("""
         import kopf

@@ -2,8 +2,10 @@
 
 import re
 
+import pytest
 import urllib3
 
+import tidewheel as tw
 from tests.reconcilers.sources import source
 from tests.support import eventually
 from tests.support.stored import status
@@ -54,6 +56,42 @@ def test_a_service_shares_a_view_and_state_with_reconcilers(widgets, builtin, ma
     assert 'secrets{place="home"} 0.0' in urllib3.request("GET", f"http://127.0.0.1:{port}/metrics").data.decode()
     assert operator.stop() == 0
     assert operator.calls("ended")
+
+
+@pytest.mark.parametrize(
+    ("more", "warns"),
+    [("", False), ("tw.reconciler('v1/Secret', name='all')(lambda secret, ctx: None)", True)],
+    ids=["every watch has a namespace", "one has none"],
+)
+def test_a_service_works_in_its_namespace_and_needs_no_scope(builtin, run_operator, more, warns):
+    code = f"""
+    import tidewheel as tw
+
+    @tw.service(namespace=NAMESPACE, watches=["v1/ConfigMap"])
+    async def looks(ctx):
+        found = [each["metadata"]["namespace"] for each in ctx.list("v1/ConfigMap", namespace="*")]
+        record("looked", namespaces=set(found), live=await ctx.read("v1/ConfigMap", "m") is not None)
+
+    {more}
+    """
+    home = builtin("configmaps").create("m")["metadata"]["namespace"]
+    operator = run_operator(code, "--standalone", defaults=False)
+    assert eventually(lambda: operator.calls("looked")) == [{"namespaces": [home], "live": True}]
+    assert ("No namespace was given" in operator.log()) == warns
+
+
+@pytest.mark.parametrize(
+    ("exposes", "message"),
+    [
+        ({"Front": {"http": 80}}, "A Service cannot be named 'Front'"),
+        ({"front": 80}, "needs the ports of 'front' by name"),
+        ({"front": {"80": 80}}, "A port cannot be named '80'"),
+        ({"front": {"http": "80"}}, "must be a number from 1 to 65535"),
+    ],
+)
+def test_what_kubernetes_would_not_expose_is_refused(exposes, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        tw.service(exposes=exposes)
 
 
 def test_a_service_that_fails_stops_the_operator(run_operator):

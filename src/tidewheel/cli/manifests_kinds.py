@@ -1,7 +1,7 @@
 """What RBAC must know of a kind, found with no cluster: its plural, its scope, and whether it has a status."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from tidewheel.objects.errors import TidewheelError
@@ -41,11 +41,21 @@ _BUILT_IN = {
     "storage.k8s.io": "^CSIDriver ^CSINode CSIStorageCapacity ^StorageClass,sc ^+VolumeAttachment "
     "^VolumeAttributesClass,vac",
 }
+_OPENSHIFT = {"route.openshift.io": "+Route", "user.openshift.io": "^Identity ^User"}
 _GIVEN = re.compile(r"([A-Z][A-Za-z0-9]*)\.([a-z0-9.-]+)=([a-z][-a-z0-9]*)(?::(Cluster|Namespaced))?")
 
 
 def built_in() -> Iterator[ApiResource]:
-    for group, entries in _BUILT_IN.items():
+    return _listed(_BUILT_IN)
+
+
+def of_openshift() -> Iterator[ApiResource]:
+    """Most clusters lack these, so they are no match for a name that comes without a group."""
+    return _listed(_OPENSHIFT)
+
+
+def _listed(table: Mapping[str, str]) -> Iterator[ApiResource]:
+    for group, entries in table.items():
         for entry in entries.split():
             kind, *shortcuts = entry.lstrip("^+").split(",")
             yield replace(

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from tidewheel.cli.manifests_rights import Place
 from tidewheel.objects.codec import Json
+from tidewheel.objects.errors import TidewheelError
 from tidewheel.reconcilers import hooks
+from tidewheel.reconcilers._declarations import Service
 from tidewheel.reconcilers._registry import Registry
 from tidewheel.reconcilers.resources import crds_of
 
@@ -52,7 +54,34 @@ def objects_for(installation: Installation, registry: Registry, rules: Mapping[P
             rules[place] = [*rules.get(place, ()), *more]
         webhooks = hooks.service_manifests(registry, address, installation.labels)
     account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": installation.metadata(installation.namespace)}
-    return [*crds, account, *_roles(installation, rules), *webhooks, _deployment(installation, address)]
+    ports = {"metrics": _METRICS_PORT, **({"webhooks": address.port} if address else {})}
+    services, taken = [], {installation.name} if address else set()
+    for service in registry.all(Service):
+        for name, exposed in service.exposes.items():
+            if name in taken:
+                raise TidewheelError(f"The service {service.name!r} exposes {name!r}, which is another Service's name.")
+            taken.add(name)
+            _add_ports(ports, exposed, service.name)
+            services.append(_service(installation, name, exposed))
+    deployment = _deployment(installation, address, ports)
+    return [*crds, account, *_roles(installation, rules), *webhooks, *services, deployment]
+
+
+def _add_ports(ports: dict[str, int], exposed: Mapping[str, int], whose: str) -> None:
+    for name, number in exposed.items():
+        for other, its_number in ports.items():
+            if (name == other) != (number == its_number):
+                raise TidewheelError(
+                    f"The service {whose!r} exposes {name!r} on {number}, and the pod has {other!r} on {its_number}."
+                )
+        ports[name] = number
+
+
+def _service(installation: Installation, name: str, exposed: Mapping[str, int]) -> Json:
+    ports = [{"name": port, "port": number, "targetPort": port} for port, number in exposed.items()]
+    metadata = installation.metadata(installation.namespace, name)
+    spec = {"selector": installation.labels, "ports": ports}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 
 
 def _roles(installation: Installation, rules: Mapping[Place, list[Json]]) -> Iterator[Json]:
@@ -69,7 +98,7 @@ def _roles(installation: Installation, rules: Mapping[Place, list[Json]]) -> Ite
         }
 
 
-def _deployment(installation: Installation, address: hooks.HookAddress | None) -> Json:
+def _deployment(installation: Installation, address: hooks.HookAddress | None, ports: Mapping[str, int]) -> Json:
     pod = {
         "serviceAccountName": installation.name,
         "enableServiceLinks": False,
@@ -79,7 +108,7 @@ def _deployment(installation: Installation, address: hooks.HookAddress | None) -
             "runAsGroup": _USER,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "containers": [_container(installation, address)],
+        "containers": [_container(installation, address, ports)],
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     }
     spec = {
@@ -91,15 +120,13 @@ def _deployment(installation: Installation, address: hooks.HookAddress | None) -
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 
-def _container(installation: Installation, address: hooks.HookAddress | None) -> Json:
+def _container(installation: Installation, address: hooks.HookAddress | None, ports: Mapping[str, int]) -> Json:
     scope = [f"--namespace={each}" for each in installation.served] or ["--all-namespaces"]
     election = [f"--leader-elect={installation.namespace}/{installation.name}"]
     election += [f"--shards={installation.shards}"] * (installation.shards > 1)
     arguments = [*installation.code, *scope, *election, f"--metrics=0.0.0.0:{_METRICS_PORT}"]
-    ports = [{"name": "metrics", "containerPort": _METRICS_PORT}]
     if address is not None:
         arguments.append(f"--webhooks={installation.webhooks}")
-        ports.append({"name": "webhooks", "containerPort": address.port})
     env = [{"name": name, "value": value} for name, value in installation.env.items()]
     alive = {"httpGet": {"path": "/healthz", "port": "metrics"}, "timeoutSeconds": 5}
     return {
@@ -108,7 +135,7 @@ def _container(installation: Installation, address: hooks.HookAddress | None) ->
         "command": ["tidewheel", "run"],
         "args": arguments,
         **({"env": env} if env else {}),
-        "ports": ports,
+        "ports": [{"name": name, "containerPort": number} for name, number in ports.items()],
         "startupProbe": alive | {"periodSeconds": 2, "failureThreshold": 150},
         "livenessProbe": alive | {"periodSeconds": 20},
         "readinessProbe": {"httpGet": {"path": "/readyz", "port": "metrics"}, "timeoutSeconds": 5, "periodSeconds": 5},

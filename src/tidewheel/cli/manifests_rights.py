@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from tidewheel.cli.manifests_kinds import assumed
+from tidewheel.cli.manifests_kinds import assumed, of_openshift
 from tidewheel.kopf._handlers import (
     EventHandler,
     IndexHandler,
@@ -62,9 +62,13 @@ class Rights:
                 self._grant(self._find(watch.kind), (*_READ, "create", "patch", "delete"), namespace=watch.namespace)
             self._add_declared(f"The reconciler {spec.name!r}", [spec.primary, *spec.owns, *spec.watches], spec.uses)
         for service in registry.all(Service):
-            self._add_declared(f"The service {service.name!r}", service.watches, service.uses)
+            self._add_declared(f"The service {service.name!r}", service.watches, service.uses, service.namespace)
+            for watch in service.watches:
+                self._grant_events(self._find(watch.kind), watch.namespace)
 
-    def _add_declared(self, whose: str, watches: Sequence[Watch], uses: Mapping[KindRef, Collection[str]]) -> None:
+    def _add_declared(
+        self, whose: str, watches: Sequence[Watch], uses: Mapping[KindRef, Collection[str]], home: Place = None
+    ) -> None:
         for watch in watches:
             self._grant(self._find(watch.kind), _READ, namespace=watch.namespace)
         # A kind that is watched in one namespace is used there.
@@ -74,7 +78,7 @@ class Rights:
                 subresource, _, verb = given.rpartition(":")
                 if not (verb.isalpha() or verb == "*") or verb != verb.lower():
                     raise TidewheelError(f"{whose} has {given!r} in uses=, which is no verb.")
-                self._grant(self._find(kind), [verb], subresource, homes.get(kind))
+                self._grant(self._find(kind), [verb], subresource, homes.get(kind, home))
 
     def add_handlers(self, registry: OperatorRegistry) -> None:
         if registry._handlers:
@@ -126,7 +130,8 @@ class Rights:
 
     def _find(self, ref: KindRef) -> ApiResource:
         kind = parse_kind(ref)
-        found = next((each for each in self._kinds if (each.group, each.kind) == (kind.group, kind.kind)), None)
+        known = (*self._kinds, *of_openshift())
+        found = next((each for each in known if (each.group, each.kind) == (kind.group, kind.kind)), None)
         return found or self._assume(kind.group, kind.kind)
 
     def _assume(self, group: str, kind: str) -> ApiResource:

@@ -14,6 +14,7 @@ from tidewheel.cli.webhooks import take_webhook_options, webhook_options
 from tidewheel.client.api import Client
 from tidewheel.client.sources import load_credentials
 from tidewheel.kopf import cli as kopf_cli
+from tidewheel.kopf import get_default_registry
 from tidewheel.reconcilers._registry import current_registry
 from tidewheel.runtime.engine import Companion, Engine
 
@@ -87,7 +88,9 @@ def _loaded(controls: kopf_cli.CLIControls, stack: ExitStack, local_kubeconfig: 
     if not current_registry().declarations:
         return
     from tidewheel.reconcilers._measures import MetricsAddress
+    from tidewheel.reconcilers._serving import needs_scope
 
+    controls._needs_scope = bool(get_default_registry()._handlers) or needs_scope(current_registry())
     if controls._monitor is None and (declared := current_registry().all(MetricsAddress)):
         _monitor(controls, stack, declared[0].host, declared[0].port)
     if local_kubeconfig is not None:

@@ -42,6 +42,8 @@ class CLIControls:
     _monitor: "Monitor | None" = None
     _election: Election | None = None
     _on_loaded: Callable[[], None] | None = None
+    _needs_scope: bool = True
+    """False if the code names a namespace for all that it watches, so that -n and -A would change nothing."""
 
 
 class _Command(click.Command):
@@ -144,7 +146,7 @@ def run(
         _monitor=controls._monitor,
         _election=controls._election,
         namespaces=namespaces,
-        clusterwide=clusterwide,
+        clusterwide=clusterwide or not (namespaces or controls._needs_scope),
         standalone=standalone,
         peering_name=peering_name,
         priority=_DEV_PRIORITY if dev else priority,

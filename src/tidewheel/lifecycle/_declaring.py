@@ -55,6 +55,10 @@ def _declare_subjects(settings: Settings, indexes: Indexes) -> None:
 
 
 def _declare_orphans(settings: Settings, indexes: Indexes, kind: type[Action | Run], name: str) -> None:
+    def subject_name(body: Json) -> str:
+        # An action's runs are owned by the action, and a new action by nothing.
+        return next(iter(subject_names(body)), str(body["metadata"]["name"]))
+
     @tw.reconciler(
         kind.kind(settings),
         name=name,
@@ -63,6 +67,7 @@ def _declare_orphans(settings: Settings, indexes: Indexes, kind: type[Action | R
         watches=[tw.Watch(settings.subject_kind, namespace=settings.namespace)],
         uses={kind.kind(settings): ["patch"], settings.subject_kind: ["get"]},
         priority=tw.Priority.LOW,
+        shard_key=subject_name,
     )
     async def orphans(body: Json, ctx: "tw.Context") -> None:
         await reconcile_orphan(ctx, Store(ctx, settings, indexes), kind(settings, body))
@@ -85,7 +90,9 @@ def _declare_api(settings: Settings, indexes: Indexes) -> None:
 
     @tw.service(
         name="lifecycle-api",
-        watches=[*(tw.Watch(kind, namespace=settings.namespace) for kind in kinds), *fleet.watches(settings)],
+        namespace=settings.namespace,
+        exposes={fleet.SERVICE: {"api": fleet.service_port(settings)}},
+        watches=[*kinds, *fleet.watches(settings)],
         uses=dict(uses.items()),
     )
     async def api(ctx: "tw.ServiceContext") -> None:

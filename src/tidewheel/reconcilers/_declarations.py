@@ -4,7 +4,7 @@ import enum
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from tidewheel.client.gate import BACKLOG, NORMAL, URGENT
@@ -26,6 +26,8 @@ R = TypeVar("R", bound=Resource[Any, Any])
 
 DOMAIN = "tidewheel.dev"
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9_.]{0,61}[a-z0-9])?")
+_SERVICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
+_PORT_NAME = re.compile(r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
 
 
 class Priority(enum.IntEnum):
@@ -201,6 +203,9 @@ class Service:
     name: str
     watches: tuple[Watch, ...]
     uses: Mapping[KindRef, Collection[str]]
+    namespace: str | None
+    exposes: Mapping[str, Mapping[str, int]]
+    """For each Kubernetes Service, its ports by name."""
 
 
 F = TypeVar("F", bound="Callable[[ServiceContext], Awaitable[None]]")
@@ -211,9 +216,13 @@ def service(
     watches: Iterable[KindRef | Watch] = (),
     uses: Mapping[KindRef, Collection[str]] | None = None,
     name: str | None = None,
+    namespace: str | None = None,
+    exposes: Mapping[str, Mapping[str, int]] | None = None,
 ) -> Callable[[F], F]:
     """Declare an async function that runs on every replica, from when its watches are cached until the end."""
-    watched = _watches({"watches": watches}, "watches")
+    given = _watches({"watches": watches}, "watches")
+    watched = tuple(replace(watch, namespace=watch.namespace or namespace) for watch in given)
+    exposed = {key: _ports(key, ports) for key, ports in (exposes or {}).items()}
     if any(watch.keys for watch in watched):
         raise TypeError("A service has no objects to wake, so its watches cannot have keys=. Use ctx.subscribe.")
     for used in uses or ():
@@ -223,11 +232,31 @@ def service(
         if not is_async(function):
             raise TypeError(f"{function!r} must be an async function to be a service.")
         own_name = _checked("service", name or function.__name__.lower().strip("_"))
-        declared = Service(function=function, name=own_name, watches=watched, uses=dict(uses or {}))
+        declared = Service(
+            function=function,
+            name=own_name,
+            watches=watched,
+            uses=dict(uses or {}),
+            namespace=namespace,
+            exposes=exposed,
+        )
         current_registry().declarations.append(declared)
         return function
 
     return decorator
+
+
+def _ports(name: str, ports: Mapping[str, int]) -> dict[str, int]:
+    if not _SERVICE_NAME.fullmatch(name):
+        raise ValueError(f"A Service cannot be named {name!r}. Give a letter, then small letters, digits and '-'.")
+    if not isinstance(ports, Mapping) or not ports:
+        raise TypeError(f"exposes= needs the ports of {name!r} by name, as in {{{name!r}: {{'http': 8000}}}}.")
+    for port, number in ports.items():
+        if not _PORT_NAME.fullmatch(port):
+            raise ValueError(f"A port cannot be named {port!r}. Give up to 15 small letters, digits and '-'.")
+        if type(number) is not int or not 0 < number < 2**16:
+            raise ValueError(f"The port {port!r} of {name!r} must be a number from 1 to 65535, not {number!r}.")
+    return dict(ports)
 
 
 def _checked(what: str, name: str) -> str:

@@ -25,7 +25,7 @@ class ServiceContext(Access):
 
     def __init__(self, running: "RunningService") -> None:
         self._running = running
-        self._wiring, self._writer, self._namespace = running.sources, running.writer, None
+        self._wiring, self._writer, self._namespace = running.sources, running.writer, running.declared.namespace
 
     @property
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":

@@ -17,6 +17,14 @@ _THREADS = 32
 _GRACE = 2.0
 
 
+def needs_scope(registry: Registry) -> bool:
+    """Whether it matters which namespaces the operator is told to serve."""
+    specs = [each._spec for each in registry.all(Reconciler)]
+    watches = [watch for spec in specs for watch in (spec.primary, *spec.owns, *spec.watches)]
+    watches += [watch for service in registry.all(Service) for watch in service.watches]
+    return not watches or any(watch.namespace is None for watch in watches)
+
+
 class Reconcilers:
     def __init__(self, engine: Engine, registry: Registry) -> None:
         self._engine = engine

@@ -7,9 +7,11 @@ The API's service adds `watches` and `uses` to its own, and passes its context t
 from tidewheel.lifecycle.fleet._callers import Caller, authenticate, pod_exists
 from tidewheel.lifecycle.fleet._declaring import declare, uses, watches
 from tidewheel.lifecycle.fleet._local import drained, listening
+from tidewheel.lifecycle.fleet._names import SERVICE, service_port
 from tidewheel.lifecycle.fleet._retirement import note_result, retire
 
 __all__ = [
+    "SERVICE",
     "Caller",
     "authenticate",
     "declare",
@@ -18,6 +20,7 @@ __all__ = [
     "note_result",
     "pod_exists",
     "retire",
+    "service_port",
     "uses",
     "watches",
 ]

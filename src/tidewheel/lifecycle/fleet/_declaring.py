@@ -45,7 +45,8 @@ def _declare_pods(settings: Settings) -> None:
             settings.runner_kind: ["patch"],
             POD: ["get", "create", "patch", "delete"],
             SECRET: ["get", "create"],
-            SERVICE_ACCOUNT: ["get", "create", "patch"],
+            # Some clusters let only those who may delete an object change its owner.
+            SERVICE_ACCOUNT: ["get", "create", "patch", "delete"],
         },
     )
     async def runners(runner: Json, ctx: tw.Context) -> Json | None:

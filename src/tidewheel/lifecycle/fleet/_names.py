@@ -16,10 +16,16 @@ POD = "v1/Pod"
 SECRET = "v1/Secret"
 SERVICE_ACCOUNT = "v1/ServiceAccount"
 PENDING = "pending"
+SERVICE = "anarchy"
+"""The name of the Service by which pods reach the API."""
 
 _STATES = frozenset({"queued", PENDING, "failed", "lost", "successful", "canceled"})
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _POD_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
+
+
+def service_port(settings: Settings) -> int:
+    return settings.listen_port or Settings.listen_port
 
 
 def token_label(settings: Settings) -> str:

@@ -53,7 +53,8 @@ async def reconcile(runner: Json, ctx: "tw.Context", settings: Settings, view: "
         memories.pop(metadata["name"], None)
         await ctx.patch(runner, {"metadata": {"finalizers": [it for it in finalizers if it != settings.finalizer]}})
         return None
-    if settings.finalizer not in finalizers:
+    # Helm deletes the operator together with its runners, and nobody would be left to let them go.
+    if settings.finalizer not in finalizers and names.labels_of(runner).get("app.kubernetes.io/managed-by") != "Helm":
         runner = await ctx.patch(runner, {"metadata": {"finalizers": [*finalizers, settings.finalizer]}})
     if (memory := memories.get(metadata["name"])) is None or memory.uid != metadata["uid"]:
         memory = memories[metadata["name"]] = _Memory(metadata["uid"])

@@ -82,7 +82,7 @@ def _environment(settings: Settings, runner: Json) -> list[Json]:
     scheme = "https" if settings.tls_certificate else "http"
     values = {
         "ANARCHY_COMPONENT": "runner",
-        "ANARCHY_URL": f"{scheme}://anarchy.{settings.namespace}.svc:5000",
+        "ANARCHY_URL": f"{scheme}://{names.SERVICE}.{settings.namespace}.svc:{names.service_port(settings)}",
         "ANARCHY_DOMAIN": settings.domain,
         "ANARCHY_NAMESPACE": settings.namespace,
         "RUNNER_NAME": runner["metadata"]["name"],

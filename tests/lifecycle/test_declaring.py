@@ -1,0 +1,45 @@
+"""What the lifecycle operator declares."""
+
+import pytest
+
+from tidewheel.lifecycle._declaring import declare
+from tidewheel.lifecycle._settings import Settings
+from tidewheel.objects.codec import encode
+from tidewheel.objects.records import parse_record
+from tidewheel.objects.resources import ApiResource
+from tidewheel.reconcilers._declarations import Reconciler
+from tidewheel.reconcilers._registry import Registry
+from tidewheel.reconcilers._serving import needs_scope
+from tidewheel.runtime.election.spread import key_of
+
+OF_AN_ACTION = [{"apiVersion": "d/v1", "kind": "AnarchyAction", "name": "start", "uid": "1", "controller": True}]
+
+
+@pytest.fixture(scope="module")
+def registry():
+    with Registry().collecting() as registry:
+        declare(Settings())
+    return registry
+
+
+def record(name, spec, **metadata):
+    metadata = {"name": name, "namespace": "home", "uid": name, "resourceVersion": "1", **metadata}
+    body = {"apiVersion": "d/v1", "kind": "Member", "metadata": metadata, "spec": spec}
+    return parse_record(encode(body), ApiResource("d", "v1", "members", "Member"))
+
+
+@pytest.mark.parametrize(
+    ("reconciler", "member", "key"),
+    [
+        ("orphaned-actions", record("start", {"subjectRef": {"name": "alice"}}), "alice"),
+        ("orphaned-runs", record("run", {"subject": {"name": "alice"}}, ownerReferences=OF_AN_ACTION), "alice"),
+        ("orphaned-runs", record("run", {"subject": {}}), "run"),
+    ],
+)
+def test_actions_and_runs_are_on_the_replica_of_their_subject(registry, reconciler, member, key):
+    (spec,) = (each._spec for each in registry.all(Reconciler) if each._spec.name == reconciler)
+    assert key_of(member, spec.shard_key(member.body())) == key_of(record(key, {}), None)
+
+
+def test_it_needs_no_namespace_on_the_command_line(registry):
+    assert not needs_scope(registry)
