@@ -127,7 +127,7 @@ def test_the_same_packages_are_installed_once_and_others_apart(tmp_path, monkeyp
     downloads = []
 
     async def download(packages, prefix):
-        downloads.append(packages.specs)
+        downloads.append(tuple(packages.specs))
         script(prefix / "bin" / "program")
 
     def run(command, **_):
@@ -139,6 +139,7 @@ def test_the_same_packages_are_installed_once_and_others_apart(tmp_path, monkeyp
     assert (folder.parent, (folder / "bin" / "program").exists()) == (tmp_path / "tidewheel", True)
     assert install_packages("two", "one 1.*") == folder != install_packages("one 2.*", "two")
     assert downloads == [("one 1.*", "two"), ("one 2.*", "two")]
+    assert install_packages("one 1.*", "two", cache=tmp_path / "shared") == tmp_path / "shared" / folder.name
 
 
 @pytest.mark.parametrize("spec", ["", "../up", "postgresql >>> 17"])

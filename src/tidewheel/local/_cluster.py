@@ -1,19 +1,24 @@
 """A throwaway cluster: etcd, the API server and the controller manager, in a private folder."""
 
+import asyncio
 import secrets
 import socket
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from tidewheel.client.api import Client
+from tidewheel.client.sources import load_credentials
 from tidewheel.local import _commands
 from tidewheel.local._access import Access
+from tidewheel.local._crds import install_crds
 from tidewheel.local._packages import ClusterError
 from tidewheel.local._processes import Processes
 from tidewheel.local._programs import Programs, find_programs
+from tidewheel.objects.codec import Json
 from tidewheel.runtime.certificates import Authority, signing_key, write_private
 
 _START_SECONDS = 120
@@ -131,6 +136,15 @@ class Cluster:
         processes, self._processes = self._processes, None
         if processes is not None:
             processes.close()
+
+    def install_crds(self, crds: Sequence[Json]) -> None:
+        """Create or update each CRD, and block until its kind can be used without delay."""
+
+        async def install() -> None:
+            async with Client(load_credentials(str(self.kubeconfig))) as client:
+                await install_crds(client, crds)
+
+        asyncio.run(install())
 
     def _make_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="tidewheel-cluster-"))
