@@ -12,8 +12,9 @@ from tidewheel.objects.codec import Json
 from tidewheel.pools._bonds import made_for, taken_by
 from tidewheel.pools._desk import Desk
 from tidewheel.pools._expansion import provider_name
-from tidewheel.pools._marks import FENCE, RESERVED, annotated, annotation, belongs_to, is_deleting, is_ignored
+from tidewheel.pools._marks import FENCE, MISSED, RESERVED, annotated, annotation, belongs_to, is_deleting, is_ignored
 from tidewheel.pools._matching import Wish, suits
+from tidewheel.pools._misses import ask_for_a_handle, missed_pool
 from tidewheel.pools._obstacles import Obstacle, blaming
 from tidewheel.pools._requests import Request
 from tidewheel.pools._settings import HANDLE
@@ -98,6 +99,7 @@ class Binder:
             if self._desk.traffic.chosen:
                 # A handle that another claim chose and then failed to reserve comes free without an event.
                 self._desk.ctx.requeue_after(1)
+            await ask_for_a_handle(self._desk, self._wish)
             raise ban
         shelf = self._desk.shelf()
         if (name := next((each for each in self._own_names() if each not in shelf), None)) is None:
@@ -106,6 +108,7 @@ class Binder:
 
     async def _create(self, name: str) -> Json:
         body = made_for(self._scene, self._request, name, self._desk.now)
+        body = annotated(body, {MISSED: missed_pool(self._desk, self._wish)})
         await self._reserve(name)
         return await self._desk.ctx.create(body)
 

@@ -25,7 +25,7 @@ from tidewheel.pools._settings import HANDLE, PROVIDER
 from tidewheel.pools._tending import Tending
 
 _WHILE_APPLYING = 0.5
-_UNBINDING = ("Detached", "HandleMissing", "HandleTaken")
+_UNBINDING = ("Detached", "HandleElsewhere", "HandleMissing", "HandleTaken")
 
 
 class _Stopwatch:
@@ -157,6 +157,11 @@ class ClaimPass:
         return handle
 
     async def _follow_handle_out(self) -> None:
+        ref, home = self._claim["status"]["resourceHandle"], self._settings.namespace
+        if (namespace := ref.get("namespace") or home) != home:
+            # An operator that was started with the wrong home would otherwise delete every claim there is.
+            text = f"ResourceHandle {ref['name']} is in {namespace}, and this operator's OPERATOR_NAMESPACE is {home}."
+            raise Obstacle("HandleElsewhere", text)
         if self._ctx.memo(Counterpart).may_return(self._ctx, self._settings.claims_interval):
             text = "Its handle was deleted while it was ignored. Unless that comes back, the claim is deleted too."
             raise Obstacle("HandleMissing", text, stalled=False)

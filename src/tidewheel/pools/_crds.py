@@ -11,6 +11,7 @@ _TIME: Json = {"type": "string", "format": "date-time"}
 _FREE: Json = {"type": "object", **_KEEP}
 _TEXTS: Json = {"type": "object", "additionalProperties": _TEXT}
 _SINGLE_UNIT: Json = {"type": "string", "pattern": "^[0-9]+[smhd]$"}
+_SPAN: Json = {"type": "string", "pattern": "^([0-9]{1,5}[smhd]){1,4}$"}
 _NAME = r"^[a-z0-9A-Z]([a-z0-9A-Z\-._]*[a-z0-9A-Z])?$"
 _HANDLE_NAME = r"^guid-[a-z0-9\-]*[a-z0-9]$"
 
@@ -140,9 +141,41 @@ _POOL = _object(
     maxUnready=_said("The most unbound handles that may be unready at once.", _COUNT),
     deleteUnhealthyResourceHandles=_said("Replace unbound handles that are unhealthy.", _FLAG),
     lifespan=_LIFESPAN,
+    autoscaling=_said(
+        "Size the pool by demand, from minAvailable up.",
+        _object(
+            "maxAvailable",
+            maxAvailable=_said("The most unbound handles that demand can call for.", _COUNT),
+            window=_said("How long a claim counts as demand. By default 30m.", _SPAN),
+        ),
+    ),
+    scaleDownDelay=_said("Delete handles that have been surplus for this long. With autoscaling, 5m.", _SPAN),
+    rollingRefresh=_said(
+        "Replace unbound handles when the pool or its providers change.",
+        _object(
+            maxSurge=_said("How many to replace at once. By default 1.", {"type": "integer", "minimum": 1}),
+            timeout=_said("How long a replacement may take to be ready. By default 30m.", _SPAN),
+        ),
+    ),
+    backOff=_said(
+        "Wait before replacing handles that keep failing.",
+        _object(
+            initial=_said("The first wait, which doubles. By default 5s.", _SPAN),
+            maximum=_said("The longest wait. By default 10m.", _SPAN),
+        ),
+    ),
     **_FOR_HANDLES,
 )
+# An autoscaler refuses a target that has no selector.
+_POOL_SCALE = {
+    "specReplicasPath": ".spec.minAvailable",
+    "statusReplicasPath": ".status.resourceHandleCount.available",
+    "labelSelectorPath": ".status.selector",
+}
 _POOL_STATUS = {
+    "desiredAvailable": {"type": "integer"},
+    "provisioningSeconds": {"type": "integer"},
+    "selector": _TEXT,
     "resourceHandleCount": _object(available={"type": "integer"}, ready={"type": "integer"}),
     "resourceHandles": _list(_object(name=_TEXT, healthy=_FLAG, ready=_FLAG)),
 }
@@ -210,5 +243,7 @@ def _crd(settings: Settings, kind: str, text: str, spec: Json, status: Json | No
         "additionalPrinterColumns": printed,
         **({} if status is None else {"subresources": {"status": {}}}),
     }
+    if kind == POOL:
+        version["subresources"] = {"status": {}, "scale": _POOL_SCALE}
     names = {"kind": kind, "plural": f"{kind.lower()}s", "singular": kind.lower()}
     return {"spec": {"group": settings.domain, "scope": "Namespaced", "names": names, "versions": [version]}}

@@ -9,15 +9,15 @@ from tidewheel.objects.overlays import overlaid
 from tidewheel.pools._diffs import ABSENT, Difference, applied, diff, pointed_at
 from tidewheel.pools._expansion import provider_name
 from tidewheel.pools._marks import annotated, present, with_metadata
-from tidewheel.pools._matching import pool_of
 from tidewheel.pools._obstacles import AWAITS_CLAIM, Obstacle, blaming
 from tidewheel.pools._places import check_place, place_of
 from tidewheel.pools._scenes import Scene, cause_of, guid_of, provider_data, renders_overrides, title
+from tidewheel.pools._spares import pool_of
 from tidewheel.pools.templates import TemplateError, fullmatch
 
 WAITS_FOR_CLAIM, WAITS_FOR_LINK = "ResourceClaim", "Linked ResourceProvider"
 
-_SERVER_OWNED = re.compile(r"name|namespace|uid|resourceVersion|generation|(creation|deletion).*|managedFields")
+_SERVER_OWNED = re.compile(r"uid|resourceVersion|generation|(creation|deletion).*|managedFields")
 
 
 class Requester(NamedTuple):
@@ -93,6 +93,8 @@ def desired_object(
     desired: Json = overlaid(template, override)
     if not isinstance(meta := desired.get("metadata") or {}, dict):
         raise Obstacle("Invalid", "Its metadata is not a map.")
+    # A template that was copied from a live object has these, and the server answers its creation with a 500.
+    meta = {field: value for field, value in meta.items() if not _SERVER_OWNED.fullmatch(field)}
     if not meta.get("name"):
         prefix = meta.get("generateName") or f"guid{index}-"
         meta = {**meta, "generateName": prefix, "name": f"{prefix}{guid}"}

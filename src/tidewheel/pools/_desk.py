@@ -9,6 +9,7 @@ import tidewheel as tw
 from tidewheel.objects.codec import Json
 from tidewheel.objects.conditions import Fact, with_conditions
 from tidewheel.objects.patches import json_patch, same
+from tidewheel.pools._blueprints import first_providers
 from tidewheel.pools._listed import Matchers
 from tidewheel.pools._marks import held, is_deleting, is_held, is_ignored
 from tidewheel.pools._matching import Shelf
@@ -23,13 +24,25 @@ from tidewheel.pools.templates import Moment
 class LivePools:
     """The pools that are not being deleted. A pool's status can be large, so handles do not each decode theirs."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.uids: dict[str, str] = {}
+        self.refreshed: set[str] = set()
+        self.autoscaled: dict[str, tuple[set[str], Json]] = {}
+        """The providers that each names, and its spec."""
 
     def update(self, key: tuple[str | None, str], pool: Json | None) -> None:
-        self.uids.pop(key[1], None)
-        if pool is not None and not is_deleting(pool):
-            self.uids[key[1]] = pool["metadata"]["uid"]
+        name = key[1]
+        self.uids.pop(name, None)
+        self.autoscaled.pop(name, None)
+        self.refreshed.discard(name)
+        if pool is None or is_deleting(pool):
+            return
+        self.uids[name], spec = pool["metadata"]["uid"], pool["spec"]
+        if "rollingRefresh" in spec:
+            self.refreshed.add(name)
+        if spec.get("autoscaling", {}).get("maxAvailable") and not is_ignored(pool, self._settings):
+            self.autoscaled[name] = (set(first_providers(spec)), spec)
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ class Installation:
             settings,
             shelf=tw.View(settings.kind(HANDLE), partial(Shelf, settings)),
             matchers=tw.View(settings.kind(PROVIDER), Matchers),
-            pools=tw.View(settings.kind(POOL), LivePools),
+            pools=tw.View(settings.kind(POOL), partial(LivePools, settings)),
             scalings=tw.Index(settings.kind(SCALING), lambda each: [each["spec"]["resourcePool"]["name"]]),
         )
 

@@ -5,16 +5,18 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.spans import parse_span
 from tidewheel.objects.timestamps import parse_timestamp
 from tidewheel.pools import _intents, _marks, _resources
+from tidewheel.pools._blueprints import has_older_providers
 from tidewheel.pools._bonds import with_end
 from tidewheel.pools._desk import Counterpart, Desk, Installation
 from tidewheel.pools._expansion import expand, kept_current
 from tidewheel.pools._lifespans import end_of, later
 from tidewheel.pools._marks import annotated, annotation, binding_of, is_deleting, is_ignored, shown_handle
-from tidewheel.pools._matching import pool_of
 from tidewheel.pools._mirror import references_of
 from tidewheel.pools._obstacles import Obstacle, blaming, readiness, refusal
 from tidewheel.pools._places import is_name
+from tidewheel.pools._scenes import accepted_values
 from tidewheel.pools._settings import CLAIM, POOL
+from tidewheel.pools._spares import pool_of
 from tidewheel.pools._steady import Steady
 from tidewheel.pools._workshop import Workshop
 
@@ -123,20 +125,29 @@ class HandlePass:
 
     async def _work(self) -> None:
         desk, ctx, wanted = self._desk, self._ctx, self._with_marks()
+        is_frozen = self._awaits_refresh()
         if "resourceClaim" not in wanted["spec"]:
             ctx.set_priority(tw.Priority.LOW)
         try:
             wanted = self._with_unclaimed_end(wanted)
-            wanted = self._expanded(wanted)
+            wanted = self._expanded(wanted, is_frozen)
         except Obstacle as obstacle:
             self._obstacle = obstacle
         try:
-            await Workshop(desk, self._handle, wanted, self._claim).run(self._obstacle)
+            await Workshop(desk, self._handle, wanted, self._claim, is_frozen=is_frozen).run(self._obstacle)
         finally:
             # What wakes it next may be its binding.
             ctx.set_priority(tw.Priority.NORMAL)
-            if desk.moment.volatile:
+            if desk.moment.volatile or is_frozen:
                 ctx.requeue_after(self._settings.handles_interval)
+
+    def _awaits_refresh(self) -> bool:
+        """A change of its providers is tried on new handles. Were it applied to this one too, it could spoil it."""
+        desk, handle = self._desk, self._handle
+        if "resourceClaim" in handle["spec"] or not handle["spec"].get("resources"):
+            return False
+        is_refreshed = pool_of(handle, self._settings) in self._ctx.view(desk.installation.pools, wake=False).refreshed
+        return is_refreshed and has_older_providers(handle, desk.find_provider)
 
     def _with_marks(self) -> Json:
         handle = _marks.held(self._handle, self._settings)
@@ -155,11 +166,15 @@ class HandlePass:
             end = later(parse_timestamp(handle["metadata"]["creationTimestamp"]), parse_span(span))
         return with_end(annotated(handle, {_marks.UNCLAIMED: None}), end)
 
-    def _expanded(self, handle: Json) -> Json:
+    def _expanded(self, handle: Json, is_frozen: bool) -> Json:
+        """A frozen handle gets the new templates too, or no claim would match it."""
         if "provider" not in handle["spec"]:
             return handle
         desk, stored = self._desk, handle["spec"].get("resources") or []
         provider = desk.provider(handle["spec"]["provider"]["name"])
+        if stored and "resourceClaim" in handle["spec"] and accepted_values(self._claim or {}) is None:
+            # The claim was restored without its status. The handle's own values lack what its defaults gave.
+            return handle
         entries, is_new = self._ctx.memo(Steady).render(
             self._ctx,
             "entries",
@@ -169,7 +184,8 @@ class HandlePass:
         )
         if not entries or (stored and not is_new):
             return handle
-        return _marks.with_spec(handle, resources=kept_current(stored, entries, provider, desk.provider))
+        current = kept_current(stored, entries, provider, desk.provider)
+        return _marks.with_spec(handle, resources=current[: len(stored)] if is_frozen else current)
 
     async def _finalize(self) -> None:
         desk, handle = self._desk, self._handle

@@ -17,6 +17,14 @@ ORDER = "tidewheel.dev/first-version"
 """On a handle: the resourceVersion at which it was first seen, which orders the handles of one second."""
 POOLED = "tidewheel.dev/pooled"
 """On an unbound handle that our pool made, and that therefore goes when that pool does."""
+REVISION = "tidewheel.dev/revision"
+"""On a handle that our pool made: digests of what the pool and its providers said at the time."""
+REPLACES = "tidewheel.dev/replaces"
+"""On a handle that a rolling refresh made: the name of the outdated one."""
+MISSED = "tidewheel.dev/missed-pool"
+"""On a handle that was made for a claim: the pool, sized by demand, that would have served it."""
+WANTED = "tidewheel.dev/wanted-at"
+"""On an empty pool that is sized by demand: when a claim last had to wait for it."""
 UNCLAIMED = "tidewheel.dev/unclaimed"
 """On a new handle, until its end has been worked out from its creation time."""
 UNADOPTABLE = "tidewheel.dev/named-by-claim"
@@ -54,6 +62,12 @@ def with_spec(body: Json, **fields: Any) -> Json:
 
 def present(fields: Mapping[str, Any]) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def counter(status: Json, field: str) -> int:
+    """The schema does not cover our own fields, so anything may have been written there."""
+    value = status.get(field)
+    return value if type(value) is int and 0 <= value < 2**53 else 0
 
 
 def is_ignored(body: Json, settings: Settings) -> bool:

@@ -7,21 +7,17 @@ of preference.
 import bisect
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from tidewheel.objects.codec import Json, encode_sorted
 from tidewheel.pools._diffs import additions
 from tidewheel.pools._expansion import provider_name
-from tidewheel.pools._lifespans import end_of
-from tidewheel.pools._marks import ORDER, annotation, is_deleting, is_ignored
-from tidewheel.pools._obstacles import Obstacle, stored_obstacle
+from tidewheel.pools._history import Histories
+from tidewheel.pools._marks import is_deleting
 from tidewheel.pools._settings import Settings
+from tidewheel.pools._spares import Spare
 from tidewheel.pools.templates import fullmatch
-
-_MARGIN = timedelta(seconds=120)
-# A handle whose end cannot be read still counts in its pool, but is given to nobody.
-_UNKNOWN_END = datetime.min.replace(tzinfo=UTC)
 
 Distance = tuple[int, int, int]
 """Missing entries, differing names, and ignored differences."""
@@ -39,30 +35,6 @@ class Wish:
     accepts: Callable[[list[Json]], bool] = lambda _: True
 
 
-@dataclass(frozen=True, slots=True)
-class Spare:
-    """An unbound handle that is not being deleted."""
-
-    name: str
-    pool: str | None
-    scaling: str | None
-    age: tuple[str, int, str]
-    healthy: bool | None
-    ready: bool | None
-    score: float
-    end: datetime | None
-    ignored: bool
-    has_status: bool
-    obstacle: Obstacle | None
-
-    @property
-    def rank(self) -> tuple[Any, ...]:
-        return self.healthy is not True, self.ready is not True, -self.score, self.age
-
-    def lasts(self, now: datetime) -> bool:
-        return self.end is None or self.end - now >= _MARGIN
-
-
 @dataclass(slots=True)
 class _Group:
     entries: list[Json]
@@ -76,6 +48,7 @@ _Place = tuple[tuple[str, ...], tuple[str | None, bytes]]
 
 class Shelf:
     def __init__(self, settings: Settings) -> None:
+        self.histories = Histories(settings)
         self._settings = settings
         self._handles: dict[str, tuple[Spare | None, _Place | None, tuple[str, str] | None]] = {}
         self._groups: dict[tuple[str, ...], dict[tuple[str | None, bytes], _Group]] = {}
@@ -101,6 +74,7 @@ class Shelf:
 
     def update(self, key: tuple[str | None, str], handle: Json | None) -> None:
         name = key[1]
+        self.histories.update(name, handle)
         if name in self._handles:
             self._remove(name)
         if handle is None:
@@ -110,7 +84,8 @@ class Shelf:
             claim = (ref["namespace"], ref["name"])
             self._bound.setdefault(claim, []).append(name)
         elif not is_deleting(handle):
-            spare = self._pools.setdefault(pool_of(handle, self._settings), {})[name] = _spare(handle, self._settings)
+            spare = Spare.of(handle, self._settings)
+            self._pools.setdefault(spare.pool, {})[name] = spare
             if _is_on_offer(handle, spare):
                 entries = _compared_part(handle)
                 place = (tuple(map(provider_name, entries)), (spare.pool, encode_sorted(entries)))
@@ -167,38 +142,6 @@ def suits(handle: Json, wish: Wish, settings: Settings) -> bool:
     shelf = Shelf(settings)
     shelf.update((None, handle["metadata"]["name"]), handle)
     return shelf.best(wish) is not None
-
-
-def pool_of(handle: Json, settings: Settings) -> str | None:
-    labelled = (handle["metadata"].get("labels") or {}).get(settings.key("resource-pool-name"))
-    name: str | None = handle["spec"].get("resourcePool", {}).get("name", labelled)
-    return name
-
-
-def _spare(handle: Json, settings: Settings) -> Spare:
-    meta, status = handle["metadata"], handle.get("status") or {}
-    order = annotation(handle, ORDER) or meta["resourceVersion"]
-    try:
-        end = end_of(handle)
-    except Obstacle:
-        end = _UNKNOWN_END
-    return Spare(
-        name=meta["name"],
-        pool=pool_of(handle, settings),
-        scaling=(meta.get("labels") or {}).get(settings.key("resource-pool-scaling-name")),
-        age=(meta["creationTimestamp"], _number(order), meta["name"]),
-        healthy=status.get("healthy"),
-        ready=status.get("ready"),
-        score=handle["spec"].get("preferenceScore", 0),
-        end=end,
-        ignored=is_ignored(handle, settings),
-        has_status=bool(status),
-        obstacle=stored_obstacle(handle),
-    )
-
-
-def _number(version: str) -> int:
-    return int(version[:20]) if version.isascii() and version.isdigit() else 0
 
 
 def _is_on_offer(handle: Json, spare: Spare) -> bool:

@@ -3,7 +3,7 @@
 import tidewheel as tw
 
 HANDLES = tw.Metric(
-    "gauge", "tidewheel_pool_handles", "A pool's unbound handles: available, and ready.", labels=("pool", "state")
+    "gauge", "tidewheel_pool_handles", "A pool's unbound handles: available, ready, desired.", labels=("pool", "state")
 )
 BINDINGS = tw.Metric(
     "counter",

@@ -42,6 +42,11 @@ def readiness(obstacle: Obstacle | None, remark: str = "") -> dict[str, Fact | N
     return {"Ready": Fact(False, obstacle.reason, obstacle.message), "Stalled": stalled}
 
 
+def is_warm(obstacle: Obstacle | None) -> bool:
+    """Whether a handle with this obstacle is as ready as it can be without a claim."""
+    return obstacle is None or obstacle.reason == AWAITS_CLAIM
+
+
 def condition(body: Json, name: str) -> Json:
     listed = (body.get("status") or {}).get("conditions")
     found = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else iter(())

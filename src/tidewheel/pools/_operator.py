@@ -6,11 +6,12 @@ from tidewheel.pools._claims import ClaimPass
 from tidewheel.pools._crds import crds
 from tidewheel.pools._desk import Installation
 from tidewheel.pools._handles import HandlePass
-from tidewheel.pools._matching import pool_of
+from tidewheel.pools._marks import MISSED, annotation
 from tidewheel.pools._pools import PoolPass
 from tidewheel.pools._requesters import IDENTITY, USER
 from tidewheel.pools._scalings import adopt
 from tidewheel.pools._settings import CLAIM, HANDLE, POOL, PROVIDER, SCALING, Settings
+from tidewheel.pools._spares import pool_of
 
 
 def declare(settings: Settings) -> None:
@@ -25,14 +26,15 @@ def declare(settings: Settings) -> None:
         is_gone = name not in cache.view(installation.pools).uids
         return [spare.name for spare in cache.view(installation.shelf).spares(name)] if is_gone else []
 
-    def pool_if_spare(body: Json, _: tw.Reader) -> list[str]:
-        return [name] if "resourceClaim" not in body["spec"] and (name := pool_of(body, settings)) else []
+    def pool_concerned(body: Json, _: tw.Reader) -> list[str]:
+        name = annotation(body, MISSED) if "resourceClaim" in body["spec"] else pool_of(body, settings)
+        return [name] if name else []
 
     @tw.reconciler(
         claim,
         name="resourceclaim",
-        watches=[providers, handles],
-        uses={claim: ["delete"], handle: ["create", "patch", "delete"]},
+        watches=[providers, handles, tw.Watch(pool, namespace=home)],
+        uses={claim: ["delete"], handle: ["create", "patch", "delete"], pool: ["patch"]},
         while_deleting=True,
         priority=tw.Priority.URGENT,
     )
@@ -56,7 +58,7 @@ def declare(settings: Settings) -> None:
         namespace=home,
         watches=[
             providers,
-            tw.Watch(handle, namespace=home, keys=pool_if_spare),
+            tw.Watch(handle, namespace=home, keys=pool_concerned),
             tw.Watch(scaling, namespace=home, keys=lambda body, _: [body["spec"]["resourcePool"]["name"]]),
         ],
         uses={handle: ["create", "patch", "delete"], scaling: ["status:patch"]},
@@ -69,6 +71,7 @@ def declare(settings: Settings) -> None:
     @tw.reconciler(
         scaling,
         name="resourcepoolscaling",
+        shard_key=lambda body: str(body["spec"]["resourcePool"]["name"]),
         namespace=home,
         watches=[tw.Watch(pool, namespace=home)],
         # Some clusters let only those who may delete an object change its owner.

@@ -25,10 +25,14 @@ async def find(desk: Desk, handle: Json, index: int, reference: Json, *, fresh: 
         return live
     what = f"{reference['kind']} {reference['name']} exists"
     if not may_adopt(handle, index):
-        raise Obstacle("NotAdopted", f"{what}, and an object that a claim names is never adopted. Choose another name.")
-    if (rival := annotated_handle(live, desk.settings)) is not None and await _exists(desk, *rival):
-        raise Obstacle("NotAdopted", f"{what}, and belongs to ResourceHandle {rival[0]}/{rival[1]}.")
-    return live
+        why = "an object that a claim names is never adopted. Choose another name."
+    elif (rival := annotated_handle(live, desk.settings)) is not None and await _exists(desk, *rival):
+        why = f"belongs to ResourceHandle {rival[0]}/{rival[1]}."
+    else:
+        return live
+    if _is_leaving(desk, live):
+        raise Obstacle("NotAdopted", f"{what}, and must finish being deleted first.", stalled=False)
+    raise Obstacle("NotAdopted", f"{what}, and {why}")
 
 
 async def update(desk: Desk, live: Json, wanted: Json) -> Json:
@@ -45,6 +49,13 @@ async def remove(desk: Desk, live: Json) -> None:
             changes = {"metadata": {"annotations": {key: format_timestamp(desk.now)}}}
             live = await desk.ctx.patch(live, changes, if_unchanged=False)
     await desk.ctx.delete(live)
+
+
+def _is_leaving(desk: Desk, live: Json) -> bool:
+    """A claim goes before its resources do, so its successor often finds them."""
+    rival = annotated_handle(live, desk.settings)
+    handle = desk.handle(rival[1]) if rival and rival[0] == desk.settings.namespace else None
+    return is_deleting(live) or (handle is not None and is_deleting(handle))
 
 
 async def _exists(desk: Desk, namespace: str, name: str) -> bool:

@@ -9,10 +9,10 @@ import tidewheel as tw
 from tidewheel.objects.codec import Json
 from tidewheel.pools._desk import Desk, Installation
 from tidewheel.pools._lifespans import time_in
-from tidewheel.pools._marks import is_deleting, is_ignored, released
+from tidewheel.pools._marks import counter, is_deleting, is_ignored, released
 from tidewheel.pools._obstacles import Obstacle, readiness
 from tidewheel.pools._settings import POOL
-from tidewheel.pools._sizing import BATCH, Series, counter, handle_name
+from tidewheel.pools._sizing import BATCH, Series, handle_name
 
 
 class Scaling:

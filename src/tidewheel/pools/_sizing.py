@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.names import suffix
-from tidewheel.pools._matching import Spare
+from tidewheel.pools._spares import Spare
 
 BATCH = 16
 # Handles that are made much faster than they are worked on would only keep a newly bound one waiting in line.
@@ -21,12 +21,6 @@ def handle_name(owner_uid: str, serial: int) -> str:
 
 def is_handle_name(text: str) -> bool:
     return re.fullmatch(r"guid-[-a-z0-9]{1,58}", text) is not None
-
-
-def counter(status: Json, field: str) -> int:
-    """The schema does not cover our own fields, so anything may have been written there."""
-    value = status.get(field)
-    return value if type(value) is int and 0 <= value < 2**53 else 0
 
 
 @dataclass(frozen=True)

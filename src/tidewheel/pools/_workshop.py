@@ -16,9 +16,10 @@ from tidewheel.pools._bonds import inputs_of
 from tidewheel.pools._desk import Desk
 from tidewheel.pools._expansion import provider_name
 from tidewheel.pools._health import Slot
+from tidewheel.pools._history import timed
 from tidewheel.pools._marks import present, with_spec
 from tidewheel.pools._mirror import progress_of, references_of
-from tidewheel.pools._obstacles import APPLYING, Obstacle, readiness, refusal
+from tidewheel.pools._obstacles import APPLYING, Obstacle, is_warm, readiness, refusal
 from tidewheel.pools._places import kind_of, object_at, pinned, place_of
 from tidewheel.pools._requesters import Requesters
 from tidewheel.pools._scenes import Scene
@@ -27,8 +28,9 @@ from tidewheel.pools._steady import Steady
 
 
 class Workshop:
-    def __init__(self, desk: Desk, stored: Json, wanted: Json, claim: Json | None) -> None:
-        """`wanted` is the handle as it is to be stored."""
+    def __init__(self, desk: Desk, stored: Json, wanted: Json, claim: Json | None, *, is_frozen: bool) -> None:
+        """`wanted` is the handle as it is to be stored. If it `is_frozen`, resources that exist are left alone."""
+        self._is_frozen = is_frozen
         self._desk, self._ctx = desk, desk.ctx
         self._stored, self._handle, self._claim = stored, wanted, claim
         self._steady = desk.ctx.memo(Steady)
@@ -100,6 +102,8 @@ class Workshop:
 
     async def _plan(self, slot: Slot) -> None:
         index, entry = slot.index, self._handle["spec"]["resources"][slot.index]
+        if self._is_frozen and slot.live is not None:
+            return
         provider, states = self._desk.provider(provider_name(entry)), [each.live for each in self._slots]
         linked = _desired.link_variables(self._scene, provider, index, states)
         requester = _desired.Requester()
@@ -189,6 +193,8 @@ class Workshop:
         status = present({**(self._stored.get("status") or {}), **fields})
         if is_final:
             status["observedInputs"] = self._claim and inputs_of(self._claim, self._handle)
+            if is_warm(worst):
+                status = timed(self._handle, status, self._ctx.now().timestamp())
             try:
                 status["summary"] = self._summary(status)
             except Obstacle as failure:

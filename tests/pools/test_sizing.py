@@ -1,0 +1,218 @@
+"""The decisions of a pool that looks after itself."""
+
+import random
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from benchmarks.sizing import compare
+from tidewheel.objects.timestamps import format_timestamp
+from tidewheel.pools import _refresh, _streaks
+from tidewheel.pools._aims import Aim, Surplus, aim_of, least_useful
+from tidewheel.pools._blueprints import revision
+from tidewheel.pools._demand import needed, next_fall
+from tidewheel.pools._history import History
+from tidewheel.pools._obstacles import AWAITS_CLAIM, Obstacle
+from tidewheel.pools._policy import Autoscaling, BackOff, Policy, Refresh
+from tidewheel.pools._spares import Spare
+from tidewheel.pools._streaks import Streak
+
+STARTING, BROKEN = Obstacle("NotReady", "Not yet.", stalled=False), Obstacle("Unhealthy", "It is sick.")
+
+
+def stamp(seconds):
+    return format_timestamp(datetime.fromtimestamp(seconds, UTC))
+
+
+def spare(name, revision="new", obstacle=None, *, made=0, **fields):
+    usual = Spare(name, "pool", None, (stamp(made), 0, name), None, None, 0, None, False, True, obstacle, revision)
+    return replace(usual, **fields)
+
+
+def names(spares):
+    return [each.name for each in spares]
+
+
+@pytest.mark.parametrize(
+    ("spec", "policy"),
+    [
+        ({"minAvailable": 2, "deleteUnhealthyResourceHandles": True}, Policy(2, None, None, None, None)),
+        ({"autoscaling": {"maxAvailable": 5}}, Policy(0, Autoscaling(5, 1800), 300, None, BackOff(5, 600))),
+        ({"scaleDownDelay": "0s"}, Policy(0, None, 0, None, BackOff(5, 600))),
+        ({"rollingRefresh": {}}, Policy(0, None, None, Refresh(1, 1800), BackOff(5, 600))),
+        ({"backOff": {"maximum": "1h30m"}}, Policy(0, None, None, None, BackOff(5, 5400))),
+    ],
+)
+def test_nothing_is_on_unless_it_is_asked_for(spec, policy):
+    assert Policy.of(spec) == policy
+
+
+@pytest.mark.parametrize(
+    ("claims", "size", "falls_at"),
+    [
+        ([], 0, None),
+        ([0], 0, None),
+        ([100], 1, 1100),
+        ([100, 101, 102, 500], 3, 1100),
+        ([995], 4, 1005),
+        (list(range(2, 990, 2)), 10, 1002),
+    ],
+)
+def test_the_size_follows_the_rate_the_largest_crowd_and_the_last_moments(claims, size, falls_at):
+    assert (needed(claims, 10, 1000, now=1000), next_fall(claims, 10, 1000, now=1000)) == (size, falls_at)
+
+
+def test_slower_provisioning_never_needs_fewer_handles():
+    rng = random.Random(1)
+    for _ in range(100):
+        claims = sorted(rng.uniform(0, 1000) for _ in range(rng.randrange(1, 200)))
+        sizes = [needed(claims, seconds, 1000, 1000) for seconds in (1, 10, 100, 1000)]
+        assert sizes == sorted(sizes)
+        assert sizes[-1] > len(claims)
+
+
+def test_the_aim_stays_between_the_bounds_and_outlasts_a_restart():
+    history, policy = History(), Policy.of({"minAvailable": 2, "autoscaling": {"maxAvailable": 6, "window": "100s"}})
+    pool = {"metadata": {}, "status": {"provisioningSeconds": 7}}
+    assert aim_of(pool, policy, history, 1000) == Aim(2, 7)
+    for at in range(990, 1000):
+        history.note_claim(at)
+    for made, seconds in enumerate([3, 3, 9000]):
+        history.note_timing(made, seconds)
+    assert aim_of(pool, policy, history, 1000) == Aim(6, 3, until=1001)
+    assert aim_of(pool, replace(policy, minimum=9), history, 1000).size == 9
+    assert aim_of(pool, policy, history, 1100) == Aim(2, 3)
+    wanted = {"metadata": {"annotations": {"tidewheel.dev/wanted-at": stamp(1050)}}}
+    assert [aim_of(wanted, replace(policy, minimum=0), history, now).size for now in (1149, 1150)] == [1, 0]
+
+
+def test_a_surplus_goes_only_once_it_has_lasted():
+    surplus = Surplus()
+    steps = [(5, 2, 0), (2, 2, 5), (4, 2, 8), (3, 2, 17), (3, 1, 18)]
+    assert [surplus.due(count, size, 10, now) for count, size, now in steps] == [
+        (0, 10),
+        (0, None),
+        (0, 18),
+        (0, 18),
+        (2, None),
+    ]
+    assert surplus.due(9, 0, None, 99) == (0, None)
+
+
+def test_scale_down_takes_the_least_useful_and_nothing_that_was_asked_for():
+    spares = [
+        spare("young", made=9),
+        spare("old"),
+        spare("outdated", "older", made=9),
+        spare("starting", obstacle=STARTING),
+        spare("sick", obstacle=BROKEN, healthy=False, made=9),
+        spare("scheduled", scaling="class"),
+        spare("ignored", ignored=True),
+    ]
+    assert names(least_useful(spares, "new")) == ["sick", "starting", "outdated", "old", "young"]
+
+
+@pytest.mark.parametrize("provisioning", [10, 300])
+def test_sizing_by_demand_beats_the_best_fixed_size_on_a_bursty_day(provisioning):
+    by_demand, _, fixed = compare(seed=100, provisioning=provisioning)
+    assert by_demand.hit_rate >= fixed.hit_rate > 0.6
+    assert by_demand.idle_hours < fixed.idle_hours
+
+
+def test_a_revision_follows_what_shapes_a_handle_through_every_link():
+    def of(pool=(), top=(), linked=()):
+        providers = {
+            "top": {"spec": {"linkedResourceProviders": [{"name": "linked"}], **dict(top)}},
+            "linked": {"spec": {"linkedResourceProviders": [{"name": "top"}, {"name": "missing"}], **dict(linked)}},
+        }
+        return revision({"spec": {"provider": {"name": "top"}, **dict(pool)}}, providers.get)
+
+    # It is stored on handles, so another value would refresh every pool at an upgrade.
+    assert of() == "97dfe9633979.93cc424ae951"
+    same = [of({"minAvailable": 3, "rollingRefresh": {}}), of(top={"readinessCheck": "true", "approval": {}})]
+    assert set(same) == {of()}
+    changed = [
+        of({"vars": {"a": 1}}),
+        of(top={"lifespan": {"unclaimed": "1d"}}),
+        of(top={"parameters": [{"name": "a", "default": {"value": 1}}]}),
+        of(linked={"override": {"kind": "Thing"}}),
+    ]
+    assert len({of(), *changed}) == 5
+
+
+OLD = [spare(name, "old", made=number) for number, name in enumerate("abc")]
+
+
+@pytest.mark.parametrize(
+    ("spares", "retired", "replaced", "reason"),
+    [
+        ([spare("n")], [], [], "UpToDate"),
+        ([spare("i", "old", ignored=True)], [], [], "UpToDate"),
+        (OLD, [], ["a", "b"], "Refreshing"),
+        ([*OLD, spare("z", None, STARTING, made=9)], [], ["z", "a"], "Refreshing"),
+        ([*OLD, spare("n", obstacle=STARTING, replaces="a", made=99)], [], ["b"], "Refreshing"),
+        ([*OLD, spare("n", replaces="a")], ["a"], ["b"], "Refreshing"),
+        ([*OLD, spare("n", obstacle=Obstacle(AWAITS_CLAIM, ""), replaces="a")], ["a"], ["b"], "Refreshing"),
+        ([*OLD, spare("n", obstacle=BROKEN, replaces="a", made=99)], [], [], "RefreshFailed"),
+        ([*OLD, spare("n", obstacle=STARTING, replaces="a", made=40)], [], [], "RefreshFailed"),
+        ([spare("a"), spare("n", "withdrawn", BROKEN, replaces="a")], ["n"], [], "Refreshing"),
+        ([*OLD, spare("n", "withdrawn", BROKEN, replaces="a")], ["n"], ["b"], "Refreshing"),
+        ([spare("n"), spare("x", "old", BROKEN), OLD[0]], ["x"], ["a"], "Refreshing"),
+        ([spare("x", "old", BROKEN)], [], ["x"], "Refreshing"),
+    ],
+)
+def test_the_next_step_of_a_refresh(spares, retired, replaced, reason):
+    step = _refresh.step(spares, "new", Refresh(surge=2, timeout=60), None, now=100)
+    assert (names(step.retire), names(step.replace), step.fact.reason) == (retired, replaced, reason)
+
+
+def test_a_refresh_that_is_switched_off_takes_back_its_replacements():
+    step = _refresh.step([*OLD, spare("n", obstacle=BROKEN, replaces="a")], "new", None, None, now=100)
+    assert (names(step.retire), step.replace) == (["n"], [])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_refresh_never_loses_a_warm_handle_and_ends_once_new_ones_work(seed):
+    rng, policy, wanted = random.Random(seed), Refresh(surge=seed % 3 + 1, timeout=1000), 0
+    spares = {f"h{number}": spare(f"h{number}", "0") for number in range(5)}
+    for turn in range(100):
+        if turn < 60 and rng.random() < 0.15:
+            wanted = rng.randrange(4)
+        elif turn == 60:
+            wanted = 4
+        step = _refresh.step(list(spares.values()), str(wanted), policy, None, turn)
+        for each in step.retire:
+            del spares[each.name]
+        for each in step.replace:
+            name = f"{turn}-{each.name[-8:]}"
+            spares[name] = spare(name, str(wanted), STARTING, replaces=each.name, made=turn)
+        for each in list(spares.values()):
+            if each.obstacle is STARTING and rng.random() < 0.6:
+                spares[each.name] = replace(each, obstacle=BROKEN if each.revision == "3" else None)
+        assert sum(each.is_warm for each in spares.values()) >= 5
+        assert len(spares) <= 5 + policy.surge
+    assert [each.revision for each in spares.values()] == ["4"] * 5
+
+
+def test_each_failed_replacement_doubles_the_wait_and_a_lasting_one_ends_it():
+    policy, streak, now, waits = BackOff(5, 30), None, 0, []
+    for number in range(6):
+        failed = spare(f"h{number}", obstacle=BROKEN, made=now)
+        streak = _streaks.after(streak, [failed], "new", now := now + 10)
+        assert _streaks.after(streak, [failed, spare("x", "old", BROKEN, made=now)], "new", now + 1) == streak
+        waits.append(streak.until(policy) - now)
+        now += waits[-1]
+    assert waits == [0, 5, 10, 20, 30, 30]
+    assert (Streak.read(streak.stored()), streak.cause) == (streak, "ResourceHandle h5: It is sick.")
+    older, probe = spare("older"), spare("probe", obstacle=STARTING, made=now)
+    assert [streak.allowance([older], policy, at) for at in (now - 1, now)] == [0, 1]
+    assert (streak.is_holding([older, probe]), streak.allowance([older, probe], policy, now)) == (True, 0)
+    assert streak.end([older, probe], policy) == now + 21 + 30
+    warm = replace(probe, obstacle=None)
+    assert (streak.is_holding([warm]), streak.end([warm], policy)) == (False, now + 21)
+
+
+@pytest.mark.parametrize("stored", [None, "x", {}, {"failures": "2"}, {"failures": 2, "lastFailure": 7}])
+def test_a_back_off_that_was_written_by_hand_counts_as_none(stored):
+    assert Streak.read(stored) is None
