@@ -43,6 +43,7 @@ def test_a_job_has_the_whole_objects_with_their_secrets_merged_in(site, player, 
     action = site.action(subject, "start", vars={"a": 1}, varSecrets=own[2:])
     site.until_queue(subject, 1)
     site.change(subject, spec={"vars": {"deep": {"mine": "new"}}})
+    eventually(lambda: site.now(subject)["status"]["observedGeneration"] == 2)
     run = player.take()
 
     job, values = player.job, {"db": {"password": "first-password", "ports": [7, 8]}, "text": "not {json", "flag": True}

@@ -1,10 +1,9 @@
 """Subjects live whole lives on a real API server, while the operator is killed at its writes and runners vanish.
 
-The seed decides each life, the write at which each operator dies, and whether that write lands. SEEDS=N tries more.
+The seed decides each life, the write at which each operator dies, and whether that write lands. SEEDS=1-9 tries others.
 """
 
 import itertools
-import os
 import random
 import threading
 from collections import defaultdict
@@ -16,9 +15,10 @@ from urllib3.exceptions import HTTPError
 
 from tests.support import eventually
 from tests.support.lifecycle import CALLED_BACK, EVERY_EVENT, in_seconds, label, name_of
+from tests.support.seeds import seeds
 from tidewheel.lifecycle.machine.members import STATES
 
-SEEDS = range(int(os.environ.get("SEEDS", 1)))
+SEEDS = seeds(1)
 KILLS = 6
 PATIENCE = 90
 

@@ -2,6 +2,8 @@ import base64
 import hashlib
 import json
 import re
+import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -76,6 +78,14 @@ def test_without_handlers_there_is_no_run_and_a_deletion_is_immediate(site, play
     assert player.take()["spec"]["subject"]["vars"] == {"a": 1}
     site.delete(subject)
     site.until_gone(subject)
+
+
+def test_kubectl_shows_why_a_subject_is_not_ready(site, cluster):
+    subject = site.subjects.create("orphan", {"governor": "absent"})
+    site.until(subject, lambda body: condition(body, "Ready"))
+    where = ["--kubeconfig", cluster.kubeconfig, "-n", subject["metadata"]["namespace"]]
+    table = subprocess.check_output([cluster.kubectl, *where, "get", f"anarchysubjects.{D}", "orphan"], text=True)
+    assert [line.split()[-2] for line in table.splitlines()] == ["STATUS", "GovernorMissing"]
 
 
 def test_a_subject_waits_for_its_governor_and_follows_its_edits(site, player):
@@ -187,7 +197,7 @@ def test_a_deletion_ends_when_there_is_nothing_to_wait_for(site, player, how):
         site.change(subject, metadata={"finalizers": None})
     site.until_gone(subject)
     assert player.patch(status={"a": 1}).status == 404
-    if site.now(run):
+    with suppress(ApiError):  # The operator may be the first to delete it.
         site.delete(run)
     site.until_gone(run)
 

@@ -68,6 +68,7 @@ def test_an_edit_during_a_pass_gets_a_pass_of_its_own(widgets, run_operator, pro
         widgets.patch("w", {"spec": {"text": "22"}})
     assert eventually(lambda: ready(widgets))["status"]["textLength"] == 2
     assert len(operator.calls()) == 2
+    eventually(lambda: all(request.status for request in writes(proxy)))
     observed = [request.body["status"].get("observedGeneration") for request in writes(proxy) if request.status == 200]
     assert observed == [1, 2]
 
