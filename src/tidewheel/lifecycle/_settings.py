@@ -32,6 +32,7 @@ class Settings:
     hostname: str = "localhost"
     runner_token: str | None = field(default=None, repr=False)
     runner_image: str | None = None
+    runners_config_map: str | None = None
     local_runners: int = 1
     listen_host: str = "127.0.0.1"
     listen_port: int = 5000
@@ -71,6 +72,9 @@ class Settings:
             hostname=env.text("HOSTNAME") or socket.gethostname(),
             runner_token=env.text("RUNNER_TOKEN"),
             runner_image=env.text("RUNNER_IMAGE"),
+            runners_config_map=env.matching(
+                "TIDEWHEEL_RUNNERS_CONFIGMAP", rf"{_LABEL}(\.{_LABEL})*", "the name of a ConfigMap"
+            ),
             local_runners=env.whole("TIDEWHEEL_LOCAL_RUNNERS", 0 if in_cluster else 1, 1000),
             listen_host=host,
             listen_port=port,

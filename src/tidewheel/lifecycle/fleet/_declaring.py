@@ -8,6 +8,7 @@ from tidewheel.lifecycle._settings import Settings
 from tidewheel.lifecycle.fleet._local import keep_runners
 from tidewheel.lifecycle.fleet._names import POD, SECRET, SERVICE_ACCOUNT, token_label
 from tidewheel.lifecycle.fleet._reconciling import reconcile
+from tidewheel.lifecycle.fleet._roster import keep_listed
 from tidewheel.lifecycle.fleet._workload import Workload
 from tidewheel.objects.codec import Json
 
@@ -15,6 +16,8 @@ from tidewheel.objects.codec import Json
 def declare(settings: Settings) -> None:
     if settings.component == "operator" and not settings.all_in_one:
         _declare_pods(settings)
+        if settings.runners_config_map is not None:
+            _declare_roster(settings)
     # The all-in-one mode brings its own runner.
     if settings.local_runners and (not settings.all_in_one or os.environ.get("TIDEWHEEL_LOCAL_RUNNERS", "").strip()):
 
@@ -51,6 +54,18 @@ def _declare_pods(settings: Settings) -> None:
     )
     async def runners(runner: Json, ctx: tw.Context) -> Json | None:
         return await reconcile(runner, ctx, settings, view)
+
+
+def _declare_roster(settings: Settings) -> None:
+    @tw.reconciler(
+        "v1/ConfigMap",
+        name="listed-runners",
+        namespace=settings.namespace,
+        fields=f"metadata.name={settings.runners_config_map}",
+        owns=[tw.Watch(settings.runner_kind, namespace=settings.namespace)],
+    )
+    async def listed_runners(roster: Json, ctx: tw.Context) -> None:
+        await keep_listed(roster, ctx, settings)
 
 
 def _credentials(settings: Settings) -> "list[tw.Watch]":

@@ -13,6 +13,7 @@ from tidewheel.lifecycle._settings import Settings
 from tidewheel.lifecycle.fleet import _credentials as credentials
 from tidewheel.lifecycle.fleet import _names as names
 from tidewheel.lifecycle.fleet._members import Policy, count_on, has_ended, member_of
+from tidewheel.lifecycle.fleet._roster import is_listed
 from tidewheel.lifecycle.fleet._sizing import Notes, Plan, Situation, plan
 from tidewheel.lifecycle.fleet._status import MOST_PENDING_RUNS, BackOff, listing, moment_in, readiness
 from tidewheel.lifecycle.fleet._template import Template, account_for, pod_for, template_of
@@ -53,8 +54,8 @@ async def reconcile(runner: Json, ctx: "tw.Context", settings: Settings, view: "
         memories.pop(metadata["name"], None)
         await ctx.patch(runner, {"metadata": {"finalizers": [it for it in finalizers if it != settings.finalizer]}})
         return None
-    # Helm deletes the operator together with its runners, and nobody would be left to let them go.
-    if settings.finalizer not in finalizers and names.labels_of(runner).get("app.kubernetes.io/managed-by") != "Helm":
+    # A listed runner is uninstalled together with the operator, and nobody would be left to let it go.
+    if settings.finalizer not in finalizers and not is_listed(runner):
         runner = await ctx.patch(runner, {"metadata": {"finalizers": [*finalizers, settings.finalizer]}})
     if (memory := memories.get(metadata["name"])) is None or memory.uid != metadata["uid"]:
         memory = memories[metadata["name"]] = _Memory(metadata["uid"])
