@@ -7,8 +7,9 @@ VENV = $(or $(PYTHON),$(error No Python 3.11 or later is on PATH. Install one, o
 DEV := .venv
 # Kopf imports the `kubernetes` client if it is installed, which would count against it. So this one lacks it.
 LEAN := .venv-bench
+DEMO := .venv-demo
 
-.PHONY: test soak differential lint demo bench chart constraints clean
+.PHONY: test soak differential lint demo demo-databases bench chart constraints clean
 
 # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE each operator under test would compile it anew.
 test: lint
@@ -32,8 +33,18 @@ lint: $(DEV)/.installed
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
 
-demo: $(LEAN)/.installed
-	$(LEAN)/bin/python examples/demo.py
+# The demos start Tidewheel many times, so it is compiled first.
+demo: $(DEMO)/.installed
+	@$(DEMO)/bin/python -m compileall -q src
+	@$(DEMO)/bin/python -m examples.demo
+
+demo-databases: $(DEMO)/.databases
+	@$(DEMO)/bin/python -m compileall -q src
+	@$(DEMO)/bin/python -m examples.ci-databases $(ARGS)
+
+$(DEMO)/.databases: $(DEMO)/.installed examples/ci-databases/requirements.txt
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -r examples/ci-databases/requirements.txt
+	touch $@
 
 # An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would keep it so. Kopf's was compiled by pip.
 bench: $(LEAN)/.installed
@@ -42,7 +53,8 @@ bench: $(LEAN)/.installed
 
 $(DEV)/.installed: EXTRA := dev
 $(LEAN)/.installed: EXTRA := bench
-$(DEV)/.installed $(LEAN)/.installed: pyproject.toml constraints.txt
+$(DEMO)/.installed: EXTRA := local,pools
+$(DEV)/.installed $(LEAN)/.installed $(DEMO)/.installed: pyproject.toml constraints.txt
 	$(@D)/bin/python -m pip --version >/dev/null 2>&1 || $(VENV) --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$(EXTRA)]'
 	touch $@
@@ -50,7 +62,8 @@ $(DEV)/.installed $(LEAN)/.installed: pyproject.toml constraints.txt
 # The chart takes its CRDs, rights and probes from these files. A test fails when they are behind the code.
 chart: $(DEV)/.installed
 	for part in pools lifecycle; do \
-		text=$$(env -i $(DEV)/bin/tidewheel manifests -m tidewheel.$$part --namespace tidewheel) || exit; \
+		text=$$(env -i $(DEV)/bin/tidewheel manifests -m tidewheel.$$part --namespace tidewheel \
+			--env TIDEWHEEL_RUNNERS_CONFIGMAP=runners) || exit; \
 		printf '%s\n' "$$text" > deploy/chart/generated/$$part.yaml; \
 	done
 
@@ -64,4 +77,4 @@ constraints:
 	rm -rf .venv-pins
 
 clean:
-	rm -rf $(DEV) $(LEAN) .venv-pins .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+	rm -rf $(DEV) $(LEAN) $(DEMO) .venv-pins .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache

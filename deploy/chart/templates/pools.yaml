@@ -1,0 +1,14 @@
+{{- if .Values.pools.enabled }}
+{{- $values := .Values.pools }}
+{{- $part := dict "root" $ "part" "pools" }}
+{{- $generated := include "tidewheel.generated" $part | fromJson }}
+{{- $verbs := list "get" "list" "watch" "create" "patch" "delete" }}
+{{- $home := (first $generated.Role).rules }}
+{{- if .Values.lifecycle.enabled }}
+{{- $home = append $home (dict "apiGroups" (list .Values.lifecycle.domain) "resources" (list "anarchysubjects") "verbs" $verbs) }}
+{{- end }}
+{{- $cluster := (first $generated.ClusterRole).rules }}
+{{- $name := printf "%s-pools" .Release.Name }}
+{{ include "tidewheel.account" (dict "root" $ "part" "pools" "name" $name "values" $values "cluster" $cluster "home" $home "verbs" $verbs) }}
+{{ include "tidewheel.operator" (dict "root" $ "part" "pools" "generated" $generated "env" (dict "OPERATOR_DOMAIN" $values.domain)) }}
+{{- end }}
