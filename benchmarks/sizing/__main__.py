@@ -4,7 +4,8 @@ from benchmarks.sizing import compare
 
 DAYS = range(20)
 
-print("| Provisioning | By demand: hits | Idle hours | Fixed: size | Hits | Idle hours | Days won |")
+print("| Provisioning time | By demand: warm hits | Idle handle-hours ", end="")
+print("| Fixed: size | Warm hits | Idle handle-hours | Days with fewer hours |")
 print("|---|---|---|---|---|---|---|")
 for seconds in (10, 60, 300):
     ours, sizes, fixed = zip(*(compare(seed, seconds) for seed in DAYS), strict=True)
