@@ -1,13 +1,14 @@
 """The pytest plugin. It imports and starts nothing until a test asks for one of its fixtures."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
+    from tidewheel.claims import Environment
     from tidewheel.local import Cluster, Component
     from tidewheel.testing._client import Client
     from tidewheel.testing._operator import StartOperator
@@ -83,6 +84,15 @@ def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespac
     with confined(tw_cluster):
         _, separator, name = request.node.nodeid.partition("::")
         yield replayer(tw_cluster, f"{os.path.relpath(request.path)}{separator}{name}", publish)
+
+
+@pytest.fixture
+def tw_claim() -> "Iterator[Callable[..., Environment]]":
+    """Call it as `tidewheel.claims.claim` for an environment from your own cluster, held until the test ends."""
+    from tidewheel.claims import claim
+
+    with ExitStack() as stack:
+        yield lambda provider, **options: stack.enter_context(claim(provider, **options))
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
