@@ -16,6 +16,7 @@ def crds(settings: Settings) -> list[Json]:
         "Current State": ".spec.vars.current_state",
         "Desired State": ".spec.vars.desired_state",
         "Delete": ".metadata.deletionTimestamp",
+        "Status": '.status.conditions[?(@.type=="Ready")].reason',
     }
     action_columns = {
         "Governor": ".spec.governorRef.name",
