@@ -38,7 +38,7 @@ LIFECYCLE = Part("lifecycle", "anarchysubjects", "ANARCHY_DOMAIN", "ANARCHY_VERS
 class Site:
     def __init__(self, client: Client, place: Place, namespace: str, skew: timedelta) -> None:
         self.client, self.namespace = client, namespace
-        self._place, self._skew = place, skew
+        self.place, self._skew = place, skew
         self._served: list[ApiResource] | None = None
 
     def now(self) -> datetime:
@@ -46,7 +46,7 @@ class Site:
         return datetime.now(UTC) + self._skew
 
     def named_domain(self, part: Part) -> str | None:
-        domain = (self._place.domain if part is POOLS else None) or os.environ.get(part.domain_variable) or None
+        domain = (self.place.domain if part is POOLS else None) or os.environ.get(part.domain_variable) or None
         if domain is not None:
             check_name(domain, "an API group", 253)
         return domain

@@ -9,7 +9,20 @@ import click
 from tidewheel.objects.errors import TidewheelError
 
 # A subcommand is the attribute of its own name in the module of its own name.
-_COMMANDS = ("claim", "cluster", "crds", "freeze", "manifests", "release", "resume", "run", "runner", "tokens", "wait")
+_COMMANDS = (
+    "claim",
+    "cluster",
+    "crds",
+    "freeze",
+    "manifests",
+    "release",
+    "resume",
+    "run",
+    "runner",
+    "status",
+    "tokens",
+    "wait",
+)
 
 
 class _Commands(click.Group):

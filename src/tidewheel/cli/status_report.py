@@ -1,0 +1,197 @@
+"""What `tidewheel status` says of the objects that it has found. No I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tidewheel.claims._standing import UNANSWERED, condition, dig, standing, time_at
+from tidewheel.objects.codec import Json
+from tidewheel.objects.records import Key
+from tidewheel.objects.spans import format_span
+from tidewheel.readiness.verdicts._verdict import one_line
+
+if TYPE_CHECKING:
+    from tidewheel.claims._survey import Sheet
+
+# The operator acts within about a second, so what has waited this long is not merely on its way.
+_OVERDUE = timedelta(seconds=30)
+_NEEDS_SOMEONE = (
+    "ApprovalPending",
+    "NoHandle",
+    "SummaryFailed",
+    "GovernorMissing",
+    "RunFailed",
+    "RunLost",
+    "RunRefused",
+)
+_POOL_FAULTS = (("Refreshed", "RefreshFailed"), ("BackingOff", "HandlesKeepFailing"))
+_NONE = "-"
+
+
+class Row(NamedTuple):
+    name: str
+    cells: tuple[str, ...]
+    countdown: str | None = None
+    """The last column, whose change is no news."""
+    stuck: str | None = None
+
+
+class Section(NamedTuple):
+    title: str
+    noun: str
+    columns: tuple[str, ...]
+    rows: list[Row]
+    remark: str | None
+    trouble: str | None
+
+
+def report(sheets: Sequence["Sheet"], now: datetime) -> list[Section]:
+    actions = {each.resource.group: each.bodies for each in sheets if each.resource.plural == "anarchyactions"}
+    sections = []
+    for sheet in sheets:
+        bodies = [sheet.bodies[key] for key in sorted(sheet.bodies)]
+        columns: tuple[str, ...]
+        if sheet.resource.plural == "resourcepools":
+            noun, columns = "pool", ("PROVIDER", "READY", "AVAILABLE", "STATE")
+            rows = [_pool(body, now) for body in bodies]
+        elif sheet.resource.plural == "resourceclaims":
+            noun, columns = "claim", ("PROVIDER", "HANDLE", "STATE", "TIME LEFT")
+            rows = [_claim(body, now) for body in bodies]
+        elif sheet.resource.plural == "anarchysubjects":
+            noun, columns = "subject", ("GOVERNOR", "STATE", "ACTION", "NEXT", "DUE IN")
+            rows = [_subject(body, actions.get(sheet.resource.group, {}), now) for body in bodies]
+        else:
+            continue
+        is_one_of_many = sum(each.resource.plural == sheet.resource.plural for each in sheets) > 1
+        title = f"{noun.title()}s{f' of {sheet.resource.group}' if is_one_of_many else ''}"
+        title += f" in {sheet.scope.namespace}" if sheet.scope and sheet.scope.namespace else ""
+        remark = None if sheet.scope == sheet.wanted else f"You may not list {'others' if sheet.scope else 'them'}."
+        if sheet.scope and sheet.scope.namespace:
+            rows = [row._replace(name=row.name.partition("/")[2]) for row in rows]
+        sections.append(Section(title, noun, ("NAME", *columns), rows, remark, sheet.trouble))
+    return sections
+
+
+def _pool(pool: Json, now: datetime) -> Row:
+    state, stuck = _state(pool, now)
+    size = dig(pool, "status", "desiredAvailable")
+    size = (dig(pool, "spec", "minAvailable") or 0) if size is None else size
+    ready, available = (dig(pool, "status", "resourceHandleCount", name) or 0 for name in ("ready", "available"))
+    if state == "Ready" and condition(pool, "Refreshed").get("status") == "False":
+        state = condition(pool, "Refreshed").get("reason", state)
+    for name, reason in _POOL_FAULTS:
+        if (found := condition(pool, name)).get("reason") == reason and not stuck:
+            stuck = f"{reason}: {found.get('message')}"
+    return _row(pool, (_providers(pool), f"{ready}/{size}", available, state), None, stuck)
+
+
+def _claim(claim: Json, now: datetime) -> Row:
+    state, stuck = _state(claim, now)
+    handle = dig(claim, "status", "resourceHandle", "name")
+    end = time_at(claim, "status" if handle else "spec", "lifespan", "end")
+    if state == "Detached":
+        stuck = None
+    elif end is not None and now - end > _OVERDUE and state not in ("Deleting", "Ignored"):
+        cause = "Is the operator running?" if handle else "It was never bound. Release it."
+        stuck = f"Expired: Its end was {_span(now - end)} ago. {cause}"
+    left = _NONE if end is None else _span(end - now) if end > now else "expired"
+    return _row(claim, (_providers(claim), handle, state), left, stuck)
+
+
+def _subject(subject: Json, actions: Mapping[Key, Json], now: datetime) -> Row:
+    def action(ref: Any) -> Any:
+        """Its object's name will do for one who may not list actions."""
+        name = dig(ref, "name")
+        return name and (dig(actions.get((subject["metadata"]["namespace"], str(name))), "spec", "action") or name)
+
+    state, stuck = _state(subject, now, may_linger=True)
+    if isinstance(own := dig(subject, "spec", "vars", "current_state"), str):
+        state = own if state in ("Ready", "ActionInProgress") else f"{own} ({state})"
+    pending = dig(subject, "status", "pendingActions")
+    following = pending[0] if isinstance(pending, list) and pending else {}
+    after = time_at(following, "after")
+    due = _NONE if after is None else _span(after - now) if after > now else "now"
+    cells = dig(subject, "spec", "governor"), state, action(dig(subject, "status", "activeAction")), action(following)
+    return _row(subject, cells, due, stuck)
+
+
+def _state(body: Json, now: datetime, *, may_linger: bool = False) -> tuple[str, str | None]:
+    """A word, and why it is stuck if it is. One that `may_linger` has work to do when it is deleted."""
+    if dig(body, "metadata", "labels", f"{body['apiVersion'].partition('/')[0]}/ignore") is not None:
+        return "Ignored", None
+    verdict, deleted = standing(body), time_at(body, "metadata", "deletionTimestamp")
+    if deleted is not None and not (may_linger and verdict.state != "ready"):
+        holders = ", ".join(body["metadata"].get("finalizers") or ())
+        why = f"Deleting: It has waited {_span(now - deleted)} for the finalizers {holders}. Is the operator running?"
+        return "Deleting", why if now - deleted > _OVERDUE else None
+    if verdict.state == "ready":
+        return "Ready", None
+    age = now - (time_at(body, "metadata", "creationTimestamp") or now)
+    is_stuck = verdict.state == "failed" or verdict.reason in _NEEDS_SOMEONE
+    is_stuck |= verdict.reason == UNANSWERED and age > _OVERDUE
+    return verdict.reason, f"{verdict.reason}: {verdict.message}" if is_stuck else None
+
+
+def _providers(body: Json) -> str:
+    uses = (body["spec"], *(dig(body, "spec", "resources") or ()))
+    return ",".join(dict.fromkeys(filter(None, (dig(each, "provider", "name") for each in uses))))
+
+
+def _row(body: Json, cells: Sequence[object], countdown: str | None, stuck: str | None) -> Row:
+    shown = tuple(_NONE if cell in (None, "") else one_line(str(cell)) for cell in cells)
+    return Row(
+        f"{body['metadata']['namespace']}/{body['metadata']['name']}", shown, countdown, stuck and one_line(stuck)
+    )
+
+
+def _span(span: timedelta) -> str:
+    """In its two largest units."""
+    unit = timedelta(seconds=3600 if span.days else 60 if span >= timedelta(hours=1) else 1)
+    return format_span(span // unit * unit)
+
+
+def as_lines(sections: Sequence[Section], most_rows: int | None = None) -> list[str]:
+    lines: list[str] = []
+    for section in sections:
+        remark = f" {section.remark}" if section.remark else ""
+        if not section.rows:
+            lines += [f"{section.title}:{'' if remark.endswith('them.') else ' none.'}{remark}", ""]
+            continue
+        cells = [(row.name, *row.cells, *filter(None, [row.countdown])) for row in section.rows]
+        table = [section.columns, *cells[:most_rows]]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines.append(f"{section.title}:{remark}")
+        lines += ["  " + "  ".join(map(str.ljust, each, widths)).rstrip() for each in table]
+        lines += [*_more(len(cells), most_rows), ""]
+    if stuck := [f"  {each.noun} {row.name}: {row.stuck}" for each in sections for row in each.rows if row.stuck]:
+        lines += ["Stuck:", *stuck[:most_rows], *_more(len(stuck), most_rows), ""]
+    lines += [line for trouble in _troubles(sections) for line in (f"Out of date: {trouble}", "")]
+    return lines[:-1]
+
+
+def _more(count: int, most: int | None) -> list[str]:
+    return [f"  ... and {count - most} more"] if most is not None and count > most else []
+
+
+def _troubles(sections: Sequence[Section]) -> list[str]:
+    return [one_line(each.trouble) for each in sections if each.trouble][:1]
+
+
+def changes(before: Sequence[Section], after: Sequence[Section]) -> Iterator[str]:
+    for old, new in zip(before, after, strict=True):
+        known = {row.name: row for row in old.rows}
+        for row in new.rows:
+            was = known.pop(row.name, None)
+            if was is None or was.cells != row.cells:
+                facts = zip(new.columns[1:], (*row.cells, row.countdown or _NONE), strict=False)
+                yield f"{new.noun} {row.name}: {', '.join(f'{name.lower()} {x}' for name, x in facts if x != _NONE)}"
+            if row.stuck and (was is None or _cause(was) != _cause(row)):
+                yield f"{new.noun} {row.name} is stuck: {row.stuck}"
+        yield from (f"{new.noun} {name} is gone" for name in known)
+    if bool(troubles := _troubles(after)) != bool(_troubles(before)):
+        yield f"Out of date: {troubles[0]}" if troubles else "Up to date again."
+
+
+def _cause(row: Row) -> str:
+    """The rest may count the seconds."""
+    return (row.stuck or "").partition(":")[0]
