@@ -311,6 +311,24 @@ def test_a_restart_finds_each_object_that_is_not_at_rest(widgets, run_operator, 
     assert not proxy.requests(path="/at-rest")
 
 
+def test_a_restart_purges_what_is_left_in_a_status_field_of_another_name(widgets, run_operator):
+    source = """
+    @kopf.on.startup()
+    def configure(settings, **_):
+        settings.persistence.progress_storage = kopf.SmartProgressStorage(name="mine")
+
+    @kopf.on.update(*W)
+    def handle(**_):
+        record("update")
+    """
+    widgets.create("w", {"size": 1}, annotations={ESSENCE: '{"spec":{"size":1}}'})
+    record = {"started": "2030-01-01T00:00:00+00:00", "success": True}
+    widgets.patch("w", {"status": {"mine": {"progress": {"handle": record}}}}, "status")
+    operator = run_operator(operator_source(source))
+    eventually(lambda: not widgets.get("w")["status"]["mine"].get("progress"))
+    assert operator.calls() == []
+
+
 def test_a_shard_selector_that_the_server_ignores_is_reported(widgets, run_operator):
     source = """
     @kopf.on.startup()

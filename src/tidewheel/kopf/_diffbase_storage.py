@@ -9,8 +9,8 @@ from typing import Any, cast
 from tidewheel.kopf._bodies import Body, annotations_of, content_of, copy_of
 from tidewheel.kopf._keys import DEFAULT_PREFIX, AnnotationKeys, Stanzas, foreign_state
 from tidewheel.kopf._patches import Patch
-from tidewheel.kopf._progress_storage import named_field
-from tidewheel.kopf._types import BodyEssence, FieldPath, FieldSpec, parse_field
+from tidewheel.kopf._progress_storage import NamedField
+from tidewheel.kopf._types import BodyEssence, FieldSpec, parse_field
 from tidewheel.objects.codec import decode, encode, plain_copy
 from tidewheel.objects.paths import get_path, remove_path, set_path
 
@@ -81,6 +81,8 @@ class AnnotationsDiffBaseStorage(AnnotationKeys, DiffBaseStorage):
 
 
 class StatusDiffBaseStorage(DiffBaseStorage):
+    field = NamedField()
+
     def __init__(
         self,
         *,
@@ -91,14 +93,6 @@ class StatusDiffBaseStorage(DiffBaseStorage):
         super().__init__(ignored_fields)
         self._name = name
         self.field = field
-
-    @property
-    def field(self) -> FieldPath:
-        return self._field
-
-    @field.setter
-    def field(self, field: FieldSpec) -> None:
-        self._field = named_field(field, self._name)
 
     def build(self, *, body: Body, extra_fields: Iterable[FieldSpec] | None = None) -> BodyEssence:
         essence = super().build(body=body, extra_fields=extra_fields)

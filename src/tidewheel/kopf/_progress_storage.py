@@ -69,7 +69,23 @@ class AnnotationsProgressStorage(AnnotationKeys, ProgressStorage):
         return essence
 
 
+class NamedField:
+    """An attribute that is set to a field, in which `{name}` is its storage's name, and read as a path."""
+
+    def __set_name__(self, _: type, attribute: str) -> None:
+        self._key = f"_{attribute}"
+
+    def __get__(self, storage: object, _: type | None = None) -> FieldPath:
+        return cast(FieldPath, self if storage is None else getattr(storage, self._key))
+
+    def __set__(self, storage: Any, field: FieldSpec) -> None:
+        setattr(storage, self._key, parse_field(field.format(name=storage._name) if isinstance(field, str) else field))
+
+
 class StatusProgressStorage(ProgressStorage):
+    field = NamedField()
+    touch_field = NamedField()
+
     def __init__(
         self,
         *,
@@ -80,22 +96,6 @@ class StatusProgressStorage(ProgressStorage):
         self._name = name
         self.field = field
         self.touch_field = touch_field
-
-    @property
-    def field(self) -> FieldPath:
-        return self._field
-
-    @field.setter
-    def field(self, field: FieldSpec) -> None:
-        self._field = named_field(field, self._name)
-
-    @property
-    def touch_field(self) -> FieldPath:
-        return self._touch_field
-
-    @touch_field.setter
-    def touch_field(self, field: FieldSpec) -> None:
-        self._touch_field = named_field(field, self._name)
 
     def fetch(self, *, key: str, body: Body) -> ProgressRecord | None:
         return cast(ProgressRecord | None, get_path(content_of(body), (*self.field, key)))
@@ -196,8 +196,9 @@ def is_default(storage: ProgressStorage) -> bool:
     return type(first) is AnnotationsProgressStorage and first.prefix == DEFAULT_PREFIX
 
 
-def named_field(field: FieldSpec, name: str) -> FieldPath:
-    return parse_field(field.format(name=name) if isinstance(field, str) else field)
+def reads_only_status_kopf(storage: ProgressStorage) -> bool:
+    others = list(storage.storages)[1:] if isinstance(storage, MultiProgressStorage) else []
+    return all(isinstance(each, StatusProgressStorage) and each.field[:2] == ("status", "kopf") for each in others)
 
 
 def _erase(path: FieldPath, body: Mapping[str, Any], patch: Patch) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tidewheel.kopf._diffbase_storage import AnnotationsDiffBaseStorage, DiffBaseStorage
 from tidewheel.kopf._keys import DEFAULT_PREFIX
-from tidewheel.kopf._progress_storage import ProgressStorage, SmartProgressStorage, is_default
+from tidewheel.kopf._progress_storage import ProgressStorage, SmartProgressStorage, is_default, reads_only_status_kopf
 from tidewheel.kopf._selectors import SelectorMapping
 
 _BACKOFFS = (1, 1, 2, 3, 5, 8, 13, 21)
@@ -158,9 +158,9 @@ class OperatorSettings:
 
 
 def has_default_storages(persistence: PersistenceSettings) -> bool:
-    diffbase = persistence.diffbase_storage
+    diffbase, progress = persistence.diffbase_storage, persistence.progress_storage
     is_usual = type(diffbase) is AnnotationsDiffBaseStorage and diffbase.prefix == DEFAULT_PREFIX
-    return is_usual and is_default(persistence.progress_storage)
+    return is_usual and is_default(progress) and reads_only_status_kopf(progress)
 
 
 def as_delays(setting: float | Iterable[float] | None) -> Iterable[float]:
