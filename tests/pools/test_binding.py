@@ -2,8 +2,11 @@
 
 import pytest
 
+from tests.pools.bodies import NOON, claim, entry, handle, provider, scene
 from tests.support import eventually
+from tidewheel.pools._bonds import taken_by
 from tidewheel.pools._marks import RESERVED
+from tidewheel.pools._requests import consider
 from tidewheel.pools._sizing import handle_name
 
 
@@ -143,3 +146,35 @@ def test_a_claim_cannot_turn_to_another_provider_between_the_take_and_its_first_
     assert alone.thing()["metadata"]["name"].startswith("p-")
     assert alone.handle_of()["spec"]["provider"] == {"name": alone.name()}
     assert len(alone.things.list()) == 1
+
+
+def test_a_claim_is_answered_while_the_refill_hangs(alone, start, proxy):
+    alone.provider()
+    alone.pool(2)
+    start(proxy.kubeconfig)
+    warm = alone.filled(2)
+    refill = proxy.hold_request(method="POST", path="/resourcehandles$", times=None)
+    alone.claim("first")
+    refill.wait()
+    alone.claim()
+    assert sorted(alone.ready(name)["status"]["resourceHandle"]["name"] for name in ("first", "c")) == warm
+
+
+def test_a_namesake_does_not_inherit_the_handle_of_a_claim_that_was_forced_out(pools):
+    pools.provider()
+    pools.claim()
+    pools.ready()
+    first = pools.handle_of()["metadata"]["name"]
+    pools.claims.patch("c", {"metadata": {"finalizers": None}})
+    pools.claims.delete("c", force=True)
+    pools.claim()
+    assert pools.ready()["status"]["resourceHandle"]["name"] != first
+    eventually(lambda: len(pools.own_handles()) == len(pools.things.list()) == 1)
+
+
+def test_a_provider_claim_leaves_the_templates_that_a_handle_has_to_the_handle():
+    use, warm = {"name": "p"}, entry("p", {"for": "nobody"}, name="p")
+    seen = scene(provider(template={"definition": {"for": "{{ resource_claim.name }}"}}), claim=claim(provider=use))
+    request = consider(seen, lambda _: [])
+    assert request.entries == [{**warm, "template": {"for": "c"}}]
+    assert taken_by(seen, request, handle(warm, provider=use), NOON)["spec"]["resources"] == [warm]

@@ -97,6 +97,12 @@ def test_a_resource_without_a_name_is_named_after_the_guid(metadata, bound, name
     assert desired(provider(), bound, {"metadata": metadata})["metadata"]["name"] == name
 
 
+def test_what_the_server_keeps_is_dropped_from_a_template_that_was_copied_from_an_object():
+    own = {"name": "copy", "namespace": "x", "labels": {"a": "b"}}
+    kept = {"uid": "u", "resourceVersion": "5", "generation": 2, "creationTimestamp": "then", "managedFields": []}
+    assert desired(provider(), handle(entry()), {"metadata": own | kept})["metadata"] == own
+
+
 def test_the_override_is_rendered_only_if_enabled_and_the_template_never():
     source = (
         "{{ guid }} {{ resource_index }} {{ resource_name }} {{ resource_template.b }} {{ resource_reference }} "

@@ -187,3 +187,42 @@ def test_templates_that_draw_at_random_come_to_rest(pools):
     pools.things.patch(before["metadata"]["name"], {"status": {"woken": True}}, "status")
     eventually(lambda: pools.claims.get("c")["status"]["resources"][0]["state"]["status"])
     assert pools.thing()["spec"] == before["spec"]
+
+
+def test_a_claim_waits_without_stalling_for_its_predecessors_resource_to_go(pools):
+    pools.provider(override=pools.override("{{ resource_claim.name }}"))
+    pools.claim()
+    pools.ready()
+    first = pools.things.patch("c", {"metadata": {"finalizers": ["example.com/slow"]}})
+    pools.claims.delete("c")
+    pools.gone(pools.claims, "c")
+    pools.claim()
+    assert conditions(pools.shows("c", "Ready", "False", "NotAdopted"))["Stalled"][0] == "False"
+    pools.things.patch("c", {"metadata": {"finalizers": None}})
+    assert pools.ready()["status"]["resources"][0]["state"]["metadata"]["uid"] != first["metadata"]["uid"]
+
+
+def test_an_override_sees_its_entry_and_the_others_but_no_parameter(pools):
+    seen = {
+        "own": "{{ [guid, resource_index, resource_name, resource_template, size is defined] | object }}",
+        "made": "{{ [resource_reference.name, resource_state.kind] | map('default', '-') | join(' ') }}",
+        "templates": "{{ resource_templates | map(attribute='spec.size') | list }}",
+        "first": "{{ resource_references[0].name }} {{ resource_states[0].spec.size }}",
+        "objects": "{{ resource_claim.parameter_values }} {{ resource_handle.name }} {{ resource_provider.name }}",
+        "requester": "{{ [requester_user, requester_identity, requester_identities] | object }}",
+    }
+    link = {"name": pools.provider("base"), "resourceName": "first"}
+    name = pools.provider(linkedResourceProviders=[link], resourceName="last", override=pools.override(spec=seen))
+    pools.claim(values={"size": 2})
+    guid = pools.handle_of()["metadata"]["name"].removeprefix("guid-")
+    expected = {
+        "size": 2,
+        "own": [guid, 1, "last", {"spec": {"size": 2}}, False],
+        "made": f"thing-{guid} Thing",
+        "templates": [1, 2],
+        "first": f"base-{guid} 1",
+        "objects": f"{{'size': 2}} guid-{guid} {name}",
+        "requester": [None, None, []],
+    }
+    eventually(lambda: pools.thing()["spec"] == expected)
+    assert [each["name"] for each in pools.ready()["status"]["resources"]] == ["first", "last"]
