@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
+import yaml
 
 import tidewheel as tw
+from tests.support.crds import loose_crd
 from tests.support.kinds import CRDS
 from tidewheel import kopf
 from tidewheel.reconcilers._registry import Registry
@@ -152,8 +153,7 @@ def test_kopf_handlers_and_their_own_clients_reach_only_the_tests_cluster(
         def created(name, namespace, **_):
             kubernetes.client.CoreV1Api().create_namespaced_config_map(namespace, {"metadata": {"name": name}})
     """)
-    crd = (Path(__file__).parents[2] / "examples/greetings/crd.yaml").read_text()
-    (tmp_path / "crd.yaml").write_text(crd.replace("example.com", code.GROUP))
+    (tmp_path / "crd.yaml").write_text(yaml.safe_dump(loose_crd("Greeting", "greetings", code.GROUP)))
     request.getfixturevalue("tw_operator")(code, crds=[tmp_path / "crd.yaml"])
     tw_client.create({"apiVersion": f"{code.GROUP}/v1", "kind": "Greeting", "metadata": {"name": "g"}})
     eventually(lambda: tw_client.exists("v1/ConfigMap", "g"))

@@ -42,7 +42,11 @@ class Keeper:
 
     def start(self) -> None:
         # A program that ends without leaving its block is not held up. Its claim expires.
-        threading.Thread(target=self._run, name=f"claim-{self._order.provider}", daemon=True).start()
+        try:
+            threading.Thread(target=self._run, name=f"claim-{self._order.provider}", daemon=True).start()
+        except RuntimeError:
+            self.finished.set_result(None)
+            raise
 
     def stop(self, *, release: bool = True) -> None:
         """Returns at once. `finished` tells when it is done."""

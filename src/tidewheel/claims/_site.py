@@ -89,12 +89,13 @@ def not_installed(claims: ApiResource | None) -> TidewheelError:
 async def connect(place: Place) -> AsyncIterator[Site]:
     async with Client(load_credentials(place.kubeconfig, place.context)) as client:
         namespace = place.namespace or (await client.source.get()).namespace or "default"
-        reply = await persist(lambda: client.send("GET", "/version"), _FIRST_CONTACT)
-        yield Site(client, place, namespace, _skew(reply.headers.get("Date", "")))
+        yield Site(client, place, namespace, await _skew(client))
 
 
-def _skew(date: str) -> timedelta:
-    with suppress(ValueError, TypeError):
+async def _skew(client: Client) -> timedelta:
+    """How far the server's clock is ahead of ours. A proxy may not let us find out."""
+    with suppress(Forbidden, NotFound, ValueError, TypeError):
+        date = (await persist(lambda: client.send("GET", "/version"), _FIRST_CONTACT)).headers.get("Date", "")
         # The header has whole seconds, and has been on its way for a while.
         if abs(skew := parsedate_to_datetime(date) - datetime.now(UTC)) > timedelta(seconds=2):
             return skew

@@ -63,7 +63,9 @@ class Tenancy:
         self._refusal: RequestError | None = None
         self._trouble: str | None = None
         self._renewed = -math.inf
+        self._failed_renewals = 0
         self._is_in_doubt = False
+        """Whether a create may have landed without our hearing of it."""
 
     async def acquire(self) -> Environment:
         order, name = self._order, self._ticket.name
@@ -111,8 +113,8 @@ class Tenancy:
         with suppress(TidewheelError):
             await creating
         if self._ticket.uid is None and self._is_in_doubt:
-            await persist(self._recognise, _TO_RELEASE)
-        return self._ticket.uid is not None and await self._ticket.delete(_TO_RELEASE)
+            await persist(self._recognise, _TO_RELEASE, self._note_trouble)
+        return self._ticket.uid is not None and await self._ticket.delete(_TO_RELEASE, self._note_trouble)
 
     async def _create_whole(self) -> None:
         self._creating = asyncio.ensure_future(self._create())
@@ -193,7 +195,7 @@ class Tenancy:
                 elif "deletionTimestamp" in state["metadata"] or dig(state, "status", "resourceHandle", "detached"):
                     break
                 else:
-                    self.claim, self._trouble = state, None
+                    self.claim, self._trouble = state, self._trouble if self._failed_renewals else None
                 self._changed.set()
         self.lost = loss(self.claim, self.site.now(), self._trouble)
         self._changed.set()
@@ -201,12 +203,12 @@ class Tenancy:
     async def _keep_renewing(self) -> None:
         if (lifespan := self._order.lifespan) is None:
             return
-        failures = 0
         while True:
+            failures = self._failed_renewals
             await asyncio.sleep(jittered(backoff(failures, 0.1, min(5, lifespan / 10))) if failures else lifespan / 3)
             if self.lost is not None:
                 return
-            failures = 0 if await self._renew(lifespan) else failures + 1
+            self._failed_renewals = 0 if await self._renew(lifespan) else failures + 1
 
     async def _renew(self, lifespan: float) -> bool:
         asked = time_at(self.claim, "spec", "lifespan", "end")

@@ -6,6 +6,7 @@ Everything that the user wrote is checked before the HTTP client is so much as i
 import atexit
 import gc
 import os
+import shutil
 import signal
 import sys
 import time
@@ -131,9 +132,8 @@ class _Narrator:
 
 
 def _claim(order: Order, command: Sequence[str], form: str | None, narrator: _Narrator) -> int:
-    from shutil import which
-
-    if command and "/" not in command[0] and which(command[0], os.F_OK) is None:
+    # A typing slip is not to use up an environment.
+    if command and not (os.access(command[0], os.F_OK) if "/" in command[0] else shutil.which(command[0], os.F_OK)):
         narrator.warn(f"Error: {command[0]}: command not found")
         return _NOT_FOUND
     gc.disable()  # Imports make objects by the hundred thousand, and no garbage.

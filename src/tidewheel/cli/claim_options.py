@@ -38,10 +38,9 @@ def exit_codes(always: int | None = None) -> Iterator[None]:
     try:
         yield
     except TidewheelError as error:
-        shown = click.ClickException(str(error))
+        click.ClickException(str(error)).show()
         usual = TIMED_OUT if isinstance(error, ClaimTimeout) else FAILED if isinstance(error, ClaimError) else REFUSED
-        shown.exit_code = always or usual
-        raise shown from error
+        raise click.exceptions.Exit(always or usual) from error
     except KeyboardInterrupt:
         raise click.exceptions.Exit(INTERRUPTED) from None
 
