@@ -1,0 +1,98 @@
+"""Websites on demand: a cold claim, a pool, a warm claim, stop and start, expiry and refill."""
+
+import json
+import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from examples.demo import website
+from examples.stage import (
+    PATIENCE,
+    DemoError,
+    console,
+    note,
+    perform,
+    run,
+    say,
+    show,
+    start_cluster,
+    start_operators,
+    until,
+    until_full,
+)
+from tidewheel.claims import claim
+
+HERE = Path(__file__).parent
+CLAIMS = "resourceclaims.poolboy.gpte.redhat.com"
+
+
+def story(stack):
+    say("1. A real Kubernetes API server on loopback, with the pools and lifecycle operators")
+    cluster = start_cluster(stack)
+    sites = cluster.folder / "websites"
+    os.environ["WEBSITES"] = str(sites)
+    stack.callback(lambda: [website.stop(folder) for folder in sites.glob("*")])
+    start_operators(stack, cluster, HERE / "handlers.py")
+    show("kubectl", "apply", "-f", "website.yaml", cwd=HERE)
+
+    say("2. A cold claim: there is no pool yet, so a website is provisioned while we wait")
+    with timed_claim("cold") as url:
+        visit(url)
+
+    say("3. A pool keeps two websites running")
+    show("kubectl", "apply", "-f", "pool.yaml", cwd=HERE)
+    list_spares()
+
+    say("4. A warm claim takes one of them")
+    with timed_claim("warm") as url:
+        visit(url)
+
+        say("5. A parameter of the claim stops the server, and starts it again")
+        visit(set_state("warm", "stopped"), answers=False)
+        visit(set_state("warm", "started"))
+
+    say("6. A claim that nobody releases expires, and its website is destroyed")
+    summary = json.loads(show("tidewheel", "claim", "website", "--name=brief", "--lifespan=5s", "-o", "json"))
+    show("tidewheel", "status")
+    until(lambda: not (sites / summary["SITE"]).exists(), "the claim to expire")
+    note(f"The time is up, and {summary['SITE']} has been destroyed.")
+    visit(summary["URL"], answers=False)
+
+    say("7. The pool has refilled by itself")
+    list_spares()
+
+
+@contextmanager
+def timed_claim(name):
+    console.print(f'>>> with tidewheel.claims.claim("website", name="{name}"):', style="bold")
+    began = time.monotonic()
+    with claim("website", name=name, timeout=PATIENCE) as environment:
+        note(f"Ready in {(time.monotonic() - began) * 1000:.0f} ms.")
+        yield environment.summary["URL"]
+
+
+def list_spares():
+    until_full("website")
+    handles = run("kubectl", "get", "resourcepool/website", "-o", "jsonpath={.status.resourceHandles[*].name}")
+    note(f"Its spares are {', '.join(handles.replace('guid-', 'site-').split())}.")
+
+
+def set_state(name, state):
+    patch = {"spec": {"provider": {"parameterValues": {"state": state}}}}
+    show("kubectl", "patch", CLAIMS, name, "--type=merge", "-p", json.dumps(patch, separators=(",", ":")))
+    done = f"--for=jsonpath={{.status.summary.STATE}}={state}"
+    return run("kubectl", "wait", CLAIMS, name, done, "--timeout=100s", "-o", "jsonpath={.status.summary.URL}")
+
+
+def visit(url, answers=True):
+    try:
+        page = website.fetch(url).strip()
+    except ConnectionRefusedError:
+        page = None
+    if (page is not None) != answers:
+        raise DemoError(f"{url} should {'' if answers else 'not '}answer.")
+    note(f"GET {url} -> {page or 'connection refused'}")
+
+
+perform(story)

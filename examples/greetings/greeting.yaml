@@ -1,6 +1,0 @@
-apiVersion: example.com/v1
-kind: Greeting
-metadata:
-  name: first
-spec:
-  name: world

@@ -1,0 +1,154 @@
+"""What the demos stand on: a throwaway cluster with the pools and lifecycle operators, and a way to show commands."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import yaml
+from rich.console import Console
+
+from tidewheel import TidewheelError
+from tidewheel.local import Cluster, isolate
+
+OPERATORS = ("-m", "tidewheel.pools", "-m", "tidewheel.lifecycle")
+PATIENCE = 120
+RUNNERS = 2
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# The pipe closes when this process ends, even by SIGKILL. The program's process group then gets the signal.
+_LEASH = 'exec 3<&0; signal=$1; shift; (read -r _ <&3; kill -s "$signal" 0) & exec "$@" </dev/null 3<&-'
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+class DemoError(Exception):
+    pass
+
+
+def perform(story):
+    """Call `story` with an ExitStack, which is unwound however it ends."""
+    for ending in _ENDINGS:
+        signal.signal(ending, _interrupt)
+    try:
+        with ExitStack() as stack:
+            try:
+                story(stack)
+            finally:
+                _ignore_endings()
+    except (DemoError, TidewheelError) as error:
+        sys.exit(f"\nThe demo failed. {error}")
+    console.print("\nEverything has been stopped and removed.", style="green")
+
+
+def _interrupt(number, _):
+    _ignore_endings()
+    raise SystemExit(128 + number)
+
+
+def _ignore_endings():
+    """A second Ctrl-C must not cut the clean-up short."""
+    for ending in _ENDINGS:
+        signal.signal(ending, signal.SIG_IGN)
+
+
+def start_cluster(stack):
+    """Start a cluster with our CRDs, and make it the only one that later commands can find."""
+    cluster = stack.enter_context(Cluster())
+    isolate(cluster)
+    os.environ["OPERATOR_NAMESPACE"] = "default"
+    cluster.install_crds(list(yaml.safe_load_all(run("tidewheel", "crds", *OPERATORS))))
+    return cluster
+
+
+def start_operators(stack, cluster, handlers):
+    """Start both operators in one process, and return once its runners have loaded the file of handlers."""
+    log = cluster.folder / "operator.log"
+    environment = os.environ | {
+        "TIDEWHEEL_LIFECYCLE_LISTEN": "127.0.0.1:0",
+        "TIDEWHEEL_LOCAL_RUNNERS": str(RUNNERS),
+        "TIDEWHEEL_RUNNER_CODE": str(handlers),
+    }
+    command = _spelled_out(["tidewheel", "run", "-A", "--standalone", *OPERATORS])
+    operator = stack.enter_context(background(command, log, env=environment))
+
+    def serving():
+        if operator.poll() is not None or "could not start" in log.read_text() or "ended with code" in log.read_text():
+            raise DemoError("The operator or a runner ended while starting.")
+        return log.read_text().count(" for runs.") >= RUNNERS
+
+    until(serving, "the runners")
+
+
+@contextmanager
+def background(command, log, stop="TERM", **options):
+    """Run a program that cannot outlive this process. A failure of the demo shows the end of its log."""
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            ["sh", "-c", _LEASH, "sh", stop, *command],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **options,
+        )
+    try:
+        with process:
+            yield process
+    except DemoError as error:
+        ending = "\n".join(log.read_text().splitlines()[-15:])
+        raise DemoError(f"{error}\n\n{log.name} ends:\n{ending}") from error
+
+
+def say(text):
+    console.print(f"\n{text}", style="bold cyan")
+
+
+def note(text):
+    console.print(f"  {text}", style="green")
+
+
+def run(*command, **options):
+    """Return what the command prints."""
+    try:
+        result = subprocess.run(_spelled_out(command), capture_output=True, text=True, timeout=PATIENCE, **options)
+    except subprocess.TimeoutExpired:
+        raise DemoError(f"`{_line(command)}` did not end within {PATIENCE} s.") from None
+    if result.returncode:
+        raise DemoError(f"`{_line(command)}` ended with status {result.returncode}.\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def show(*command, **options):
+    """Run a command where the reader can see it, and return what it printed."""
+    console.print(f"$ {_line(command)}", style="bold")
+    output = run(*command, **options)
+    for line in output.splitlines():
+        console.print(f"  {line}".rstrip())
+    return output
+
+
+def until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise DemoError(f"Waited {PATIENCE} s for {what}.")
+        time.sleep(0.1)
+    return result
+
+
+def until_full(pool):
+    size = run("kubectl", "get", "resourcepool", pool, "-o", "jsonpath={.spec.minAvailable}")
+    condition = f"--for=jsonpath={{.status.resourceHandleCount.ready}}={size}"
+    run("kubectl", "wait", "resourcepool", pool, condition, f"--timeout={PATIENCE - 10}s")
+
+
+def _line(command):
+    return shlex.join(map(str, command))
+
+
+def _spelled_out(command):
+    """The virtual environment need not be on PATH."""
+    return [sys.executable, "-m", *command] if command[0] == "tidewheel" else list(command)
