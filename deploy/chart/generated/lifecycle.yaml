@@ -326,6 +326,9 @@ spec:
     - name: Delete
       type: string
       jsonPath: .metadata.deletionTimestamp
+    - name: Status
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
