@@ -1,12 +1,13 @@
 """Read-only views of an object. Nothing is decoded until it is read, and a missing section reads as empty."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.records import Record
 
 _NOTHING: Mapping[str, Any] = {}
+_SPARE = object()
 
 
 class View(Mapping[str, Any]):
@@ -134,16 +135,23 @@ def show(body: Body, record: Record) -> None:
         body._cell = [record, None]
 
 
+def for_one_copy(content: Json) -> Body:
+    """A view of a value that no one else holds. `copy_of` gives the value itself, so read the view before that."""
+    body = Body(content)
+    body._cell[0] = _SPARE
+    return body
+
+
 def content_of(body: Mapping[str, Any]) -> Mapping[str, Any]:
     return (body._cell[1] or body._content()) if type(body) is Body else body
 
 
 def copy_of(body: Mapping[str, Any]) -> Json:
     """A deep copy, free of any change that a handler has made to the values it was shown."""
-    if type(body) is Body and type(source := body._cell[0]) is Record:
+    source = body._cell[0] if type(body) is Body else None
+    if type(source) is Record:
         return source.body()
-    copy: Json = plain_copy(body)
-    return copy
+    return cast(Json, content_of(body) if source is _SPARE else plain_copy(body))
 
 
 def annotations_of(body: Mapping[str, Any]) -> Mapping[str, str]:

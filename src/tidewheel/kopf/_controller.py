@@ -144,7 +144,7 @@ class Controller:
     def take_over(self) -> None:
         """Begin with the objects of the terms that have opened."""
         assert self._ownership is not None
-        for record in self._ownership.missed_deletions():
+        for record in self._ownership.deletions.missed():
             self.observed(Change("DELETED", record))
         for tracked in self._objects.values():
             if tracked.term is None and self._ownership.settle(tracked):
@@ -219,9 +219,9 @@ class Controller:
         tracked.record = newest
         if self._ownership is not None:
             self._ownership.settle(tracked)
+            if event_type == "DELETED" and self.kind.watching:
+                self._ownership.deletions.note(identity, record)
             if tracked.term is None:
-                if event_type == "DELETED" and self.kind.watching:
-                    self._ownership.note_deletion(record)
                 return tracked
         if tracked.background is not None:
             show(tracked.background.body, newest)
@@ -258,6 +258,8 @@ class Controller:
         elif (term := tracked.term) is not None and admits(tracked, term):
             with term.working():
                 await self._handle(tracked)
+                if tracked.gone and not tracked.events and term.is_valid():
+                    self._ownership.deletions.settle(tracked.record.uid or tracked.record.key)
             if not term.is_valid():
                 forget_progress(tracked)  # A thread cannot be broken off, and may have gone on for long.
         elif (wait := self._passes.index_wait(tracked)) is not None:

@@ -4,26 +4,21 @@ Every replica indexes every object. To take one over is like a restart: event ha
 handlers run, and daemons and timers start.
 """
 
-from collections import deque
 from typing import TYPE_CHECKING
 
 from tidewheel.kopf._stopping import DaemonStoppingReason
 from tidewheel.kopf._tracked import Tracked
-from tidewheel.objects.records import Record
-from tidewheel.runtime.election.terms import Term, uptime
+from tidewheel.runtime.election.deletions import Deletions
+from tidewheel.runtime.election.terms import Term
 
 if TYPE_CHECKING:
     from tidewheel.runtime.election.shards import Shards
-
-_REMEMBERED_FOR = 60.0
-# Watches of different kinds keep no common order, so a deletion may be seen before a renewal that it followed.
-_SLACK = 0.5
 
 
 class Ownership:
     def __init__(self, shards: "Shards") -> None:
         self._shards = shards
-        self._unheard: deque[tuple[float, Record]] = deque()
+        self.deletions = Deletions(shards, shards.shard)
 
     def settle(self, tracked: Tracked) -> bool:
         """Give the object the term of its shard, and say whether it has just become ours."""
@@ -34,24 +29,6 @@ class Ownership:
             disown(tracked, DaemonStoppingReason.OPERATOR_PAUSING)  # It has another controller, and so another key.
         tracked.term = self._shards.open_term(shard)
         return tracked.term is not None
-
-    def note_deletion(self, record: Record) -> None:
-        """No list will show it, so if its shard is between two replicas its event handlers would never hear of it."""
-        now = uptime()
-        self._unheard.append((now, record))
-        while self._unheard[0][0] < now - _REMEMBERED_FOR:
-            self._unheard.popleft()
-
-    def missed_deletions(self) -> list[Record]:
-        """Those that the last holder of a shard that is now ours may not have lived to hear of."""
-        missed, others = [], deque[tuple[float, Record]]()
-        for seen, record in self._unheard:
-            if (term := self._shards.open_term(self._shards.shard(record))) is None:
-                others.append((seen, record))
-            elif seen >= term.unattended_since - _SLACK:
-                missed.append(record)
-        self._unheard = others
-        return missed
 
 
 def admits(tracked: Tracked, term: Term) -> bool:

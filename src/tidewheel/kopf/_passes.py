@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tidewheel.client.fence import is_deposed, is_winding_down
 from tidewheel.kopf._background import Background, Host, Runner, wanted_for
-from tidewheel.kopf._bodies import Body, Status, annotations_of, content_of
+from tidewheel.kopf._bodies import Body, Status, annotations_of, for_one_copy
 from tidewheel.kopf._context import handled_body
 from tidewheel.kopf._cycle import Cycle
 from tidewheel.kopf._delivery import Courier
@@ -113,15 +113,15 @@ class Passes:
         kind, persistence = self._host.kind, self._operator.settings.persistence
         if not kind.rests_on_restart or record.deleting or tracked.outbox or not has_default_storages(persistence):
             return False
-        body = Body(record)
-        whole = content_of(body)
+        body = for_one_copy(whole := record.body())
         held = persistence.finalizer in (whole["metadata"].get("finalizers") or ())
         own = sum(name.startswith(DEFAULT_PREFIX) for name in annotations_of(body))
         # With the essence as our only annotation, and none of ours in the status, there is no progress record.
         if held != kind.needs_finalizer or own != 1 or "kopf" in Status(body):
             return False
         try:
-            return bool(persistence.diffbase_storage.fetch(body=body) == kind.essences.current(body))
+            stored = persistence.diffbase_storage.fetch(body=body)
+            return bool(stored == kind.essences.current(body))
         except (ValueError, RecursionError):
             return False
 
