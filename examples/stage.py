@@ -70,6 +70,8 @@ def start_operators(stack, cluster, handlers):
         "TIDEWHEEL_LIFECYCLE_LISTEN": "127.0.0.1:0",
         "TIDEWHEEL_LOCAL_RUNNERS": str(RUNNERS),
         "TIDEWHEEL_RUNNER_CODE": str(handlers),
+        # What a handler's libraries leave there goes with the cluster.
+        "TMPDIR": str(cluster.folder),
     }
     command = _spelled_out(["tidewheel", "run", "-A", "--standalone", *OPERATORS])
     operator = stack.enter_context(background(command, log, env=environment))
@@ -142,7 +144,11 @@ def until(condition, what):
 def until_full(pool):
     size = run("kubectl", "get", "resourcepool", pool, "-o", "jsonpath={.spec.minAvailable}")
     condition = f"--for=jsonpath={{.status.resourceHandleCount.ready}}={size}"
-    run("kubectl", "wait", "resourcepool", pool, condition, f"--timeout={PATIENCE - 10}s")
+    try:
+        run("kubectl", "wait", "resourcepool", pool, condition, f"--timeout={PATIENCE - 10}s")
+    except DemoError as error:
+        reasons = "jsonpath={range .items[*]}{.status.conditions[?(@.type=='Ready')].message}{'\\n'}{end}"
+        raise DemoError(f"{error}{run('kubectl', 'get', 'resourcehandles', '-o', reasons)}") from None
 
 
 def _line(command):

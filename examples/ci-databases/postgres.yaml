@@ -33,7 +33,7 @@ spec:
     - pathMatch: /spec/vars/claim_namespace
   # A spare is ready once it is seeded, and a claimed database once its Secret exists.
   readinessCheck: >-
-    status.secret is defined if resource_handle.spec.resourceClaim is defined else status.database is defined
+    ('secret' if resource_handle.spec.resourceClaim is defined else 'database') in status
   statusSummaryTemplate:
     PGHOST: "{{ resources[0].state.status.host }}"
     PGPORT: "{{ resources[0].state.status.port }}"
