@@ -67,13 +67,13 @@ def table(rows):
     for row in rows:
         ratio = "" if row["ratio"] is None else f"{row['ratio']:.2f}x"
         verdict = {True: "yes", False: "NO", None: ""}[row["met"]]
-        lines.append([row["label"], *map(_number, row["values"].values()), ratio, row["target"] or "", verdict])
+        lines.append([row["label"], *map(rounded, row["values"].values()), ratio, row["target"] or "", verdict])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def _number(value):
+def rounded(value):
     """At least three significant digits, and never an exponent."""
     if value is None:
         return "-"
