@@ -138,6 +138,21 @@ def test_a_pool_backs_off_from_a_failing_provider_until_that_changes(pools):
     shows(pools, "BackingOff", "NoFailures")
 
 
+def test_a_pool_backs_off_from_handles_that_expire_without_ever_being_ready(pools):
+    pools.provider(readinessCheck="false", lifespan={"unclaimed": "2s"})
+    pools.pool(2, backOff={"initial": "1h", "maximum": "1h"})
+    assert "failures in a row" in shows(pools, "BackingOff", "HandlesKeepFailing")
+
+
+def test_what_a_scaling_makes_pushes_no_ready_handle_out(pools):
+    pools.provider(readinessCheck="status.up | default(false)")
+    pool = pools.pool(1, scaleDownDelay="0s")
+    (first,) = counted(pools, 1, 0)["resourceHandles"]
+    mark(pools, first["name"], up=True)
+    pools.scalings.create(pools.name("more"), {"resourcePool": {"name": pool}, "count": 2})
+    assert counted(pools, 3, 1)["resourceHandles"][0]["name"] == first["name"]
+
+
 def test_a_span_that_makes_no_sense_is_refused_by_name(pools):
     with pytest.raises(ApiError, match=r"spec\.rollingRefresh\.timeout"):
         pools.pool(1, rollingRefresh={"timeout": "soon"})

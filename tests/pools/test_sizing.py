@@ -1,5 +1,6 @@
 """The decisions of a pool that looks after itself."""
 
+import math
 import random
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ import pytest
 from benchmarks.sizing import compare
 from tidewheel.objects.timestamps import format_timestamp
 from tidewheel.pools import _refresh, _streaks
-from tidewheel.pools._aims import Aim, Surplus, aim_of, least_useful
+from tidewheel.pools._aims import Aim, Surplus, aim_of, deletable, least_useful
 from tidewheel.pools._blueprints import revision
 from tidewheel.pools._demand import needed, next_fall
 from tidewheel.pools._history import History
@@ -110,7 +111,7 @@ def test_scale_down_takes_the_least_useful_and_nothing_that_was_asked_for():
         spare("scheduled", scaling="class"),
         spare("ignored", ignored=True),
     ]
-    assert names(least_useful(spares, "new")) == ["sick", "starting", "outdated", "old", "young"]
+    assert names(least_useful(deletable(spares), "new")) == ["sick", "starting", "outdated", "old", "young"]
 
 
 @pytest.mark.parametrize("provisioning", [10, 300])
@@ -211,6 +212,12 @@ def test_each_failed_replacement_doubles_the_wait_and_a_lasting_one_ends_it():
     assert streak.end([older, probe], policy) == now + 21 + 30
     warm = replace(probe, obstacle=None)
     assert (streak.is_holding([warm]), streak.end([warm], policy)) == (False, now + 21)
+
+
+@pytest.mark.parametrize(("end", "ready_by"), [(None, math.inf), (3700, 3580), (160, 130), (100, 101), (0, 101)])
+def test_a_handle_has_until_shortly_before_its_end_to_be_ready(end, ready_by):
+    ending = None if end is None else datetime.fromtimestamp(end, UTC)
+    assert spare("h", made=100, end=ending).ready_by == ready_by
 
 
 @pytest.mark.parametrize("stored", [None, "x", {}, {"failures": "2"}, {"failures": 2, "lastFailure": 7}])

@@ -53,10 +53,15 @@ class Surplus:
         return (count - size, None) if now >= self._since + delay else (0, self._since + delay)
 
 
+def deletable(spares: Sequence[Spare]) -> list[Spare]:
+    """Those that scale-down may delete. What a ResourcePoolScaling made was asked for in so many words."""
+    return [each for each in spares if not each.ignored and not each.scaling]
+
+
 def least_useful(spares: Sequence[Spare], revision: str) -> list[Spare]:
-    """Those that scale-down may delete, in order. What a ResourcePoolScaling made was asked for in so many words."""
-    own = (each for each in spares if not each.ignored and not each.scaling)
-    return sorted(own, key=lambda each: (each.healthy is not False, each.is_warm, each.revision == revision, each.age))
+    return sorted(
+        spares, key=lambda each: (each.healthy is not False, each.is_warm, each.revision == revision, each.age)
+    )
 
 
 def _wanted_at(pool: Json) -> float:

@@ -1,5 +1,6 @@
 """What is kept in memory of an unbound handle. No I/O."""
 
+import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
@@ -69,6 +70,14 @@ class Spare:
     @property
     def created(self) -> float:
         return parse_timestamp(self.age[0]).timestamp()
+
+    @property
+    def ready_by(self) -> float:
+        """If it is not warm by then, it has failed: it is about to expire. A short life is given half its length."""
+        if self.end is None:
+            return math.inf
+        created, end = self.created, self.end.timestamp()
+        return max(end - _MARGIN.total_seconds(), (created + end) / 2, created + 1)
 
     @property
     def trouble(self) -> str:

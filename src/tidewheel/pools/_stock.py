@@ -76,10 +76,7 @@ class Stock:
         self.facts["Refreshed"] = step.fact if policy.refresh else None
         self._wake_at(step.deadline)
         await self._retire(step.retire)
-        spares = _refresh.counted(self.spares())
-        count, later = self._ctx.memo(_aims.Surplus).due(len(spares), self.aim.size, policy.scale_down_delay, self._now)
-        self._wake_at(later)
-        await self._retire(_aims.least_useful(spares, self._revision)[:count] if count else ())
+        await self._scale_down(self.aim.size, policy.scale_down_delay)
 
         orders = self._orders(self.aim.size, scalings, step.replace)
         handles = [self._new_handle(order) for order in orders[:allowance]]
@@ -102,7 +99,10 @@ class Stock:
         if rule is not None:
             if streak and (streak.revision != self._revision or streak.end(spares, rule) <= self._now):
                 streak = None
-            streak = _streaks.after(streak, failed, self._revision, self._now)
+            deadlines = [(each.ready_by, each) for each in spares if not each.is_warm and not each.ignored]
+            self._wake_at(min((at for at, _ in deadlines if self._now < at < math.inf), default=None))
+            late = [each for at, each in deadlines if at <= self._now]
+            streak = _streaks.after(streak, [*failed, *late], self._revision, self._now)
             self.facts["BackingOff"] = Fact(False, "NoFailures" if streak is None else "Retrying")
         if (stored := streak and streak.stored()) != status.get("backOff"):
             self.pool = await self._desk.store_status(self.pool, present({**status, "backOff": stored}))
@@ -125,6 +125,14 @@ class Stock:
             if handle and "resourceClaim" not in handle["spec"] and handle.get("status", {}).get("healthy") is False:
                 with suppress(tw.Conflict):
                     await self._desk.delete_handle(handle, if_unchanged=True)
+
+    async def _scale_down(self, size: int, delay: float | None) -> None:
+        # Handles that cannot be deleted make no surplus, or unready ones among them would push out the ready.
+        spares = _aims.deletable(_refresh.counted(self.spares()))
+        count, later = self._ctx.memo(_aims.Surplus).due(len(spares), size, delay, self._now)
+        self._wake_at(later)
+        if count:
+            await self._retire(_aims.least_useful(spares, self._revision)[:count])
 
     async def _retire(self, spares: Sequence[Spare]) -> None:
         """Only if they are unchanged, since a claim may just have taken one. Each deletion makes another pass."""
