@@ -1,8 +1,11 @@
 """A handle's resources, on a real API server."""
 
+from datetime import UTC, datetime
+
 from tests.support import eventually
 from tests.support.kinds import define_kind, served_kind
 from tests.support.pools import Pools, conditions
+from tidewheel.objects.timestamps import format_timestamp
 
 
 def test_an_entry_waits_for_its_link_or_its_claim_and_holds_up_no_other(pools):
@@ -34,6 +37,15 @@ def test_an_entry_waits_for_its_link_or_its_claim_and_holds_up_no_other(pools):
     set_host("b")
     assert pools.ready()["status"]["resources"][2]["state"]["spec"] == {"size": 2, "host": "b"}
     waits(None, None, None)
+
+
+def test_a_handle_whose_links_wait_only_for_a_claim_is_warm(pools):
+    first = {"name": pools.provider("late", resourceRequiresClaim=True), "waitFor": "true"}
+    second = {"name": pools.provider("later", linkedResourceProviders=[first]), "waitFor": "true"}
+    pools.provider(linkedResourceProviders=[second])
+    (warm,) = pools.says(pools.pools, pools.pool(1), "True")["status"]["resourceHandles"]
+    shown = pools.says(pools.handles, warm["name"], "False", "WaitingForClaim")["status"]["resources"]
+    assert [each["waitingFor"] for each in shown] == ["ResourceClaim", *["Linked ResourceProvider"] * 2]
 
 
 def test_a_link_that_is_switched_on_later_is_appended(pools):
@@ -151,7 +163,8 @@ def test_the_requester_is_traced_on_the_resources(pools, api, made_kinds):
         traced = {k.removeprefix(prefix): v for k, v in state["metadata"]["annotations"].items() if prefix in k}
         return state["spec"]["seen"], traced
 
-    assert requested_by("before-the-api") == ("[] 1", {"user": "before-the-api"})
+    assert requested_by("ada") == ("[] 1", {"user": "ada"})
+    first_read = format_timestamp(datetime.now(UTC))
     openshift = {"group": "user.openshift.io", "namespaced": False}
     made_kinds.append(identities := define_kind(api, None, kind="Identity", plural="identities", **openshift))
     made_kinds.append(users := define_kind(api, None, kind="User", **openshift))
@@ -161,6 +174,7 @@ def test_the_requester_is_traced_on_the_resources(pools, api, made_kinds):
     identities.create("sso-ada", extra={"email": "ada@example.com", "preferred_username": "ada"})
     users.create("ada", identities=["sso-ada", "gone"])
     users.create("bob", identities=["gone"])
+    eventually(lambda: format_timestamp(datetime.now(UTC)) > first_read)
     ada = {"user": "ada", "email": "ada@example.com", "name": "", "preferred-username": "ada"}
     assert requested_by("ada") == ("['sso-ada', 'gone'] 2", ada)
     assert requested_by("bob") == ("['gone'] 0", {**dict.fromkeys(ada, ""), "user": "bob"})

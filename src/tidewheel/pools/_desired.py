@@ -26,9 +26,10 @@ class Requester(NamedTuple):
 
 
 class Waiting(Obstacle):
-    def __init__(self, waiting_for: str, message: str) -> None:
+    def __init__(self, waiting_for: str, message: str, *, missing: int | None = None) -> None:
+        """`missing` is the index of the entry whose resource must exist first."""
         super().__init__(AWAITS_CLAIM if waiting_for == WAITS_FOR_CLAIM else "WaitingForLink", message, stalled=False)
-        self.waiting_for = waiting_for
+        self.waiting_for, self.missing = waiting_for, missing
 
 
 def link_variables(scene: Scene, provider: Json, index: int, states: Sequence[Json | None]) -> Json:
@@ -44,7 +45,7 @@ def link_variables(scene: Scene, provider: Json, index: int, states: Sequence[Js
         found = {each["name"]: pointed_at(states[linked], each["from"]) for each in link.get("templateVars") or ()}
         own = {name: value for name, value in found.items() if value is not ABSENT and states[linked] is not None}
         if link.get("waitFor"):
-            _await_link(scene, provider, link, states[linked], {"resource_state": states[index], **own})
+            _await_link(scene, provider, link, linked, states[linked], {"resource_state": states[index], **own})
         variables |= own
     return variables
 
@@ -148,10 +149,10 @@ def updated(live: Json, desired: Json, provider: Json) -> Json:
     return applied(live, permitted) if permitted else live
 
 
-def _await_link(scene: Scene, provider: Json, link: Json, state: Json | None, variables: Json) -> None:
+def _await_link(scene: Scene, provider: Json, link: Json, index: int, state: Json | None, variables: Json) -> None:
     text = f"It waits for the resource of ResourceProvider {link['name']}"
     if state is None:
-        raise Waiting(WAITS_FOR_LINK, f"{text} to exist.")
+        raise Waiting(WAITS_FOR_LINK, f"{text} to exist.", missing=index)
     linked = {"linked_resource_provider": provider_data(scene.provider(link["name"])), "linked_resource_state": state}
     try:
         if scene.scope(provider, {**scene.objects(provider), **linked, **variables}).holds(link["waitFor"]):

@@ -1,6 +1,6 @@
 """A handle's status: the health and readiness of its resources, and its summary. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,12 +40,12 @@ class Verdict(NamedTuple):
 def progress(scene: Scene, slots: Sequence[Slot], obstacle: Obstacle | None) -> tuple[Json, Obstacle | None, str]:
     """The fields of the status, why the handle is not ready, and what else is wrong. `obstacle` is the handle's own."""
     shown, obstacles, remarks = [], [obstacle], []
-    for slot in slots:
+    for slot, own in zip(slots, _root_causes(slots), strict=True):
         verdict = _judged(scene, slot)
         waiting_for = slot.obstacle.waiting_for if isinstance(slot.obstacle, Waiting) else None
         entry = {"name": slot.name, "reference": slot.reference, "waitingFor": waiting_for}
         shown.append(present({**entry, "healthy": verdict.healthy, "ready": verdict.ready}))
-        if (worst := _worst_of([slot.obstacle, verdict.obstacle])) is not None:
+        if (worst := _worst_of([own, verdict.obstacle])) is not None:
             obstacles.append(Obstacle(worst.reason, f"{_title(slot)}: {worst.message}", stalled=worst.stalled))
         if verdict.remark:
             remarks.append(f"{_title(slot)}: {verdict.remark}")
@@ -53,6 +53,17 @@ def progress(scene: Scene, slots: Sequence[Slot], obstacle: Obstacle | None) -> 
     if obstacle is not None and not shown:
         outcome = {"healthy": None, "ready": False}
     return {**outcome, "resources": shown}, _worst_of(obstacles), " ".join(remarks)
+
+
+def _root_causes(slots: Sequence[Slot]) -> Iterator[Obstacle | None]:
+    """To wait for a resource that needs a claim is to wait for a claim. Such a handle is as warm as it can be."""
+    need_a_claim: set[int] = set()
+    for slot in slots:
+        obstacle = slot.obstacle
+        if isinstance(obstacle, Waiting) and (obstacle.reason == AWAITS_CLAIM or obstacle.missing in need_a_claim):
+            need_a_claim.add(slot.index)
+            obstacle = Obstacle(AWAITS_CLAIM, obstacle.message, stalled=False)
+        yield obstacle
 
 
 def _judged(scene: Scene, slot: Slot) -> Verdict:

@@ -2,6 +2,7 @@
 
 import tidewheel as tw
 from tidewheel.objects.codec import Json
+from tidewheel.objects.timestamps import parse_timestamp
 from tidewheel.pools._desired import Requester
 from tidewheel.pools._marks import annotation
 from tidewheel.pools._places import is_name
@@ -10,24 +11,29 @@ USER, IDENTITY = "user.openshift.io/v1/User", "user.openshift.io/v1/Identity"
 
 
 class Requesters:
-    """Users and identities may only be read, and not watched, so each is trusted for a while."""
+    """Users and identities may only be read, and not watched, so each is trusted for a while.
+
+    A claim is never given what was read before it was made, such as the stand-in for a user who has since logged in.
+    """
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[float, Requester]] = {}
 
-    async def of(self, ctx: tw.Context, namespace: str, trusted_for: float) -> Requester:
+    async def of(self, ctx: tw.Context, claim: Json, trusted_for: float) -> Requester:
+        namespace = claim["metadata"]["namespace"]
         # A namespace that was made together with the claim may not be cached yet.
         found = await ctx.follow("v1/Namespace", namespace) or await ctx.read("v1/Namespace", namespace)
         if not (name := found and annotation(found, "openshift.io/requester")):
             return Requester()
-        now = ctx.monotonic()
-        if (known := self._known.get(name)) is not None and now < known[0]:
+        now, made = ctx.now().timestamp(), parse_timestamp(claim["metadata"]["creationTimestamp"]).timestamp()
+        oldest = now - trusted_for
+        if (known := self._known.get(name)) is not None and known[0] >= max(oldest, made):
             return known[1]
         user = await _read(ctx, USER, name) or {"metadata": {"name": name}, "identities": []}
         names = user.get("identities") or ()
         identities = [await _read(ctx, IDENTITY, each) or {"metadata": {"name": each}, "extra": {}} for each in names]
-        self._known = {each: known for each, known in self._known.items() if now < known[0]}
-        self._known[name] = (now + trusted_for, Requester(user, identities))
+        self._known = {each: known for each, known in self._known.items() if known[0] >= oldest}
+        self._known[name] = (now, Requester(user, identities))
         return self._known[name][1]
 
 

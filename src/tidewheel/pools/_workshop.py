@@ -108,8 +108,8 @@ class Workshop:
         linked = _desired.link_variables(self._scene, provider, index, states)
         requester = _desired.Requester()
         if self._claim is not None:
-            namespace, patience = self._claim["metadata"]["namespace"], self._desk.settings.refresh_interval
-            requester = await self._ctx.shared(Requesters).of(self._ctx, namespace, patience)
+            patience = self._desk.settings.refresh_interval
+            requester = await self._ctx.shared(Requesters).of(self._ctx, self._claim, patience)
         references = [each.reference for each in self._slots]
         variables = _desired.entry_variables(self._handle, index, references, states, requester)
 
