@@ -4,28 +4,76 @@ import pytest
 
 from tests.pools.bodies import NOON, claim, entry, handle, provider, scene
 from tests.support import eventually
+from tests.support.pools import Pools
 from tidewheel.pools._bonds import taken_by
 from tidewheel.pools._marks import RESERVED
 from tidewheel.pools._requests import consider
 from tidewheel.pools._sizing import handle_name
+from tidewheel.testing._proxy import Proxy
+
+
+class Succession:
+    """One operator at a time, behind a proxy. The one that a test starts after a kill also serves the next test."""
+
+    def __init__(self, site, proxy, folder):
+        self.site, self.proxy, self.home = site, proxy, site.namespace()
+        self._folder, self._started = folder, []
+
+    def start(self):
+        if not self._started or not self._started[-1].running:
+            folder = self._folder / str(len(self._started))
+            self._started.append(self.site.operator(folder, self.proxy.kubeconfig, self.home))
+
+    def kill(self):
+        for each in self._started:
+            each.kill()
+
+    def log(self):
+        return "".join(each.log() for each in self._started)
+
+
+@pytest.fixture(scope="module")
+def operator(cluster, site, tmp_path_factory):
+    with Proxy(cluster) as proxy:
+        succession = Succession(site, proxy, tmp_path_factory.mktemp("binding"))
+        yield succession
+        succession.kill()
+
+
+@pytest.fixture
+def pools(operator, namespace):
+    before = len(operator.log())
+    operator.start()
+    yield Pools(operator.site, operator.home, namespace)
+    print(log := operator.log()[before:])
+    assert "Traceback" not in log
+
+
+@pytest.fixture
+def proxy(operator):
+    return operator.proxy
+
+
+def concerns(pools):
+    """The pool of an earlier test may still be refilling."""
+    return lambda request: pools.namespace in str(request.body)
 
 
 def is_take(request):
     return request.method == "PATCH" and "/spec/resourceClaim" in str(request.body)
 
 
-def test_a_warm_claim_takes_the_planned_writes_and_no_reads(alone, start, proxy):
-    alone.provider()
-    alone.pool(1)
-    start(proxy.kubeconfig)
-    alone.claim("first")
-    alone.ready("first")
-    eventually(lambda: alone.pools.get(alone.name("pool"))["status"]["resourceHandleCount"]["ready"] == 1)
-    (warm,) = alone.filled(1)
+def test_a_warm_claim_takes_the_planned_writes_and_no_reads(pools, proxy):
+    pools.provider()
+    pools.pool(1)
+    pools.claim("first")
+    pools.ready("first")
+    eventually(lambda: pools.pools.get(pools.name("pool"))["status"]["resourceHandleCount"]["ready"] == 1)
+    (warm,) = pools.filled(1)
     before = len(proxy.requests())
-    alone.claim()
-    assert alone.ready()["status"]["resourceHandle"] == alone.ref("Handle", warm)
-    alone.filled(1)
+    pools.claim()
+    assert pools.ready()["status"]["resourceHandle"] == pools.ref("Handle", warm)
+    pools.filled(1)
 
     def steps(*kinds):
         made = [each for each in proxy.requests()[before:] if not each.watch and "/namespaces/" in each.path]
@@ -42,82 +90,77 @@ def test_a_warm_claim_takes_the_planned_writes_and_no_reads(alone, start, proxy)
     ]
 
 
-def test_a_take_that_lands_late_finds_the_handle_fenced(alone, start, proxy):
-    alone.provider(matchIgnore=None)
-    alone.pool(1)
-    slow = start(proxy.kubeconfig)
-    (warm,) = alone.filled(1)
+def test_a_take_that_lands_late_finds_the_handle_fenced(pools, operator, proxy):
+    pools.provider(matchIgnore=None)
+    pools.pool(1)
+    (warm,) = pools.filled(1)
     take = proxy.hold_request(where=is_take)
-    alone.claim()
+    pools.claim()
     request = take.wait()
-    slow.kill()
-    alone.claims.patch("c", {"spec": {"provider": {"parameterValues": {"size": 2}}}})
-    start()
-    assert alone.handle_of()["metadata"]["name"] != warm
+    operator.kill()
+    pools.claims.patch("c", {"spec": {"provider": {"parameterValues": {"size": 2}}}})
+    operator.start()
+    assert pools.handle_of()["metadata"]["name"] != warm
     take.lift()
     eventually(lambda: request.status)
     assert request.status == 409
-    assert "resourceClaim" not in alone.handles.get(warm)["spec"]
+    assert "resourceClaim" not in pools.handles.get(warm)["spec"]
 
 
-def test_a_take_whose_reply_is_lost_is_found_again(alone, start, proxy):
-    alone.provider()
-    alone.pool(2)
-    start(proxy.kubeconfig)
-    warm = alone.filled(2)
+def test_a_take_whose_reply_is_lost_is_found_again(pools, proxy):
+    pools.provider()
+    pools.pool(2)
+    warm = pools.filled(2)
     lost = proxy.lose_reply(where=is_take)
-    alone.claim()
-    assert alone.handle_of()["metadata"]["name"] == lost.wait().path.rpartition("/")[2] in warm
-    assert sum("resourceClaim" in each["spec"] for each in alone.own_handles()) == 1
+    pools.claim()
+    assert pools.handle_of()["metadata"]["name"] == lost.wait().path.rpartition("/")[2] in warm
+    assert sum("resourceClaim" in each["spec"] for each in pools.own_handles()) == 1
 
 
 @pytest.mark.parametrize("late", ["resourcehandles", "things"])
-def test_a_create_that_lands_after_the_deletion_leaks_nothing(alone, start, proxy, late):
-    alone.provider()
-    slow = start(proxy.kubeconfig)
-    create = proxy.hold_request(method="POST", path=f"/{late}$")
-    alone.claim()
+def test_a_create_that_lands_after_the_deletion_leaks_nothing(pools, operator, proxy, late):
+    pools.provider()
+    create = proxy.hold_request(method="POST", path=f"/{late}$", where=concerns(pools))
+    pools.claim()
     request = create.wait()
-    slow.kill()
-    alone.claims.delete("c")
-    start()
-    eventually(lambda: alone.claims.get("c") is None)
+    operator.kill()
+    pools.claims.delete("c")
+    operator.start()
+    eventually(lambda: pools.claims.get("c") is None)
     create.lift()
     eventually(lambda: request.status == 201)
     if late == "things":
         # The handle waits for the dead operator's note to lapse.
-        (handle,) = alone.own_handles()
+        (handle,) = pools.own_handles()
         lapsed = dict.fromkeys(handle["status"]["creating"], "2020-01-01T00:00:00Z")
-        alone.handles.patch(handle["metadata"]["name"], {"status": {"creating": lapsed}}, "status")
-    eventually(lambda: not alone.own_handles() and not alone.things.list())
+        pools.handles.patch(handle["metadata"]["name"], {"status": {"creating": lapsed}}, "status")
+    eventually(lambda: not pools.own_handles() and not pools.things.list())
 
 
-def test_a_handle_that_lands_after_its_pool_has_gone_is_deleted(alone, start, proxy):
-    alone.provider()
-    slow = start(proxy.kubeconfig)
-    create = proxy.hold_request(method="POST", path="/resourcehandles$")
-    pool = alone.pool(1)
+def test_a_handle_that_lands_after_its_pool_has_gone_is_deleted(pools, operator, proxy):
+    pools.provider()
+    create = proxy.hold_request(method="POST", path="/resourcehandles$", where=concerns(pools))
+    pool = pools.pool(1)
     request = create.wait()
-    slow.kill()
-    alone.pools.delete(pool)
-    start()
-    eventually(lambda: alone.pools.get(pool) is None)
+    operator.kill()
+    pools.pools.delete(pool)
+    operator.start()
+    eventually(lambda: pools.pools.get(pool) is None)
     create.lift()
     eventually(lambda: request.status == 201)
-    eventually(lambda: not alone.own_handles() and not alone.things.list())
+    eventually(lambda: not pools.own_handles() and not pools.things.list())
 
 
-def test_a_forged_reservation_grants_nothing(alone, start):
-    alone.provider(disableCreation=True)
-    alone.provider("other")
-    alone.pool(1, provider={"name": alone.name("other")})
-    start()
-    alone.claim("owner", provider={"name": alone.name("other")})
-    alone.ready("owner")
-    (warm,) = alone.filled(1)
-    targets = [alone.handle_of("owner")["metadata"], alone.handles.get(warm)["metadata"]]
-    uid = alone.claim()["metadata"]["uid"]
-    alone.shows("c", "Bound", "False", "NoHandle")
+def test_a_forged_reservation_grants_nothing(pools):
+    pools.provider(disableCreation=True)
+    pools.provider("other")
+    pools.pool(1, provider={"name": pools.name("other")})
+    pools.claim("owner", provider={"name": pools.name("other")})
+    pools.ready("owner")
+    (warm,) = pools.filled(1)
+    targets = [pools.handle_of("owner")["metadata"], pools.handles.get(warm)["metadata"]]
+    uid = pools.claim()["metadata"]["uid"]
+    pools.shows("c", "Bound", "False", "NoHandle")
     forgeries = [
         *(f"{each['name']}@{each['resourceVersion']}" for each in targets),
         handle_name(uid, 0),
@@ -125,39 +168,55 @@ def test_a_forged_reservation_grants_nothing(alone, start):
         "../x",
     ]
     for number, forged in enumerate(forgeries):
-        alone.claims.patch(
+        pools.claims.patch(
             "c", {"metadata": {"annotations": {RESERVED: forged}}, "spec": {"autoDelete": {"when": f"{number} < 0"}}}
         )
-        alone.shows("c", "Bound", "False", "NoHandle")
-    owners = [each["spec"].get("resourceClaim", {}).get("name", "") for each in alone.own_handles()]
+        pools.shows("c", "Bound", "False", "NoHandle")
+    owners = [each["spec"].get("resourceClaim", {}).get("name", "") for each in pools.own_handles()]
     assert sorted(owners) == ["", "owner"]
 
 
-def test_a_claim_cannot_turn_to_another_provider_between_the_take_and_its_first_status(alone, start, proxy):
-    alone.provider()
-    guarded = alone.provider("guarded", approval={"required": True})
-    start(proxy.kubeconfig)
-    first_status = proxy.hold_request(method="PATCH", path="/resourceclaims/c/status$")
-    alone.claim()
+def test_a_claim_cannot_turn_to_another_provider_between_the_take_and_its_first_status(pools, proxy):
+    pools.provider()
+    guarded = pools.provider("guarded", approval={"required": True})
+    first_status = proxy.hold_request(method="PATCH", path=f"/{pools.namespace}/resourceclaims/c/status$")
+    pools.claim()
     first_status.wait()
-    alone.claims.patch("c", {"spec": {"provider": {"name": guarded}}})
+    pools.claims.patch("c", {"spec": {"provider": {"name": guarded}}})
     first_status.lift()
-    alone.shows("c", "Stalled", "True", "Invalid")
-    assert alone.thing()["metadata"]["name"].startswith("p-")
-    assert alone.handle_of()["spec"]["provider"] == {"name": alone.name()}
-    assert len(alone.things.list()) == 1
+    pools.shows("c", "Stalled", "True", "Invalid")
+    assert pools.thing()["metadata"]["name"].startswith("p-")
+    assert pools.handle_of()["spec"]["provider"] == {"name": pools.name()}
+    assert len(pools.things.list()) == 1
 
 
-def test_a_claim_is_answered_while_the_refill_hangs(alone, start, proxy):
-    alone.provider()
-    alone.pool(2)
-    start(proxy.kubeconfig)
-    warm = alone.filled(2)
-    refill = proxy.hold_request(method="POST", path="/resourcehandles$", times=None)
-    alone.claim("first")
-    refill.wait()
-    alone.claim()
-    assert sorted(alone.ready(name)["status"]["resourceHandle"]["name"] for name in ("first", "c")) == warm
+def test_a_claim_is_answered_while_the_refill_hangs(pools, proxy):
+    pools.provider()
+    pools.pool(2)
+    warm = pools.filled(2)
+    refill = proxy.hold_request(method="POST", path="/resourcehandles$", where=concerns(pools), times=None)
+    try:
+        pools.claim("first")
+        refill.wait()
+        pools.claim()
+        assert sorted(pools.ready(name)["status"]["resourceHandle"]["name"] for name in ("first", "c")) == warm
+    finally:
+        refill.lift()
+    pools.filled(2)
+
+
+def test_a_handle_waits_for_the_right_to_delete_its_resource_unless_the_namespace_has_gone(pools, proxy):
+    pools.provider()
+    namespaces = {"gone": pools.name("gone"), "there": pools.namespace}
+    proxy.answer(403, path=f"/namespaces/{pools.namespace}[^/]*/things")
+    names = {}
+    for key, namespace in namespaces.items():
+        reference = {"apiVersion": pools.things.api_version, "kind": "Thing", "name": "t", "namespace": namespace}
+        names[key] = pools.handle(pools.entry(reference=reference), finalizers=[pools.domain])
+        pools.handles.delete(names[key])
+    pools.gone(pools.handles, names["gone"])
+    pools.says(pools.handles, names["there"], "False", "RequestFailed")
+    pools.handles.patch(names["there"], {"metadata": {"finalizers": None}})
 
 
 def test_a_namesake_does_not_inherit_the_handle_of_a_claim_that_was_forced_out(pools):

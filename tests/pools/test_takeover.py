@@ -113,6 +113,11 @@ def test_every_binding_is_kept_and_no_resource_is_touched(alone, start, proxy, r
     old.claim("orphan", "hhhhh", drawn, use=use)
     pools.claims.delete("deleted")
     pools.handles.delete("guid-hhhhh")
+    old.handle("iiiii", plain, pool=(dropped := pools.name("dropped")), use=use)
+    old.leave(pools.pools, dropped, {"minAvailable": 1, "provider": use}, {}, "resource-handler-0")
+    old.leave(pools.scalings, "more", {"resourcePool": {"name": dropped}, "count": 1}, {"count": 1}, "handler")
+    pools.pools.delete(dropped)
+    pools.scalings.delete("more")
 
     start(proxy.kubeconfig)
     for before in claims:
@@ -127,13 +132,14 @@ def test_every_binding_is_kept_and_no_resource_is_touched(alone, start, proxy, r
     assert pools.filled(2) == spares
     assert pools.says(pools.pools, pool, "True")["status"]["resourceHandleCount"] == {"available": 2, "ready": 2}
     eventually(lambda: (len(pools.claims.list()), len(pools.handles.list())) == (4, 6))
+    eventually(lambda: not pools.pools.get(dropped) and not pools.scalings.list())
     for before, handle in zip(handles, pools.handles.list(), strict=True):
         (entry,), (progress,) = before["spec"]["resources"], before["status"]["resources"]
         assert handle["spec"] == {**before["spec"], "resources": [{**entry, "reference": progress["reference"]}]}
         assert handle["metadata"]["finalizers"] == [pools.domain]
     assert pools.things.list() == things
     assert not proxy.requests(method="POST", path=pools.domain)
-    assert {each.path[-5:] for each in proxy.requests(method=WRITES, path="/things/")} == {"ggggg", "hhhhh"}
+    assert {each.path[-5:] for each in proxy.requests(method=WRITES, path="/things/")} == {"ggggg", "hhhhh", "iiiii"}
 
     pools.ask("made", size=4)
     assert pools.ready("made")["status"]["resources"][0]["state"]["spec"] == {**drawn, "size": 4}
@@ -143,18 +149,6 @@ def test_every_binding_is_kept_and_no_resource_is_touched(alone, start, proxy, r
     for name in (*guids, "new"):
         pools.claims.delete(name)
     eventually(lambda: not any(kind.list() for kind in (pools.claims, pools.handles, pools.pools, pools.things)))
-
-
-def test_a_pool_that_was_deleted_under_a_sharded_finalizer_takes_its_handles(alone, start):
-    old, pool = Legacy(alone, "1.17"), alone.name("pool")
-    use = {"name": old.provider}
-    old.handle("aaaaa", {"size": 1, "word": "none"}, pool=pool, use=use)
-    old.leave(alone.pools, pool, {"minAvailable": 1, "provider": use}, {}, "resource-handler-0")
-    old.leave(alone.scalings, "more", {"resourcePool": {"name": pool}, "count": 1}, {"count": 1}, "handler")
-    alone.pools.delete(pool)
-    alone.scalings.delete("more")
-    start()
-    eventually(lambda: not any(kind.list() for kind in (alone.scalings, alone.handles, alone.pools, alone.things)))
 
 
 def test_an_operator_with_the_wrong_home_deletes_nothing(pools):

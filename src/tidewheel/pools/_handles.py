@@ -215,6 +215,12 @@ class HandlePass:
             waits = self._ctx.memo(_Waits)
             waits.for_a_kind = waits.for_a_kind or self._ctx.monotonic()
             return self._ctx.monotonic() - waits.for_a_kind >= _FOR_A_KIND
+        except tw.ApiError as error:
+            # Rights that were granted in one namespace go with it, as the resource does.
+            namespace = reference.get("namespace")
+            if error.code == 403 and namespace and await self._ctx.read("v1/Namespace", namespace) is None:
+                return True
+            raise
         if live is not None:
             await _resources.remove(self._desk, live)
         return True
