@@ -48,7 +48,7 @@ def claim(
         Order(
             provider=provider,
             place=Place(namespace=namespace, domain=domain, kubeconfig=path, context=context),
-            parameters=_plain(parameters or {}),
+            parameters={} if parameters is None else _plain(parameters),
             lifespan=seconds_in(lifespan),
             timeout=seconds_in(timeout),
             name=name,
@@ -73,6 +73,8 @@ class _Log:
 
     def warn(self, text: str) -> None:
         logger.warning("%s", text)
+
+    renamed = warn
 
 
 class Claim:

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from typing import Any, NamedTuple
 
 from tidewheel.claims._environment import Environment
-from tidewheel.claims._errors import ClaimLost
+from tidewheel.claims._errors import ClaimLost, ClaimTimeout
 from tidewheel.claims._order import Order
 from tidewheel.claims._site import connect
 from tidewheel.claims._standing import latest_end, time_at
@@ -72,8 +72,12 @@ class Keeper:
                 holding.result()
 
     async def _hold(self, stack: AsyncExitStack) -> None:
-        site = await stack.enter_async_context(connect(self._order.place))
-        tenancy = Tenancy(site, await site.claims(), self._order, self._listener)
+        try:
+            async with asyncio.timeout(self._order.patience):
+                site = await stack.enter_async_context(connect(self._order.place))
+                tenancy = Tenancy(site, await site.claims(), self._order, self._listener)
+        except TimeoutError:
+            raise ClaimTimeout("The API server did not answer in time. No claim was made.", "Unreachable") from None
         stack.push_async_callback(lambda: tenancy.close(release=self._release))
         environment = await tenancy.acquire()
         ends = time_at(tenancy.claim, "status", "lifespan", "end"), latest_end(tenancy.claim)

@@ -60,6 +60,11 @@ class Order:
         if not self.timeout > 0:
             raise TidewheelError("The timeout must be more than zero.")
 
+    @property
+    def patience(self) -> float | None:
+        """The timeout, as asyncio takes it."""
+        return self.timeout if math.isfinite(self.timeout) else None
+
 
 def seconds_in(span: Span) -> float:
     if isinstance(span, str):

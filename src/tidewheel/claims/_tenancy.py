@@ -46,6 +46,9 @@ class Listener(Protocol):
 
     def warn(self, text: str) -> None: ...
 
+    def renamed(self, text: str) -> None:
+        """A value of the summary is not in the variable that one would expect."""
+
 
 class Tenancy:
     def __init__(self, site: Site, claims: ApiResource, order: Order, listener: Listener) -> None:
@@ -70,7 +73,7 @@ class Tenancy:
     async def acquire(self) -> Environment:
         order, name = self._order, self._ticket.name
         try:
-            async with asyncio.timeout(order.timeout if math.isfinite(order.timeout) else None):
+            async with asyncio.timeout(order.patience):
                 await persist(self._create_whole, order.timeout, self._note_trouble)
                 self._trouble = None
                 self._tasks = [asyncio.create_task(job()) for job in (self._follow, self._keep_renewing)]
@@ -81,8 +84,10 @@ class Tenancy:
             text = f"The claim {name} was not ready within {format_duration(order.timeout)}. {why}"
             raise ClaimTimeout(text, self._verdict.reason) from None
         variables, remarks = variables_of(summary)
-        for remark in filter(None, (self._verdict.message, *remarks)):
-            self._listener.warn(one_line(remark))
+        if self._verdict.message:
+            self._listener.warn(self._verdict.message)
+        for remark in remarks:
+            self._listener.renamed(one_line(remark))
         variables[CLAIM_VARIABLE] = f"{self.site.namespace}/{name}"
         return Environment(name, self.site.namespace, summary, variables, lambda: self.lost)
 
@@ -134,6 +139,8 @@ class Tenancy:
         except RequestError as error:
             if is_unserved(error) and not self._is_in_doubt:
                 raise not_installed(ticket.claims) from error
+            if isinstance(error, NotFound) and not is_unserved(error):
+                raise TidewheelError(f"The namespace {ticket.namespace} does not exist.") from error
             self._is_in_doubt |= isinstance(error, Unreachable) or getattr(error, "code", 0) >= 500
             raise
 
@@ -155,9 +162,9 @@ class Tenancy:
             # The time that it took to get ready is not to come off its lifespan.
             await self._ask({"lifespan": {"end": self._next_end(order.lifespan)}})
         if self._verdict.state == "failed":
-            errors = dig(self.claim, "status", "provider", "validationErrors")
-            why = " ".join(map(one_line, errors)) if errors else self._verdict.message
-            raise ClaimFailed(f"Cannot claim {order.provider}: {why}", self._verdict.reason)
+            errors = dig(self.claim, "status", "provider", "validationErrors") or [self._verdict.message]
+            why = "".join(("\n  " if errors[1:] else " ") + one_line(each) for each in errors)
+            raise ClaimFailed(f"Cannot claim {order.provider}:{why}", self._verdict.reason)
 
     async def _ask(self, spec: Json) -> None:
         changed = await persist(lambda: self._ticket.change(spec), self._order.timeout, self._note_trouble)

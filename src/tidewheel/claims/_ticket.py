@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from tidewheel.claims._site import Site, is_unserved, persist
 from tidewheel.client.api import MERGE_PATCH
-from tidewheel.client.errors import Conflict, NotFound, RequestError
+from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError
 from tidewheel.client.watch import Change, Snapshot, follow
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.resources import ApiResource, Scope
@@ -71,10 +71,12 @@ class Ticket:
                     yield item.record.body()
 
     async def is_gone_within(self, seconds: float) -> bool:
+        """One who may not watch it has nothing to wait for."""
         try:
             async with asyncio.timeout(seconds), aclosing(self.states()) as states:
-                async for _ in states:
-                    pass
+                async for state in states:
+                    if isinstance(state, Forbidden):
+                        break
         except TimeoutError:
             return False
         return True

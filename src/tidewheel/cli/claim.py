@@ -6,12 +6,14 @@ Everything that the user wrote is checked before the HTTP client is so much as i
 import atexit
 import gc
 import os
+import shlex
 import shutil
 import signal
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -34,7 +36,7 @@ _EXAMPLES = """\b
 Examples:
   tidewheel claim postgres -- pytest
   tidewheel claim postgres -p version=16 --lifespan 2h
-  eval "$(tidewheel claim postgres -o env)"; psql; tidewheel release
+  vars=$(tidewheel claim postgres -o env) && eval "$vars"
 
 \b
 Exit codes: 0 ready, 1 failed, 2 usage or access, 3 timeout.
@@ -105,7 +107,8 @@ def claim(command: list[str], **options: Any) -> None:
             keep=not command,
         )
     with exit_codes(_NO_ENVIRONMENT if command else None):
-        code = _claim(order, command, options["output"], _Narrator(options["quiet"]))
+        narrator = _Narrator(quiet=options["quiet"], has_variables=bool(command) or options["output"] == "env")
+        code = _claim(order, command, options["output"], narrator)
     # The interpreter's last collection would search every module for garbage, while a pipeline waits for the exit.
     atexit.register(gc.freeze)
     sys.exit(code)
@@ -114,13 +117,17 @@ def claim(command: list[str], **options: Any) -> None:
 class _Narrator:
     """Writes lines to standard error. A terminal that has hung up must not keep the claim from being released."""
 
-    def __init__(self, quiet: bool) -> None:
-        self._quiet, self._started = quiet, time.monotonic()
+    def __init__(self, *, quiet: bool, has_variables: bool) -> None:
+        self._quiet, self._has_variables, self._started = quiet, has_variables, time.monotonic()
 
     def waiting(self, name: str, verdict: "Verdict") -> None:
         self.say(
             f"[{format_duration(time.monotonic() - self._started):>6}] {name}: {verdict.reason}: {verdict.message}"
         )
+
+    def renamed(self, text: str) -> None:
+        if self._has_variables:
+            self.warn(text)
 
     def say(self, text: str) -> None:
         if not self._quiet:
@@ -182,8 +189,10 @@ def _print(grant: "Grant", order: Order, form: str | None, narrator: _Narrator) 
     else:
         text = as_json(environment.summary) if form == "json" else as_exports(environment.variables)
     click.echo(text.encode(), nl=False)
-    name = f"{environment.namespace}/{environment.name}" if order.place.namespace else environment.name
+    # Elsewhere, `release` would find no claim, and take that for success.
+    flags = (word for name, value in asdict(order.place).items() if value for word in (f"--{name}", value))
+    undo = shlex.join(["tidewheel", "release", environment.name, *flags])
     lasts = "with no end" if left is None else f"for {format_duration(round(left, -1) if left > 300 else round(left))}"
-    narrator.say(f"Claimed {environment.name} {lasts}. To release it: tidewheel release {name}")
+    narrator.say(f"Claimed {environment.name} {lasts}. To release it: {undo}")
     if order.lifespan and grant.most_seconds is not None and grant.most_seconds < order.lifespan - 2:
         narrator.warn(f"Its provider allows no more than {grant.claim['status']['lifespan']['maximum']} in all.")

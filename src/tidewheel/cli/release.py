@@ -21,7 +21,7 @@ _FOR_THE_SERVER = 15.0
 _EXAMPLES = """\b
 Examples:
   tidewheel release postgres-x7k2m9qd
-  eval "$(tidewheel claim postgres -o env)"; psql; tidewheel release
+  tidewheel release team-a/postgres-x7k2m9qd --timeout 0
 
 Exit codes: 0 released or gone already, 2 usage or access, 3 timeout.
 """

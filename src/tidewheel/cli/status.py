@@ -82,13 +82,10 @@ def _screen() -> Iterator[_Show]:
     from rich.live import Live
     from rich.text import Text
 
-    from tidewheel.cli.status_report import as_lines
+    from tidewheel.cli.status_report import fitted
 
     def show(sections: list["Section"]) -> None:
-        height = live.console.height - 1
-        # Tables are cut short rather than the screen, whose last lines say what is stuck.
-        attempts = (as_lines(sections, most) for most in range(height, 0, -1))
-        lines = next((each for each in attempts if len(each) <= height), None) or as_lines(sections, 1)
+        lines = fitted(sections, live.console.width, live.console.height - 1)
         live.update(Text("\n".join(lines)), refresh=True)
 
     with Live(auto_refresh=False) as live:

@@ -1,5 +1,6 @@
 """What `tidewheel status` says of the objects that it has found. No I/O."""
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,6 +25,8 @@ _NEEDS_SOMEONE = (
     "RunLost",
     "RunRefused",
 )
+# The operator tries again, and each may pass by itself.
+_SHOULD_PASS = (UNANSWERED, "Applying", "RequestFailed", "NotAdopted", "HandleMissing", "HandleIgnored")
 _POOL_FAULTS = (("Refreshed", "RefreshFailed"), ("BackingOff", "HandlesKeepFailing"))
 _NONE = "-"
 
@@ -34,6 +37,8 @@ class Row(NamedTuple):
     countdown: str | None = None
     """The last column, whose change is no news."""
     stuck: str | None = None
+    waiting: str | None = None
+    """Why it has not been ready for a while, though nothing is known to be wrong."""
 
 
 class Section(NamedTuple):
@@ -77,12 +82,16 @@ def _pool(pool: Json, now: datetime) -> Row:
     size = dig(pool, "status", "desiredAvailable")
     size = (dig(pool, "spec", "minAvailable") or 0) if size is None else size
     ready, available = (dig(pool, "status", "resourceHandleCount", name) or 0 for name in ("ready", "available"))
+    if state == "Ready":
+        # The count leaves out handles that only wait for a claim, and those that have no readinessCheck.
+        is_checked = any("ready" in each for each in dig(pool, "status", "resourceHandles") or ())
+        ready = max(ready, min(available, dig(pool, "spec", "minAvailable") or 0)) if is_checked else available
     if state == "Ready" and condition(pool, "Refreshed").get("status") == "False":
         state = condition(pool, "Refreshed").get("reason", state)
     for name, reason in _POOL_FAULTS:
         if (found := condition(pool, name)).get("reason") == reason and not stuck:
             stuck = f"{reason}: {found.get('message')}"
-    return _row(pool, (_providers(pool), f"{ready}/{size}", available, state), None, stuck)
+    return _row(pool, (_providers(pool), f"{ready}/{size}", available, state), None, stuck, now)
 
 
 def _claim(claim: Json, now: datetime) -> Row:
@@ -95,7 +104,7 @@ def _claim(claim: Json, now: datetime) -> Row:
         cause = "Is the operator running?" if handle else "It was never bound. Release it."
         stuck = f"Expired: Its end was {_span(now - end)} ago. {cause}"
     left = _NONE if end is None else _span(end - now) if end > now else "expired"
-    return _row(claim, (_providers(claim), handle, state), left, stuck)
+    return _row(claim, (_providers(claim), handle, state), left, stuck, now)
 
 
 def _subject(subject: Json, actions: Mapping[Key, Json], now: datetime) -> Row:
@@ -112,12 +121,12 @@ def _subject(subject: Json, actions: Mapping[Key, Json], now: datetime) -> Row:
     after = time_at(following, "after")
     due = _NONE if after is None else _span(after - now) if after > now else "now"
     cells = dig(subject, "spec", "governor"), state, action(dig(subject, "status", "activeAction")), action(following)
-    return _row(subject, cells, due, stuck)
+    return _row(subject, cells, due, stuck, now)
 
 
 def _state(body: Json, now: datetime, *, may_linger: bool = False) -> tuple[str, str | None]:
     """A word, and why it is stuck if it is. One that `may_linger` has work to do when it is deleted."""
-    if dig(body, "metadata", "labels", f"{body['apiVersion'].partition('/')[0]}/ignore") is not None:
+    if _is_ignored(body):
         return "Ignored", None
     verdict, deleted = standing(body), time_at(body, "metadata", "deletionTimestamp")
     if deleted is not None and not (may_linger and verdict.state != "ready"):
@@ -126,10 +135,25 @@ def _state(body: Json, now: datetime, *, may_linger: bool = False) -> tuple[str,
         return "Deleting", why if now - deleted > _OVERDUE else None
     if verdict.state == "ready":
         return "Ready", None
-    age = now - (time_at(body, "metadata", "creationTimestamp") or now)
     is_stuck = verdict.state == "failed" or verdict.reason in _NEEDS_SOMEONE
-    is_stuck |= verdict.reason == UNANSWERED and age > _OVERDUE
+    is_stuck |= verdict.reason in _SHOULD_PASS and _unready_for(body, now) > _OVERDUE
     return verdict.reason, f"{verdict.reason}: {verdict.message}" if is_stuck else None
+
+
+def _unready_for(body: Json, now: datetime) -> timedelta:
+    since = time_at(condition(body, "Ready"), "lastTransitionTime") or time_at(body, "metadata", "creationTimestamp")
+    return now - (since or now)
+
+
+def _waiting(body: Json, now: datetime) -> str | None:
+    verdict, span = standing(body), _unready_for(body, now)
+    if verdict.state != "progressing" or span <= _OVERDUE or _is_ignored(body):
+        return None
+    return f"Not ready for {_span(span)}. {verdict.reason}: {verdict.message}"
+
+
+def _is_ignored(body: Json) -> bool:
+    return dig(body, "metadata", "labels", f"{body['apiVersion'].partition('/')[0]}/ignore") is not None
 
 
 def _providers(body: Json) -> str:
@@ -137,11 +161,10 @@ def _providers(body: Json) -> str:
     return ",".join(dict.fromkeys(filter(None, (dig(each, "provider", "name") for each in uses))))
 
 
-def _row(body: Json, cells: Sequence[object], countdown: str | None, stuck: str | None) -> Row:
+def _row(body: Json, cells: Sequence[object], countdown: str | None, stuck: str | None, now: datetime) -> Row:
     shown = tuple(_NONE if cell in (None, "") else one_line(str(cell)) for cell in cells)
-    return Row(
-        f"{body['metadata']['namespace']}/{body['metadata']['name']}", shown, countdown, stuck and one_line(stuck)
-    )
+    name = f"{body['metadata']['namespace']}/{body['metadata']['name']}"
+    return Row(name, shown, countdown, stuck and one_line(stuck), None if stuck else _waiting(body, now))
 
 
 def _span(span: timedelta) -> str:
@@ -163,10 +186,24 @@ def as_lines(sections: Sequence[Section], most_rows: int | None = None) -> list[
         lines.append(f"{section.title}:{remark}")
         lines += ["  " + "  ".join(map(str.ljust, each, widths)).rstrip() for each in table]
         lines += [*_more(len(cells), most_rows), ""]
-    if stuck := [f"  {each.noun} {row.name}: {row.stuck}" for each in sections for row in each.rows if row.stuck]:
-        lines += ["Stuck:", *stuck[:most_rows], *_more(len(stuck), most_rows), ""]
+    rows = [(f"{each.noun} {row.name}", row) for each in sections for row in each.rows]
+    waiting = [f"  {name}: {row.waiting}" for name, row in rows if row.waiting]
+    stuck = [f"  {name}: {row.stuck}" for name, row in rows if row.stuck]
+    for title, notes in (("Waiting:", waiting), ("Stuck:", stuck)):
+        if notes:
+            lines += [title, *notes[:most_rows], *_more(len(notes), most_rows), ""]
     lines += [line for trouble in _troubles(sections) for line in (f"Out of date: {trouble}", "")]
     return lines[:-1]
+
+
+def fitted(sections: Sequence[Section], width: int, height: int) -> list[str]:
+    """Tables are cut short rather than the screen, whose last lines say what is stuck."""
+    for most in range(max(height, 1), 0, -1):
+        if len(lines := as_lines(sections, most)) <= height or most == 1:
+            lines = [part for line in lines for part in textwrap.wrap(line, width, subsequent_indent="    ") or [""]]
+            if len(lines) <= height:
+                break
+    return lines
 
 
 def _more(count: int, most: int | None) -> list[str]:

@@ -1,0 +1,167 @@
+"""`tidewheel status`: tables for what it says of an object, then the real operators."""
+
+import os
+import re
+import signal
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.support import eventually, lifecycle
+from tidewheel.claims._survey import Sheet
+from tidewheel.cli.status_report import as_lines, changes, fitted, report
+from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.timestamps import format_timestamp
+
+NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
+CHECKED = [{"ready": False}]
+
+
+def at(seconds):
+    return format_timestamp(NOON + timedelta(seconds=seconds))
+
+
+def body(reason="Ready", *, since=-600, stalled=False, also=(), spec=(), status=(), **metadata):
+    ready = {"status": str(reason == "Ready"), "reason": reason, "message": "Why.", "lastTransitionTime": at(since)}
+    listed = [{"type": "Ready", **ready}, {"type": "Stalled", "status": str(stalled)}, *also] if reason else []
+    return {
+        "apiVersion": "example.com/v1",
+        "metadata": {"namespace": "n", "name": "a", "creationTimestamp": at(since), **metadata},
+        "spec": {"provider": {"name": "db"}, **dict(spec)},
+        "status": {"conditions": listed, **dict(status)},
+    }
+
+
+def bound(end):
+    return {"resourceHandle": {"name": "h"}, "lifespan": {"end": at(end)}}
+
+
+def sections(plural, *bodies, now=NOON, trouble=None):
+    found = {("n", each["metadata"]["name"]): each for each in bodies}
+    return report([Sheet(ApiResource("example.com", "v1", plural, "Any"), Scope(), Scope(), found, trouble)], now)
+
+
+@pytest.mark.parametrize(
+    ("claim", "state", "left", "stuck"),
+    [
+        (body(status=bound(59)), "Ready", "59s", None),
+        (body(status=bound(3725)), "Ready", "1h2m", None),
+        (body(status=bound(90061)), "Ready", "1d1h", None),
+        (body(status=bound(-5)), "Ready", "expired", None),
+        (body(status=bound(-60)), "Ready", "expired", "Expired: Its end was 1m ago. Is the operator running?"),
+        (body("NoHandle", spec={"lifespan": {"end": at(-60)}}), "NoHandle", "expired", "never bound. Release it."),
+        (body("Invalid", since=0, stalled=True), "Invalid", "-", "Invalid: Why."),
+        (body("ApprovalPending", since=0), "ApprovalPending", "-", "ApprovalPending: Why."),
+        (body("RequestFailed", since=-5), "RequestFailed", "-", None),
+        (body("RequestFailed"), "RequestFailed", "-", "RequestFailed: Why."),
+        (body("NotReady"), "NotReady", "-", None),
+        (body("Detached", stalled=True), "Detached", "-", None),
+        (body(None, since=-5), "Unanswered", "-", None),
+        (body(None), "Unanswered", "-", "No operator has answered"),
+        (body(None, labels={"example.com/ignore": ""}), "Ignored", "-", None),
+        (body(deletionTimestamp=at(-5), finalizers=["f"]), "Deleting", "-", None),
+        (body(deletionTimestamp=at(-60), finalizers=["f"]), "Deleting", "-", "waited 1m for the finalizers f"),
+    ],
+)
+def test_a_claims_row(claim, state, left, stuck):
+    (row,) = sections("resourceclaims", claim)[0].rows
+    assert (row.cells[-1], row.countdown) == (state, left)
+    assert stuck in row.stuck if stuck else row.stuck is None
+
+
+@pytest.mark.parametrize(
+    ("reason", "ready", "status", "fill"),
+    [
+        ("Filling", 1, {"resourceHandles": CHECKED}, "1/2"),
+        ("Ready", 3, {"resourceHandles": CHECKED, "desiredAvailable": 5}, "3/5"),
+        ("Ready", 0, {"resourceHandles": CHECKED}, "2/2"),
+        ("Ready", 0, {"resourceHandles": [{}], "desiredAvailable": 4}, "4/4"),
+    ],
+    ids=["filling", "sized by demand", "waiting for claims", "no readinessCheck"],
+)
+def test_a_pools_fill(reason, ready, status, fill):
+    counts = {"resourceHandleCount": {"ready": ready, "available": 4}}
+    (row,) = sections("resourcepools", body(reason, spec={"minAvailable": 2}, status=status | counts))[0].rows
+    assert row.cells == ("db", fill, "4", reason)
+
+
+@pytest.mark.parametrize(
+    ("plural", "found", "note"),
+    [
+        (
+            "resourcepools",
+            body(also=[{"type": "Refreshed", "status": "False", "reason": "RefreshFailed", "message": "\x1b[2JBad."}]),
+            ["Stuck:", "  pool n/a: RefreshFailed: [2JBad."],
+        ),
+        ("anarchysubjects", body("RunFailed"), ["Stuck:", "  subject n/a: RunFailed: Why."]),
+        ("resourceclaims", body("NotReady"), ["Waiting:", "  claim n/a: Not ready for 10m. NotReady: Why."]),
+        ("resourceclaims", body("NotReady", since=-5), []),
+        ("resourceclaims", body("NotReady", labels={"example.com/ignore": ""}), []),
+    ],
+)
+def test_notes_follow_the_table(plural, found, note):
+    assert as_lines(sections(plural, found))[4:] == note
+
+
+def test_a_small_screen_keeps_what_is_stuck():
+    many = [body(name=f"c{number}") for number in range(50)]
+    lines = fitted(sections("resourceclaims", *many, body(None, name="z")), 50, 12)
+    assert len(lines) == 12
+    assert max(map(len, lines)) <= 50
+    assert "  ... and 47 more" in lines
+    assert lines[-1].endswith("namespace?")
+
+
+def test_only_news_is_logged():
+    late = body(status=bound(-60))
+    before = sections("resourceclaims", late)
+    assert not list(changes(before, sections("resourceclaims", late, now=NOON + timedelta(seconds=9))))
+    cut_off = sections("resourceclaims", trouble="No route.")
+    assert list(changes(before, cut_off)) == ["claim n/a is gone", "Out of date: No route."]
+    assert list(changes(cut_off, sections("resourceclaims"))) == ["Up to date again."]
+
+
+def test_it_shows_what_both_operators_are_doing(pools, provider, tidewheel, cluster, tmp_path):
+    lifecycle.install(cluster)
+    os.environ["ANARCHY_DOMAIN"] = lifecycle.D
+    with lifecycle.Site(cluster, tmp_path) as site:
+        site.start()
+        subject = site.subject(site.governor(actions={"start": {}, "stop": {}}), {"current_state": "off"}, name="s")
+        site.action(subject, "start")
+        site.action(subject, "stop", after=format_timestamp(datetime.now(UTC) + timedelta(hours=2, minutes=30)))
+        pool = pools.pool(1)
+        pools.claim("good", lifespan={"end": format_timestamp(datetime.now(UTC) + timedelta(minutes=90))})
+        pools.claim("bad", values={"size": 9})
+        pools.ready("good")
+        site.until(subject, lambda now: now["status"]["activeAction"] and now["status"]["pendingActions"])
+        pools.says(pools.pools, pool, "True")
+
+        def shows_all():
+            text = tidewheel("status").stdout
+            for line in (
+                rf"{pools.home}/{pool} +{provider} +1/1 +1 +Ready",
+                rf"good +{provider} +guid-\w+ +Ready +1h2\dm",
+                rf"{site.namespace}/s +governor-\w+ +off.* +start +stop +2h2\dm",
+                r"claim bad: Invalid: .*maximum of 5",
+            ):
+                assert re.search(f"^  {line}", text, re.MULTILINE), text
+            return True
+
+        eventually(shows_all)
+
+
+def test_kinds_that_are_not_installed_are_left_out_or_named(tidewheel):
+    assert re.findall(r"^(Pools|Claims|Subjects)", tidewheel("status").stdout, re.MULTILINE) == ["Pools", "Claims"]
+    result = tidewheel("status --domain absent.example.com")
+    assert (result.exit_code, "no pools in absent.example.com" in result.stderr) == (2, True)
+
+
+def test_watching_logs_each_change_until_it_is_interrupted(pools, provider, spawn):
+    process = spawn("status", "--watch")
+    assert f"Claims in {pools.namespace}: none.\n" in process.stdout
+    pools.claim("c")
+    assert any(line.startswith("claim c: ") and "state Ready" in line for line in process.stdout)
+    pools.claims.delete("c")
+    assert "claim c is gone\n" in process.stdout
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate()[1], process.returncode) == ("", 130)
