@@ -45,8 +45,9 @@ def take_election_options(options: dict[str, Any]) -> Election | None:
         if shards or duration:
             raise click.UsageError(f"{'--shards' if shards else '--lease-duration'} needs --leader-elect NAME.")
         return None
-    if (found := re.fullmatch(rf"(?:({_LABEL})/)?([a-z0-9](?:[-.a-z0-9]{{0,61}}[a-z0-9])?)", name)) is None:
-        text = f"{name!r} will not do. Give up to 63 small letters, digits, dots and hyphens."
+    found = re.fullmatch(rf"(?:({_LABEL})/)?({_LABEL}(?:\.{_LABEL})*)", name)
+    if found is None or len(found[2]) > 63:
+        text = f"{name!r} will not do. Give up to 63 small letters and digits, with dots or hyphens between them."
         raise click.BadParameter(text, param_hint="--leader-elect")
     if options["peering_name"] or options["priority"] is not None or options["dev"]:
         raise click.UsageError("--leader-elect takes the place of peering. Leave out --peering, --priority and --dev.")

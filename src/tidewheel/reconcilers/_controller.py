@@ -13,6 +13,7 @@ from tidewheel.reconcilers._ownership import shard_of
 from tidewheel.reconcilers._passes import Function, Pass, Tools
 from tidewheel.reconcilers._sources import Source
 from tidewheel.reconcilers._wiring import Wiring
+from tidewheel.runtime.election.deletions import Deletions
 from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.queue import WorkQueue
 from tidewheel.runtime.tasks import Threads
@@ -26,6 +27,7 @@ class Controller:
         self._clock, self._shards, self._metrics = engine.clock, engine.shards, engine.metrics
         self._memories: dict[Key, Memory] = {}
         self._parked: set[Key] = set()
+        self._strays = Deletions(engine.shards, self._shard) if engine.shards else None
         self.queue: WorkQueue[Key] = engine.queue(spec.name, self._work, spec.concurrency)
         self._meter = engine.metrics.controller(spec.name, spec.concurrency) if engine.metrics else None
         self.wiring = Wiring(commons, spec, self)
@@ -41,13 +43,15 @@ class Controller:
         )
 
     def primary_changed(self, record: Record, how: str) -> None:
-        key = record.key
+        key, has_strayed = record.key, how == "deleted" and self._may_have_strayed(record)
+        if self._strays is not None:
+            self._strays.note(key, record) if has_strayed else self._strays.settle(key)
         if self._shards is not None and self._term(record) is None:
             self._disown(key)
             return
         memory = self._memories.get(key)
         if how in ("deleted", "dropped"):
-            if how == "deleted" and self._may_have_strayed(record):
+            if has_strayed:
                 memory = self._memories[key] = memory or Memory(record.uid)
                 memory.stray, memory.dirty = record, True
                 self._add(key, memory, True)
@@ -80,6 +84,9 @@ class Controller:
 
     def take_over(self) -> None:
         """Begin with the objects of the terms that have opened, as after a restart."""
+        assert self._strays is not None
+        for record in self._strays.missed():
+            self.primary_changed(record, "deleted")
         for record in self.wiring.primary:
             if record.key not in self._memories:
                 self.primary_changed(record, "listed")
@@ -89,9 +96,13 @@ class Controller:
             if (record := memory.stray or self.wiring.primary.peek(key)) is None or self._term(record) is None:
                 self._disown(key)
 
+    def _shard(self, record: Record) -> int:
+        assert self._shards is not None
+        return shard_of(self._shards, self.spec, self.wiring.primary, record)
+
     def _term(self, record: Record) -> Term | None:
         assert self._shards is not None
-        return self._shards.open_term(shard_of(self._shards, self.spec, self.wiring.primary, record))
+        return self._shards.open_term(self._shard(record))
 
     def _disown(self, key: Key) -> None:
         if (memory := self._memories.get(key)) is not None:
@@ -165,6 +176,8 @@ class Controller:
                 memory.dirty = True
                 raise
             memory.children, memory.priority = current.children.memory or None, current.priority
+            if was_stray and memory.stray is None and self._strays is not None:
+                self._strays.settle(key)
             memory.pruned = current.children.pruned
             if current.delay is not None:
                 memory.due = self._clock.monotonic() + current.delay

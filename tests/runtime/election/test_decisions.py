@@ -18,7 +18,7 @@ from tidewheel.runtime.cache import Cache
 from tidewheel.runtime.election import terms
 from tidewheel.runtime.election.board import Board
 from tidewheel.runtime.election.catching_up import is_behind
-from tidewheel.runtime.election.options import Election
+from tidewheel.runtime.election.options import UNATTENDED, Election
 from tidewheel.runtime.election.spread import assign, key_of, shard_of
 
 NAMES = st.sampled_from("abcdefg")
@@ -66,8 +66,8 @@ def test_a_child_has_its_parents_key():
     assert key_of(record("child", ownerReferences=owners)) == key_of(record("parent")) == key_of(record("x"), "parent")
 
 
-def lease(board, name, holder, version):
-    body = board.written(name, holder, NOON)
+def lease(board, name, holder, version, now=0):
+    body = board.written(name, holder, NOON, now)
     return {**body, "metadata": {**body["metadata"], "resourceVersion": str(version)}}
 
 
@@ -79,19 +79,29 @@ def test_a_lease_expires_by_our_clock_from_its_last_change():
     assert not board.observe(lease(board, "e", "b", 4), now=120)
     board.remove("e")
     assert [board.holders(now) for now in (124.9, 125)] == [("a",), (None,)]
-    assert "resourceVersion" not in board.written("e", "b", NOON)["metadata"]
+    assert "resourceVersion" not in board.written("e", "b", NOON, 125)["metadata"]
 
 
 def test_a_lease_is_written_as_client_go_writes_one():
     board = Board(Election(name="e"))
     board.observe(lease(board, "e", "a", 1), now=0)
-    assert board.written("e", "b", NOON)["spec"] == {
+    assert board.written("e", "b", NOON, 0)["spec"] == {
         "holderIdentity": "b",
         "leaseDurationSeconds": 15,
         "leaseTransitions": 1,
         "acquireTime": "2030-01-01T12:00:00.000000Z",
         "renewTime": "2030-01-01T12:00:00.000000Z",
     }
+
+
+@pytest.mark.parametrize(("text", "since"), [("7.5", 92.5), (None, 100), ("nan", 100), ("-3", 100), ("soon", 100)])
+def test_the_time_that_a_shard_has_lain_unattended_is_passed_on(text, since):
+    first, second = Board(Election(name="e")), Board(Election(name="e"))
+    body = lease(first, "e", "a", 1)
+    body["metadata"]["annotations"] |= {UNATTENDED: text} if text else {}
+    first.observe(body, now=100)
+    second.observe(lease(first, "e", "b", 2, now=110), now=5110)
+    assert (first.leases["e"].attended_until, second.leases["e"].attended_until) == (since, since + 5000)
 
 
 def test_only_held_shards_of_this_election_are_rivals():

@@ -1,16 +1,20 @@
 """Replicas in processes of their own, on the real API server."""
 
+import gc
 import os
 import re
 import signal
 from collections import Counter
+from unittest import mock
 
 import pytest
 import urllib3
+from click.testing import CliRunner
 
 from tests.support import eventually
 from tests.support.sources import operator_source
 from tests.support.stored import status
+from tidewheel.cli.run import run
 
 HANDLERS = """
 import tidewheel as tw
@@ -43,6 +47,16 @@ async def stays(name, stopped, **_):
 @tw.reconciler(GROUP + "/v1/Widget", labels="daemon=yes")
 async def reconciles(widget, ctx):
     return {"reconciler": os.getpid()}
+
+@reconciles.cleanup
+async def cleans(widget, ctx):
+    record("cleaned")
+
+@kopf.on.create(*W, labels={"thread": "yes"})
+def lingers(**_):
+    record("lingers")
+    while not is_open():
+        time.sleep(0.02)
 """
 
 
@@ -86,23 +100,52 @@ def standing_by(operator):
     return operator
 
 
+def await_renewals(leases, count):
+    seen = set()
+    eventually(lambda: seen.add(leases.get("e")["spec"]["renewTime"]) or len(seen) > count)
+
+
 METRICS = "--metrics=127.0.0.1:0"
 
 
-def test_a_standby_is_warm_and_takes_over_at_a_sigterm(replica, widgets, leases, proxy):
-    leader = leading(replica())
-    standby = standing_by(replica(METRICS, kubeconfig=proxy.kubeconfig))
-    widgets.create("a", {}, labels={"daemon": "yes"})
-    eventually(lambda: status(widgets, "a") == {"created": leader.pid, "reconciler": leader.pid})
+def test_a_standby_is_warm_and_takes_over_all_that_a_slow_exit_leaves(replica, widgets, leases, proxy, gate):
+    leader = leading(replica("--lease-duration=5"))
+    for name in ("heard", "unheard"):
+        widgets.create(name, {})
+    for name in ("a", "stray"):
+        widgets.create(name, {}, labels={"daemon": "yes"})
+    refusal = proxy.answer(403, path="/leases")
+    standby = replica(METRICS, "--lease-duration=5", kubeconfig=proxy.kubeconfig)
+    eventually(lambda: b"waiting for the list of Leases." in page(standby, "readyz").data)
+    refusal.lift()
+    standing_by(standby)
+    for name in ("a", "stray"):
+        eventually(lambda name=name: status(widgets, name) == {"created": leader.pid, "reconciler": leader.pid})
     assert 'leader_election_master_status{name="e"} 0.0' in page(standby, "metrics").data.decode()
     assert standby.calls() == proxy.requests(method=["POST", "PUT", "PATCH", "DELETE"]) == []
-    assert leader.stop() == 0
+    widgets.delete("heard")
+    widgets.create("slow", {}, labels={"thread": "yes"})
+    eventually(lambda: leader.calls("gone") and leader.calls("lingers"))
+    await_renewals(leases, 2)
+
+    # The thread keeps the Lease with the leader for long after that has stopped listening.
+    os.kill(leader.pid, signal.SIGTERM)
+    eventually(lambda: leader.calls("stopped"))
+    widgets.delete("unheard")
+    widgets.patch("stray", {"metadata": {"labels": None}})
+    await_renewals(leases, 2)
+    assert holder(leases) == identity(leader)
+    gate.open()
+    assert leader.wait() == 0
     assert holder(leases) in ("", identity(standby))
     widgets.create("b", {})
     eventually(lambda: status(widgets, "b").get("created") == status(widgets, "a")["reconciler"] == standby.pid)
-    assert standby.calls("began") == [{"object": "b", "indexed": 2}]
-    assert leader.calls("stopped")[0]["at"] < eventually(lambda: standby.calls("started"))[0]["at"]
+    eventually(lambda: "tidewheel.dev/reconciles" not in widgets.get("stray")["metadata"].get("finalizers", []))
+    assert standby.calls("began") == [{"object": "b", "indexed": 4}]
+    assert (objects(leader, "gone"), objects(standby, "gone")) == (["heard"], ["unheard"])
+    assert leader.calls("stopped")[-1]["at"] < eventually(lambda: standby.calls("started"))[0]["at"]
     assert [each["metadata"]["name"] for each in leases.list()] == ["e"]
+    eventually(lambda: "tidewheel.dev/unattended" not in leases.get("e")["metadata"]["annotations"])
 
 
 def test_a_successor_waits_for_its_cache_and_hears_of_deletions_in_the_gap(replica, widgets, proxy):
@@ -122,21 +165,15 @@ def test_a_successor_waits_for_its_cache_and_hears_of_deletions_in_the_gap(repli
     assert (objects(standby, "began"), objects(standby, "gone")) == (["b"], ["doomed"])
 
 
-def test_a_handler_that_blocks_the_loop_does_not_stop_renewals(replica, widgets, leases, gate):
-    leader = leading(replica("--lease-duration=6"))
-    widgets.create("a", {"blocks": True})
-    eventually(lambda: leader.calls("began"))
-    renewals = set()
-    eventually(lambda: renewals.add(leases.get("e")["spec"]["renewTime"]) or len(renewals) > 3)
-    gate.open()
-    eventually(lambda: status(widgets, "a").get("created") == leader.pid)
-
-
-def test_a_replica_that_wakes_from_a_pause_writes_nothing(replica, widgets, leases, proxy, gate):
+def test_a_blocked_loop_still_renews_and_a_replica_that_wakes_from_a_pause_writes_nothing(
+    replica, widgets, leases, proxy, gate
+):
     sleeper = leading(replica("--lease-duration=3", kubeconfig=proxy.kubeconfig))
     other = replica()
     widgets.create("a", {"blocks": True})
     eventually(lambda: sleeper.calls("began"))
+    await_renewals(leases, 3)
+    assert holder(leases) == identity(sleeper)
     os.kill(sleeper.pid, signal.SIGSTOP)
     gate.open()
     eventually(lambda: status(widgets, "a").get("created") == other.pid)
@@ -152,7 +189,7 @@ def test_a_replica_that_wakes_from_a_pause_writes_nothing(replica, widgets, leas
 
 def test_a_replica_that_cannot_renew_stops_before_another_starts(replica, widgets, proxy):
     widgets.create("a", {}, labels={"daemon": "yes"})
-    cut_off = replica("--lease-duration=6", kubeconfig=proxy.kubeconfig)
+    cut_off = replica("--lease-duration=4", kubeconfig=proxy.kubeconfig)
     eventually(lambda: cut_off.calls("started"))
     other = replica()
     proxy.hold_request(path="/leases", times=None)
@@ -206,10 +243,12 @@ def test_shards_are_spread_and_a_handover_drains(replica, widgets, leases, gate)
     [
         (["--shards=2"], "--shards needs --leader-elect"),
         (["--leader-elect=Bad_Name"], "will not do"),
+        (["--leader-elect=a..b"], "will not do"),
         (["--leader-elect=e", "--priority=1"], "takes the place of peering"),
     ],
 )
-def test_flags_that_do_not_go_together(run_operator, arguments, complaint):
-    operator = run_operator("", *arguments)
-    assert operator.wait() == 2
-    assert complaint in operator.log()
+def test_flags_that_do_not_go_together(arguments, complaint):
+    with mock.patch.multiple(gc, freeze=mock.DEFAULT, set_threshold=mock.DEFAULT):
+        result = CliRunner().invoke(run, arguments)
+    assert result.exit_code == 2
+    assert complaint in result.output

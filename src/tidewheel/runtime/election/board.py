@@ -3,18 +3,21 @@
 A Lease expires by our own clock, from the last change that we saw. The times written in it are never read.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import is_older
-from tidewheel.runtime.election.options import LABEL, SHARDS, Election
+from tidewheel.runtime.election.options import LABEL, SHARDS, UNATTENDED, Election
 
 
 @dataclass(slots=True)
 class Lease:
     body: Json
     changed_at: float
+    attended_until: float
+    """Until when every deletion in the shard is known to have been dealt with. The next write passes it on."""
     was_renewed: bool = False
     """Whether we have seen its present holder renew it."""
     exists: bool = True
@@ -49,7 +52,8 @@ class Board:
             if before == version or (is_older(version, before) and not is_current):
                 known.exists |= is_current
                 return False
-        lease = self.leases[meta["name"]] = Lease(body, now)
+        unattended = re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", (meta.get("annotations") or {}).get(UNATTENDED, ""))
+        lease = self.leases[meta["name"]] = Lease(body, now, now - float(unattended[0]) if unattended else now)
         lease.was_renewed = known is not None and known.holder == lease.holder
         return not lease.was_renewed
 
@@ -86,15 +90,21 @@ class Board:
         shards = (lease for name, lease in self.leases.items() if not name.startswith(self._of_replicas))
         return [lease for lease in shards if lease.live_holder(now) and not self._agrees(lease)]
 
-    def written(self, name: str, holder: str | None, now: datetime) -> Json:
+    def is_anothers(self, name: str, identity: str, now: float) -> bool:
+        return name in self.leases and self.leases[name].live_holder(now) not in (None, identity)
+
+    def written(self, name: str, holder: str | None, date: datetime, now: float) -> Json:
         """The Lease with this holder, guarded by the version that we know."""
         known, election = self.leases.get(name), self._election
         meta: Json = dict(known.body["metadata"]) if known and known.exists else {"name": name}
         meta.pop("managedFields", None)
         meta["labels"] = {**(meta.get("labels") or {}), LABEL: election.name}
         meta["annotations"] = {**(meta.get("annotations") or {}), SHARDS: str(election.shards)}
+        meta["annotations"].pop(UNATTENDED, None)
+        if known and not name.startswith(self._of_replicas) and (unattended := round(now - known.attended_until, 1)):
+            meta["annotations"][UNATTENDED] = str(unattended)
         spec = dict(known.body.get("spec") or {}) if known else {}
-        stamp = now.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        stamp = date.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if holder is not None and (known is None or known.holder != holder):
             spec |= {"acquireTime": stamp, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         spec |= {"holderIdentity": holder or "", "leaseDurationSeconds": election.duration, "renewTime": stamp}

@@ -81,6 +81,7 @@ class Campaign:
         election = self._election
         for term in list(self._terms.values()):
             if not self._holds(term.shard) or not term.is_valid():
+                self._note_attendance(term)
                 term.is_over = True
                 del self._terms[term.shard]
                 self._surplus.discard(term)
@@ -107,6 +108,11 @@ class Campaign:
         lease = self._board.leases.get(self._election.shard_lease(shard))
         return lease is not None and lease.holder == self._identity
 
+    def _note_attendance(self, term: Term) -> None:
+        """A term that has lapsed may have slept through deletions, so its last renewal stays the last word."""
+        if self._holds(term.shard) and (now := uptime()) < term.until:
+            self._board.leases[self._election.shard_lease(term.shard)].attended_until = term.attended_until(now)
+
     def _is_contested(self) -> bool:
         rivals = self._board.rivals(uptime())
         if not self._terms and (rival := next((each for each in rivals if each.was_renewed), None)):
@@ -128,7 +134,7 @@ class Campaign:
             self._acquire_at = uptime() + jittered(election.period / 4)
             return
         terms = [
-            Term(shard, sent + election.deadline, lease.changed_at if lease else sent)
+            Term(shard, sent + election.deadline, lease.attended_until if lease else sent)
             for shard, lease, is_won in zip(shards, before, won, strict=True)
             if is_won
         ]
@@ -142,6 +148,7 @@ class Campaign:
             if not self._holds(term.shard):
                 self.wake.set()
                 return
+            self._note_attendance(term)
             sent, known = uptime(), self._board.leases[name]
             if await self._write(name, self._identity):
                 term.until = sent + self._election.deadline
@@ -163,7 +170,10 @@ class Campaign:
         await _all(self._write(self._election.shard_lease(shard), None) for shard in filter(self._holds, unused))
 
     async def _write(self, name: str, holder: str | None) -> bool:
-        body, path = self._board.written(name, holder, datetime.now(UTC)), LEASES.path(self._namespace, name)
+        # The watch may have brought a new holder since this write was decided on, and with it a version that fits.
+        if self._board.is_anothers(name, self._identity, now := uptime()):
+            return False
+        body, path = self._board.written(name, holder, datetime.now(UTC), now), LEASES.path(self._namespace, name)
         try:
             try:
                 where = (

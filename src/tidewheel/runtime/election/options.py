@@ -5,6 +5,8 @@ from dataclasses import dataclass
 LABEL = "tidewheel.dev/election"
 SHARDS = "tidewheel.dev/shards"
 """An annotation on each Lease: the number of shards that its holder divides the keys into."""
+UNATTENDED = "tidewheel.dev/unattended"
+"""An annotation on a shard's Lease: for how many seconds before this write deletions may have gone unheeded."""
 
 
 @dataclass(frozen=True, kw_only=True)

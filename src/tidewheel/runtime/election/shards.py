@@ -20,7 +20,7 @@ from tidewheel.runtime.election.catching_up import catch_up
 from tidewheel.runtime.election.lodging import Lodging
 from tidewheel.runtime.election.options import Election
 from tidewheel.runtime.election.spread import key_of, shard_of
-from tidewheel.runtime.election.terms import Term, uptime
+from tidewheel.runtime.election.terms import INHERITED, Term, uptime
 from tidewheel.runtime.engine import Engine
 
 _FOR_HANDOVER = 60.0
@@ -51,14 +51,22 @@ class Shards:
     def __init__(self, engine: Engine, election: Election) -> None:
         self.participants: list[Participant] = []
         self.count = election.shards
+        self.longest_gap = _FOR_HANDOVER + election.duration
+        """The seconds for which a shard may lie between two replicas."""
         self._engine, self._election = engine, election
         self._terms: dict[int, Term] = {}
         self._leaving: set[Term] = set()
+        self._gained: list[Term] = []
+        self._gained_at = 0.0
+        self._opening = asyncio.Lock()
         self._had_round = asyncio.Event()
         self._running: tuple[Campaign, Lodging, asyncio.Task[None]] | None = None
 
     def shard(self, record: Record, name: str | None = None) -> int:
         return 0 if self.count == 1 else shard_of(key_of(record, name), self.count)
+
+    def held_term(self, shard: int) -> Term | None:
+        return self._terms.get(shard)
 
     def open_term(self, shard: int) -> Term | None:
         term = self._terms.get(shard)
@@ -74,6 +82,8 @@ class Shards:
         lodging = Lodging(election, engine.client, credentials)
         campaign = Campaign(election, namespace, identity, lodging.client, self)
         self._running = campaign, lodging, engine.spawn(lodging.run(campaign), "election")
+        # Or a rolling update would replace working replicas with ones that may not read the Leases.
+        engine.ready_checks.append(lambda: [] if self._had_round.is_set() else ["the list of Leases"])
         for shard in range(election.shards):
             self._measure(shard, 0)
         # A shard that is ours before the first lists are asked for needs no second look at them.
@@ -85,6 +95,7 @@ class Shards:
             self._running[0].is_leaving = True
             self._wake_campaign()
         for term in list(self._terms.values()):
+            term.owed["what comes after the watches have closed"] = uptime()
             self._hand_over(term)
 
     async def close(self) -> None:
@@ -119,7 +130,9 @@ class Shards:
             if self._engine.stopping.is_set():
                 self._end(term)
         if not self._engine.stopping.is_set():
-            self._engine.spawn(self._open(terms, time.monotonic()), "take over")
+            self._gained += terms
+            self._gained_at = time.monotonic()
+            self._engine.spawn(self._open(), "take over")
 
     def _mind_deadline(self, term: Term) -> None:
         """The campaign may be waiting for a reply, and daemons must stop in time all the same."""
@@ -128,14 +141,20 @@ class Shards:
         else:
             self._lose(term)
 
-    async def _open(self, terms: list[Term], since: float) -> None:
-        await catch_up(self._engine, since)
+    async def _open(self) -> None:
+        # Shards come one by one as each is drained, and must not cost a list of every kind each.
+        async with self._opening:
+            terms, self._gained = self._gained, []
+            if terms:
+                await catch_up(self._engine, self._gained_at)
         if terms := [term for term in terms if term.is_valid() and term not in self._leaving]:
             logger.info("Taking over %s.", self._named(terms))
             for term in terms:
                 term.is_open = True
             for participant in self.participants:
                 participant.begin()
+            for term in terms:
+                del term.owed[INHERITED]
 
     def _hand_over(self, term: Term) -> None:
         if self._terms.get(term.shard) is term and term not in self._leaving:

@@ -3,10 +3,12 @@
 import asyncio
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from tidewheel.client.fence import current_fence
+
+INHERITED = "what the last holder left"
 
 
 def uptime() -> float:
@@ -21,7 +23,9 @@ class Term:
         self.shard = shard
         self.until = until
         self.unattended_since = unattended_since
-        """When the last holder was last known to be at work."""
+        """Until when the last holder is known to have dealt with every deletion."""
+        self.owed: dict[Hashable, float] = {INHERITED: unattended_since}
+        """Since when each thing has been waiting that no list would show to a successor."""
         self.is_open = False
         self.is_over = False
         self.tasks: set[asyncio.Task[object]] = set()
@@ -31,6 +35,10 @@ class Term:
         if uptime() >= self.until:
             self.is_over = True
         return not self.is_over
+
+    def attended_until(self, now: float) -> float:
+        # A copy, since the other thread changes it.
+        return min(self.owed.copy().values(), default=now)
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -1,0 +1,62 @@
+"""Deletions that have yet to be dealt with. No list shows them, so a takeover alone would lose them.
+
+Every replica remembers those that it has lately seen. The holder of a shard says in its Lease for how long the oldest
+has been waiting, and its successor goes back that far.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tidewheel.objects.records import Record
+from tidewheel.runtime.election.terms import Term, uptime
+
+if TYPE_CHECKING:
+    from tidewheel.runtime.election.shards import Shards
+
+# Watches of different kinds keep no common order, so a deletion may be seen before a renewal that it followed.
+_SLACK = 0.5
+
+
+@dataclass(slots=True, eq=False)
+class _Deletion:
+    record: Record
+    seen: float
+    term: Term | None = None
+    """That which owes it."""
+    is_taken: bool = False
+    """Whether that term was open, and so has it in its queue."""
+
+
+class Deletions:
+    def __init__(self, shards: "Shards", shard_of: Callable[[Record], int]) -> None:
+        self._shards, self._shard_of = shards, shard_of
+        self._waiting = OrderedDict[Hashable, _Deletion]()
+
+    def note(self, key: Hashable, record: Record) -> None:
+        now = uptime()
+        while self._waiting and next(iter(self._waiting.values())).seen < now - self._shards.longest_gap:
+            self.settle(next(iter(self._waiting)))
+        deletion = self._waiting.setdefault(key, _Deletion(record, now))
+        deletion.record, deletion.term = record, self._shards.held_term(self._shard_of(record))
+        if deletion.term is not None:
+            deletion.is_taken = deletion.term.is_open
+            deletion.term.owed[deletion] = deletion.seen
+
+    def settle(self, key: Hashable) -> None:
+        if (deletion := self._waiting.pop(key, None)) is not None and deletion.term is not None:
+            deletion.term.owed.pop(deletion, None)
+
+    def missed(self) -> list[Record]:
+        """Those that the last holders of the terms that have just opened may have left. Each is to be noted again."""
+        missed = []
+        for key, deletion in list(self._waiting.items()):
+            term = self._shards.open_term(self._shard_of(deletion.record))
+            if term is None or (term is deletion.term and deletion.is_taken):
+                continue
+            if deletion.seen >= term.unattended_since - _SLACK:
+                missed.append(deletion.record)
+            else:
+                self.settle(key)
+        return missed
