@@ -90,6 +90,8 @@ def test_mistakes_in_the_call_are_explained(replay, tw_replay):
         replay(one_gadget, "every_event", faults=["crush"])
     with pytest.raises(tw.TidewheelError, match="Name the operator"):
         tw_replay(one_gadget)
+    with pytest.raises(tw.TidewheelError, match="Leave --leader-elect out"):
+        replay(one_gadget, "every_event", args=["--leader-elect=e"])
     with pytest.raises(TypeError, match="scenario"):
         tw_replay("handlers", one_gadget)
     with pytest.raises(tw.TidewheelError, match=r"cannot be loaded(?s:.*)absent.py' does not exist"):

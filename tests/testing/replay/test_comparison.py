@@ -97,6 +97,28 @@ def test_conditions_have_no_order_and_must_be_current():
     ]
 
 
+def test_copies_of_a_generated_password_must_match_and_not_be_empty():
+    def state(one, other):
+        return [thing("server", "Secret", data={"key": one}), thing("client", "Secret", data={"key": other})]
+
+    clean = state("b25l", "b25l"), state("dHdv", "dHdv")
+    assert compare(*clean, state("c2l4", "c2l4")) == []
+    assert "Secret client, Secret server" in compare(*clean, state("c2l4", "dGVu"))[0]
+    assert "Secret client differs" in compare(*clean, state("", ""))
+
+
+def test_of_a_pods_volumes_only_the_name_of_its_tokens_is_set_aside():
+    def state(ending, source):
+        volumes = [{"name": "settings", "configMap": {"name": source}}, {"name": f"kube-api-access-{ending}"}]
+        return [thing("p", "Pod", spec={"volumes": volumes})]
+
+    clean = state("bbbbb", "new"), state("ccccc", "new")
+    assert compare(*clean, state("ddddd", "new")) == []
+    assert compare(*clean, state("ddddd", "old"))[1:] == [
+        '  Pod.spec.volumes.0.configMap.name: "old", and in the clean run "new"'
+    ]
+
+
 def test_a_secret_is_compared_and_never_shown():
     states = ([thing("s", "Secret", data={"key": text})] for text in ("b25l", "b25l", "dHdv"))
     assert compare(*states) == ["Secret s differs", "  Secret.data.key: differs (hidden)"]

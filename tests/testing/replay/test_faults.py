@@ -2,6 +2,7 @@
 
 import pytest
 
+from tidewheel import TidewheelError
 from tidewheel.testing import ReplayReport
 from tidewheel.testing._replay.faults import KINDS, Happening, Site, Sites, faults_at, matching, sampled
 from tidewheel.testing._replay.ledger import Ledger
@@ -45,6 +46,11 @@ def test_a_sample_covers_the_kinds_and_follows_its_seed():
 )
 def test_faults_are_chosen_by_kind_id_or_glob(patterns, count):
     assert len(matching(FAULTS, patterns)) == count
+
+
+def test_a_pattern_that_chooses_nothing_is_an_error_even_beside_others():
+    with pytest.raises(TidewheelError, match=r"'missed:addded' matches none .*\n  missed:added:things/a:1\n"):
+        matching(FAULTS, ["crash", "missed:addded"])
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Whether two states are the same up to a renaming, and if not, how they differ. No I/O.
 
 They are the same if they match with every generated name and UID blanked, and if those also link the objects in the
-same way: a claim that names the wrong one of two handles is a difference.
+same way: a claim that names the wrong one of two handles is a difference, and so are two copies of a password that
+no longer match.
 """
 
+import hashlib
 import json
 import re
 from collections import Counter, defaultdict
@@ -54,8 +56,8 @@ def differences(clean: Portrait, other: Portrait) -> list[str]:
 
 
 def _text(path: str, value: Any, state: State, vocabulary: Vocabulary, marks: Mapping[str, str]) -> str:
-    if path.startswith("Secret.data.") and value not in vocabulary.meant:
-        value = "<token>"
+    if path.startswith("Secret.data.") and value and value not in vocabulary.meant:
+        value = f"\ue000{hashlib.sha256(value.encode()).hexdigest()}\ue001"
     elif isinstance(value, str):
         value = vocabulary.plain(value, state.versions, marks)
     elif isinstance(value, int | float) and vocabulary.plain(str(value), (), {}) == "<time>":

@@ -129,6 +129,11 @@ def matching(faults: Sequence[Fault], patterns: Sequence[str]) -> list[Fault]:
     wanted = [each for each in patterns if not each.startswith("!")] or ["*"]
     unwanted = [each[1:] for each in patterns if each.startswith("!")]
     candidates = dict.fromkeys([*faults, *named(patterns)])
+    # A slip in one of several patterns would leave its faults untried, and the test green.
+    for pattern in wanted if faults else ():
+        if ":" in pattern and not any(matches(fault, [pattern]) for fault in candidates):
+            alike = [fault.id for fault in faults if matches(fault, [pattern.partition(":")[0]])]
+            raise TidewheelError("\n  ".join([f"{pattern!r} matches none of this scenario's faults:", *alike]))
     return [fault for fault in candidates if matches(fault, wanted) and not matches(fault, unwanted)]
 
 

@@ -28,6 +28,11 @@ class Program:
     args: Sequence[str]
     env: Mapping[str, str]
 
+    def __post_init__(self) -> None:
+        # While it waited for its dead self's Lease, a restarted operator would pass for one that has settled.
+        if self._has("--leader-elect"):
+            raise TidewheelError("A replay runs one replica. Leave --leader-elect out of args=.")
+
     @property
     def is_clusterwide(self) -> bool:
         return self._has("-A", "--all-namespaces")

@@ -21,10 +21,10 @@ _ASSIGNED = (
     "Service.spec.healthCheckNodePort",
     "Service.spec.ports.*.nodePort",
     "Pod.spec.nodeName",
-    "Pod.spec.volumes.*.name",
-    "Pod.spec.*ontainers.*.volumeMounts.*.name",
     "Secret.metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
 )
+# The server gives each Pod a volume for its token, and ends that name at random.
+_TOKEN_VOLUME = re.compile(r"^kube-api-access-[a-z0-9]{5}$")
 _UNORDERED = {"conditions": "type", "ownerReferences": "name", "finalizers": None}
 
 
@@ -64,6 +64,8 @@ def fields_of(body: Json, namespace: str, ignored: Ignored) -> Fields:
                 yield from walk(f"{path}.{index}", "", inner)
         elif key == "observedGeneration":
             yield path, "<current>" if value == generation else "<earlier>"
+        elif key == "name" and body["kind"] == "Pod" and _TOKEN_VOLUME.match(str(value)):
+            yield path, "<token volume>"
         else:
             yield path, value.replace(namespace, "NAMESPACE") if isinstance(value, str) else value
 
