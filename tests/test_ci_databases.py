@@ -25,6 +25,12 @@ EVERYTHING = (
     *(f"{LIFECYCLE}/anarchy{kind}" for kind in ("governors", "subjects", "actions", "runs")),
     "/api/v1/events",
 )
+UNRELEASED = {
+    "apiVersion": "poolboy.gpte.redhat.com/v1",
+    "kind": "ResourceClaim",
+    "metadata": {"name": "unreleased"},
+    "spec": {"provider": {"name": "postgres"}},
+}
 
 
 @pytest.mark.timeout(600)
@@ -52,9 +58,13 @@ def test_claims_get_databases_of_their_own_and_ctrl_c_leaves_nothing():
             assert not names & (existing(url, "datname FROM pg_database") | existing(url, "rolname FROM pg_roles"))
             check_secrecy(site, passwords)
             check_the_steps_can_be_repeated(url)
+            api.create(f"{POOLS}/namespaces/team/resourceclaims", UNRELEASED)
+            eventually(lambda: secrets_of_team(api), 120)
         assert any("postgres -D" in line for line in demo.processes())
-        os.killpg(demo.process.pid, signal.SIGINT)
-        assert demo.finish() == 128 + signal.SIGINT
+        with kubeconfig.with_name("postgres.log").open() as log:
+            os.killpg(demo.process.pid, signal.SIGINT)
+            assert demo.finish() == 128 + signal.SIGINT
+            check_everything_was_dropped(log.read())
         assert "Traceback" not in demo.output
         demo.assert_nothing_is_left()
 
@@ -105,6 +115,13 @@ def check_the_steps_can_be_repeated(url):
     for step in (databases.drop, databases.drop):
         step(url, "twice")
     assert "twice" not in existing(url, "datname FROM pg_database") | existing(url, "rolname FROM pg_roles")
+
+
+def check_everything_was_dropped(log):
+    """As a server that was given by its URL needs, since it outlives the demo."""
+    for kind in ("DATABASE", "ROLE"):
+        last = {name: verb for verb, name in re.findall(rf'(CREATE|DROP) {kind} (?:IF EXISTS )?"(ci_\w+)"', log)}
+        assert set(last.values()) == {"DROP"}
 
 
 def test_a_url_that_cannot_be_read_is_refused_and_not_shown():
