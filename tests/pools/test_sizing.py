@@ -56,7 +56,8 @@ def test_nothing_is_on_unless_it_is_asked_for(spec, policy):
         ([0], 0, None),
         ([100], 1, 1100),
         ([100, 101, 102, 500], 3, 1100),
-        ([995], 4, 1005),
+        ([995], 1, 1005),
+        ([994, 995], 6, 1004),
         (list(range(2, 990, 2)), 10, 1002),
     ],
 )
@@ -160,6 +161,7 @@ OLD = [spare(name, "old", made=number) for number, name in enumerate("abc")]
         ([spare("a"), spare("n", "withdrawn", BROKEN, replaces="a")], ["n"], [], "Refreshing"),
         ([*OLD, spare("n", "withdrawn", BROKEN, replaces="a")], ["n"], ["b"], "Refreshing"),
         ([spare("n"), spare("x", "old", BROKEN), OLD[0]], ["x"], ["a"], "Refreshing"),
+        ([spare("n"), spare("x", "old", BROKEN, ready=True)], [], ["x"], "Refreshing"),
         ([spare("x", "old", BROKEN)], [], ["x"], "Refreshing"),
     ],
 )
@@ -200,8 +202,8 @@ def test_each_failed_replacement_doubles_the_wait_and_a_lasting_one_ends_it():
     policy, streak, now, waits = BackOff(5, 30), None, 0, []
     for number in range(6):
         failed = spare(f"h{number}", obstacle=BROKEN, made=now)
-        streak = _streaks.after(streak, [failed], "new", now := now + 10)
-        assert _streaks.after(streak, [failed, spare("x", "old", BROKEN, made=now)], "new", now + 1) == streak
+        streak = _streaks.after(streak, [failed], [], "new", now := now + 10)
+        assert _streaks.after(streak, [failed, spare("x", "old", BROKEN, made=now)], [], "new", now + 1) == streak
         waits.append(streak.until(policy) - now)
         now += waits[-1]
     assert waits == [0, 5, 10, 20, 30, 30]
@@ -212,6 +214,21 @@ def test_each_failed_replacement_doubles_the_wait_and_a_lasting_one_ends_it():
     assert streak.end([older, probe], policy) == now + 21 + 30
     warm = replace(probe, obstacle=None)
     assert (streak.is_holding([warm]), streak.end([warm], policy)) == (False, now + 21)
+
+
+@pytest.mark.parametrize(
+    ("other", "failures"),
+    [
+        (spare("probe", made=15), 2),
+        (spare("peer", made=20), 2),
+        (spare("younger", made=21), 3),
+        (spare("from before", made=9), 3),
+        (spare("starting", obstacle=STARTING, made=15), 3),
+    ],
+)
+def test_a_failure_is_bad_luck_if_a_new_handle_has_outlasted_it(other, failures):
+    streak, failed = Streak(2, 10, 99, "new", ""), spare("h", obstacle=BROKEN, made=20)
+    assert _streaks.after(streak, [failed], [failed, other], "new", 30).failures == failures
 
 
 @pytest.mark.parametrize(("end", "ready_by"), [(None, math.inf), (3700, 3580), (160, 130), (100, 101), (0, 101)])

@@ -23,7 +23,8 @@ def needed(claims: Sequence[float], provisioning: float, window: float, now: flo
     expected = len(recent) / window * provisioning
     # The last moments count by themselves too, so that the pool is ahead of a rate that is still rising.
     latest = len(recent) - bisect.bisect_left(recent, now - provisioning)
-    return max(crowd, _covering(max(expected, latest)))
+    # One claim is no rate. In a trickle, each would have several handles made, only for them to be deleted unused.
+    return max(crowd, _covering(max(expected, latest if latest > 1 else 0)))
 
 
 def next_fall(claims: Sequence[float], provisioning: float, window: float, now: float) -> float | None:

@@ -69,7 +69,8 @@ def step(spares: Sequence[Spare], revision: str, policy: Refresh | None, failure
 
 
 def _is_useless(spare: Spare) -> bool:
-    return spare.obstacle is not None and spare.obstacle.stalled and spare.scaling is None
+    """One that is stalled may yet be ready, as when only its templates can no longer be rendered."""
+    return spare.obstacle is not None and spare.obstacle.stalled and not spare.ready and spare.scaling is None
 
 
 def _failure(new: Spare, policy: Refresh, now: float) -> str | None:

@@ -102,7 +102,7 @@ class Stock:
             deadlines = [(each.ready_by, each) for each in spares if not each.is_warm and not each.ignored]
             self._wake_at(min((at for at, _ in deadlines if self._now < at < math.inf), default=None))
             late = [each for at, each in deadlines if at <= self._now]
-            streak = _streaks.after(streak, [*failed, *late], self._revision, self._now)
+            streak = _streaks.after(streak, [*failed, *late], spares, self._revision, self._now)
             self.facts["BackingOff"] = Fact(False, "NoFailures" if streak is None else "Retrying")
         if (stored := streak and streak.stored()) != status.get("backOff"):
             self.pool = await self._desk.store_status(self.pool, present({**status, "backOff": stored}))

@@ -61,13 +61,24 @@ class Streak:
         passed = (each.created + self.trial for each in self._since(spares) if each.is_warm)
         return min(passed, default=self.until(policy) + self.trial + policy.maximum)
 
+    def continued_by(self, failed: Sequence[Spare], spares: Sequence[Spare]) -> list[Spare]:
+        """Those made since the last failure that no warm one has outlasted.
+
+        Otherwise each refill from a provider that only fails now and then would hold the pool back again.
+        """
+        first_warm = min((each.created for each in self._since(spares) if each.is_warm), default=math.inf)
+        return [each for each in self._since(failed) if each.created < first_warm]
+
     def _since(self, spares: Sequence[Spare]) -> list[Spare]:
         return [each for each in spares if each.created >= self.at and not each.ignored]
 
 
-def after(streak: Streak | None, failed: Sequence[Spare], revision: str, now: float) -> Streak | None:
-    """Handles that were made before the last failure, or in another way, say nothing new."""
-    telling = [each for each in failed if each.revision == revision and (streak is None or each.created >= streak.at)]
+def after(
+    streak: Streak | None, failed: Sequence[Spare], spares: Sequence[Spare], revision: str, now: float
+) -> Streak | None:
+    """Handles that were made in another way say nothing."""
+    telling = [each for each in failed if each.revision == revision]
+    telling = streak.continued_by(telling, spares) if streak else telling
     if not telling:
         return streak
     youngest = max(telling, key=lambda each: each.age)
