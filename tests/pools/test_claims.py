@@ -1,5 +1,6 @@
 """Claims of both styles, from their creation to their end, on a real API server."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 from tests.support import eventually
@@ -146,7 +147,7 @@ def test_a_claim_that_may_not_create_takes_the_first_handle_that_comes(pools):
         assert pools.ready(name)["status"]["resourceHandle"]["name"] == made
 
 
-def test_a_claim_starts_and_ends_on_time(pools):
+def test_a_claim_starts_and_ends_on_time(pools, shared_operator):
     pools.provider()
     start = from_now(seconds=2)
     pools.claim(lifespan={"start": start, "end": from_now(days=1)})
@@ -155,6 +156,7 @@ def test_a_claim_starts_and_ends_on_time(pools):
     pools.shows("later", "Bound", "False", "NotStarted")
     pools.claims.patch("c", {"spec": {"lifespan": {"end": from_now(seconds=1)}}})
     eventually(lambda: not pools.claims.get("c") and not pools.own_handles() and not pools.things.list())
+    assert re.search(rf"{pools.namespace}/c\b.* Deleted, since ResourceHandle guid-", shared_operator.log())
 
 
 def test_the_lifespan_is_counted_from_the_first_readiness_and_capped(pools):

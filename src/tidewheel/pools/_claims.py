@@ -124,7 +124,7 @@ class ClaimPass:
         self._ctx.set_priority(tw.Priority.NORMAL)
         self._measure(handle, was_bound, obstacle is None)
         if verdict == "autoDelete":
-            await self._ctx.delete(self._claim, if_unchanged=True)
+            await self._delete("autoDelete.when holds")
         elif verdict == "autoDetach":
             await self._outlive()
 
@@ -165,8 +165,12 @@ class ClaimPass:
         if self._ctx.memo(Counterpart).may_return(self._ctx, self._settings.claims_interval):
             text = "Its handle was deleted while it was ignored. Unless that comes back, the claim is deleted too."
             raise Obstacle("HandleMissing", text, stalled=False)
-        # Unchanged, since another operator may just have detached it.
+        await self._delete(f"ResourceHandle {ref['name']} was deleted")
+
+    async def _delete(self, why: str) -> None:
+        # Unchanged, since another operator may just have detached it, or its author have thought again.
         await self._ctx.delete(self._claim, if_unchanged=True)
+        self._ctx.logger.info("Deleted, since %s.", why)
 
     def _await_start(self) -> None:
         lifespan = self._claim["spec"].get("lifespan")
@@ -190,7 +194,7 @@ class ClaimPass:
             await self._report(self._claim["status"], Obstacle("Detached", f"It never ends. {obstacle.message}"))
             return
         if end is not None and end <= self._desk.moment.now:
-            await self._ctx.delete(self._claim, if_unchanged=True)
+            await self._delete("its lifespan ended")
         elif end is not None:
             self._ctx.requeue_at(end)
 

@@ -51,9 +51,12 @@ class HandlePass:
             await self._finalize()
         elif self._yields():
             self._ctx.requeue_after(0.1)
-        elif self._has_expired() or await self._is_orphaned():
+        elif (has_expired := self._has_expired()) or await self._is_orphaned():
             # Unchanged, since a claim may just have taken it or moved its end.
             await self._desk.delete_handle(handle, if_unchanged=True)
+            self._ctx.logger.info(
+                "Deleted, since its %s.", "lifespan ended" if has_expired else "claim or pool has gone"
+            )
         elif not self._awaits_claim():
             await self._work()
 
