@@ -188,4 +188,4 @@ def check_metrics(served):
                 assert metric in served[job], f"{job} does not serve {metric}."
                 assert (grouped | matchers.keys()) - FROM_PROMETHEUS <= served[job][metric][0].keys(), query
                 for label in matchers.keys() & {"state", "stage"}:
-                    assert any(each[label] == matchers[label] for each in served[job][metric]), query
+                    assert set(matchers[label].split("|")) <= {each[label] for each in served[job][metric]}, query

@@ -109,14 +109,14 @@ def test_idle_objects_cost_no_request_and_only_the_clock_is_looked_at_again(alon
 
 def test_claims_are_timed_and_a_deleted_pool_is_no_longer_measured(pools, shared_operator):
     def measured(text):
-        port = re.search(r"on port (\d+)", shared_operator.log())[1]
+        port = eventually(lambda: re.search(r"on port (\d+)", shared_operator.log()))[1]
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
             lines = reply.read().decode().splitlines()
         return dict(line.rsplit(" ", 1) for line in lines if text in line)
 
     name, pool = pools.provider(readinessCheck="status.up | default(false)"), pools.pool(1)
     gauge = f'tidewheel_pool_handles{{pool="{pool}"'
-    expected = {f'{gauge},state="available"}}': "1.0", f'{gauge},state="ready"}}': "0.0"}
+    expected = {f'{gauge},state="{state}"}}': f"{n}.0" for state, n in {"available": 1, "ready": 0, "warm": 0}.items()}
     eventually(lambda: measured(gauge).items() >= expected.items())
     pools.claim()
     count = f'tidewheel_claim_seconds_count{{provider="{name}"'
@@ -126,5 +126,8 @@ def test_claims_are_timed_and_a_deleted_pool_is_no_longer_measured(pools, shared
     pools.ask(size=2)
     pools.ready()
     eventually(lambda: measured(count) == {f'{count},stage="{stage}"}}': "1.0" for stage in ("bound", "ready")})
+    # The chart's alert goes by `warm`, since without a check no handle is ever `ready`.
+    pools.providers.patch(name, {"spec": {"readinessCheck": None}})
+    eventually(lambda: measured(gauge).items() >= (expected | {f'{gauge},state="warm"}}': "1.0"}).items())
     pools.pools.delete(pool)
     eventually(lambda: not measured(gauge))

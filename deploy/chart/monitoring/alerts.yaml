@@ -52,14 +52,15 @@ groups:
           summary: No replica of the pools operator reports. Claims are neither bound nor released.
           description: Look at its pods, and at whether Prometheus can scrape them.
       - alert: TidewheelPoolNotReady
+        # Not by `ready`, which stays 0 if a provider has no readinessCheck, or makes something only for a claim.
         expr: |-
-          max by (namespace, pool) (tidewheel_pool_handles{job="tidewheel-pools", state="available"}) > 0
-            and max by (namespace, pool) (tidewheel_pool_handles{job="tidewheel-pools", state="ready"}) == 0
+          max by (namespace, pool) (tidewheel_pool_handles{job="tidewheel-pools", state=~"available|desired"}) > 0
+            and max by (namespace, pool) (tidewheel_pool_handles{job="tidewheel-pools", state="warm"}) == 0
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: The pool {{ $labels.pool }} has had handles, and no ready one, for an hour.
-          description: The conditions of its handles say what they wait for.
+          summary: The pool {{ $labels.pool }} has had no warm handle for an hour.
+          description: Its conditions, and those of its handles, say what they wait for.
       - alert: TidewheelClaimsSlowToBind
         expr: |-
           histogram_quantile(0.5, sum by (namespace, provider, le) (

@@ -3,7 +3,10 @@
 import tidewheel as tw
 
 HANDLES = tw.Metric(
-    "gauge", "tidewheel_pool_handles", "A pool's unbound handles: available, ready, desired.", labels=("pool", "state")
+    "gauge",
+    "tidewheel_pool_handles",
+    "A pool's unbound handles: available, ready, warm, desired.",
+    labels=("pool", "state"),
 )
 BINDINGS = tw.Metric(
     "counter",

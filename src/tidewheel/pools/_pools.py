@@ -58,7 +58,7 @@ class PoolPass:
         ctx, desk, pool, spares = self._ctx, self._desk, stock.pool, stock.spares()
         counts = {"available": len(spares), "ready": sum(spare.ready is True for spare in spares)}
         size = stock.aim.size if stock.aim else None
-        for state, count in {**counts, "desired": size}.items():
+        for state, count in {**counts, "warm": sum(spare.is_warm for spare in spares), "desired": size}.items():
             ctx.measure(_metrics.HANDLES, count, pool=self._name, state=state)
         issued = stock.series().issued
         every = _STATUS_EVERY_WHEN_BUSY if desk.traffic.is_busy(ctx) else _STATUS_EVERY
@@ -87,7 +87,7 @@ class PoolPass:
 
     async def _let_go(self) -> None:
         desk, pool, settings = self._desk, self._pool, self._settings
-        for state in ("available", "ready", "desired"):
+        for state in ("available", "ready", "warm", "desired"):
             self._ctx.measure(_metrics.HANDLES, None, pool=self._name, state=state)
         if is_deleting(pool):
             desk.shelf().histories.forget(self._name)
