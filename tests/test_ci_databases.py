@@ -35,7 +35,8 @@ UNRELEASED = {
 
 @pytest.mark.timeout(600)
 def test_claims_get_databases_of_their_own_and_ctrl_c_leaves_nothing():
-    with running("ci-databases", "--stay") as demo:
+    # The application's tests need none of the plugins that ours do, and would load them twice.
+    with running("ci-databases", "--stay", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1") as demo:
         kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", demo.read_until("export KUBECONFIG="))[1])
         assert demo.output.count("2 passed") == 2
         with Api(kubeconfig) as api:
