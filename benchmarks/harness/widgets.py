@@ -80,7 +80,12 @@ def has_finalizer(body):
 async def watch(api, test):
     """Yield a widget's name each time that it is seen to pass the test."""
     while True:
-        async with api.get(PATH, params={"watch": "1", "resourceVersion": "0"}) as response:
+        async with api.get(PATH, params={"watch": "1", "resourceVersion": "0"}, raise_for_status=False) as response:
+            # The server fills its cache of a kind at the first request for it, and refuses watches until then.
+            if response.status == 429:
+                await asyncio.sleep(0.1)
+                continue
+            response.raise_for_status()
             async for line in response.content:
                 event = json.loads(line)
                 if event["type"] == "ERROR":
