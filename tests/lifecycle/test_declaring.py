@@ -12,7 +12,7 @@ from tidewheel.reconcilers._registry import Registry
 from tidewheel.reconcilers._serving import needs_scope
 from tidewheel.runtime.election.spread import key_of
 
-OF_AN_ACTION = [{"apiVersion": "d/v1", "kind": "AnarchyAction", "name": "start", "uid": "1", "controller": True}]
+OWNED = [{"apiVersion": "d/v1", "kind": "Owner", "name": "owner", "uid": "1", "controller": True}]
 
 
 @pytest.fixture(scope="module")
@@ -31,12 +31,13 @@ def record(name, spec, **metadata):
 @pytest.mark.parametrize(
     ("reconciler", "member", "key"),
     [
+        ("subjects", record("alice", {}, ownerReferences=OWNED), "alice"),
         ("orphaned-actions", record("start", {"subjectRef": {"name": "alice"}}), "alice"),
-        ("orphaned-runs", record("run", {"subject": {"name": "alice"}}, ownerReferences=OF_AN_ACTION), "alice"),
+        ("orphaned-runs", record("run", {"subject": {"name": "alice"}}, ownerReferences=OWNED), "alice"),
         ("orphaned-runs", record("run", {"subject": {}}), "run"),
     ],
 )
-def test_actions_and_runs_are_on_the_replica_of_their_subject(registry, reconciler, member, key):
+def test_a_subject_its_actions_and_its_runs_are_on_one_replica(registry, reconciler, member, key):
     (spec,) = (each._spec for each in registry.all(Reconciler) if each._spec.name == reconciler)
     assert key_of(member, spec.shard_key(member.body())) == key_of(record(key, {}), None)
 

@@ -49,6 +49,8 @@ def _declare_subjects(settings: Settings, indexes: Indexes) -> None:
             settings.run_kind: [*writes, "create"],
             "v1/Pod": ["get", "patch"],
         },
+        # By default a subject would go with its owner, whom its actions and runs do not name.
+        shard_key=lambda body: str(body["metadata"]["name"]),
     )
     async def subjects(body: Json, ctx: "tw.Context") -> None:
         await reconcile_subject(ctx, Store(ctx, settings, indexes), Subject(settings, body))
