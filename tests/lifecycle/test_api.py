@@ -58,7 +58,8 @@ def test_a_job_has_the_whole_objects_with_their_secrets_merged_in(site, player, 
         assert all(job[key][field] == body["metadata"][field] for field in ("name", "namespace", "uid"))
     terms = job["tidewheel"]
     assert {"first-password", "not {json", job["action"]["spec"]["callbackToken"]} <= set(terms["secrets"])
-    assert (terms["secretPaths"]["action"], terms["secretPaths"]["subject"][0]) == ([["db"]], ["deep", "db"])
+    assert sorted(terms["secretPaths"]["governor"]) == [["db", "password"], ["text"]]
+    assert sorted(terms["secretPaths"]["subject"]) == [["deep", "db", "password"], ["deep", "text"]]
     assert (terms["timeLimitSeconds"], terms["minRunSeconds"], terms["leaseSeconds"]) == (90, 2, 20)
     assert (terms["trustVars"], terms["failureMessage"], terms["domain"]) == (False, "bare", D)
     site.until_event(run, "SecretMissing")
@@ -77,15 +78,15 @@ def test_only_a_governor_reads_secrets_outside_the_allowed_namespaces(site, play
 
 
 def test_a_stored_result_is_redacted_and_bounded(site, player):
-    site.subject(
-        site.governor({"create": {"varSecrets": [{"name": site.secret(db={"password": "open-sesame"})}]}}, ACTIONS)
-    )
+    secret = site.secret(db={"password": "open-sesame", "pins": [73914]})
+    site.subject(site.governor({"create": {"varSecrets": [{"name": secret}]}}, ACTIONS))
     player.take()
     action = player.schedule("start")
     tasks = [{"hosts": {"localhost": {"result": {"action": action, "stdout": "x" * 3_000_000, "token": player.token}}}}]
-    run = player.report("failed", statusMessage="It refused open-sesame.", ansibleRun={"plays": [{"tasks": tasks}]})
+    message = "It refused open-sesame and 73914."
+    run = player.report("failed", statusMessage=message, ansibleRun={"plays": [{"tasks": tasks}]})
     result = site.now(run)["status"]["result"]
-    assert result["statusMessage"] == "It refused [redacted]."
+    assert result["statusMessage"] == "It refused [redacted] and [redacted]."
     shown = result["ansibleRun"]["plays"][0]["tasks"][0]["hosts"]["localhost"]["result"]
     assert (name_of(shown["action"]), shown["action"]["spec"]["callbackToken"]) == (name_of(action), "[redacted]")
     assert shown["token"] == f"default:{player.name}:[redacted]"
@@ -93,11 +94,14 @@ def test_a_stored_result_is_redacted_and_bounded(site, player):
 
 
 def test_a_result_is_stored_even_if_the_run_has_no_room_for_its_record(site, player):
-    site.subject(site.governor({"create": {}}), {"large": "x" * 650_000})
+    site.subject(site.governor({"create": {}}))
     run = player.take()
-    site.runs.patch(name_of(run), {"status": {"padding": "x" * 600_000}}, "status")
+    site.runs.patch(name_of(run), {"status": {"padding": "x" * 1_250_000}}, "status")
     player.report(ansibleRun={"plays": [{"tasks": [{"name": "y" * 400_000}]}]})
-    assert site.until_state(run, "successful")["status"]["result"]["ansibleRun"] == {"plays": [], "truncated": True}
+    # Without the padding, since every later write and list would carry it.
+    stored = site.runs.patch(name_of(run), {"status": {"padding": None}}, "status")
+    assert label(stored, "runner") == "successful"
+    assert stored["status"]["result"]["ansibleRun"] == {"plays": [], "truncated": True}
 
 
 def test_bad_results_are_refused(site, subject, player):

@@ -186,10 +186,10 @@ def test_the_previous_state_is_trusted_as_the_subject_is(server, trusted, own):
 
 def test_the_values_of_secrets_are_data_even_among_trusted_vars(server):
     def layer(name):
-        return {name: {"secret": [TEMPLATE], "beside": TEMPLATE}}
+        return {name: {"secret": [TEMPLATE, TEMPLATE], "beside": TEMPLATE}}
 
     places = ["governor", "handler", "subject", "action"]
-    paths = {name: [[name, "secret"]] for name in places}
+    paths = {name: [[name, "secret", 0]] for name in places}
     places += [
         f"anarchy_{name}{part}.vars.{name}" for name in ("governor", "subject", "action") for part in ("", ".spec")
     ]
@@ -201,7 +201,7 @@ def test_the_values_of_secrets_are_data_even_among_trusted_vars(server):
         trustVars=True,
         secretPaths=paths,
     )
-    assert shown(result) == [{"secret": [TEMPLATE], "beside": 42}] * len(places)
+    assert shown(result) == [{"secret": [TEMPLATE, 42], "beside": 42}] * len(places)
 
 
 def test_only_trusted_vars_can_configure_ansible(server):

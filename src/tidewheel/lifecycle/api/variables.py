@@ -36,7 +36,8 @@ class Job:
 class Secrets:
     overlays: dict[str, list[Json]]
     """For each layer, what is to be merged over its variables."""
-    paths: dict[str, list[list[str]]]
+    paths: dict[str, list[list[str | int]]]
+    """For each layer, where each text of its overlays is. A variable that is merged beside one is not the Secret's."""
     values: list[str]
     skipped: list[tuple[str, str]]
     """The reason and message for each Secret that was left out."""
@@ -122,19 +123,30 @@ def _add(found: Secrets, layer: str, variable: str, secret: Json) -> None:
         content = base64.b64decode(encoded or "").decode(errors="replace")
         try:
             values[key] = decode(content)
-        except ValueError:
+        except (ValueError, RecursionError):
             values[key] = content
-        # Masking the word "true" or "null" wherever it stands would hide nothing.
-        if values[key] is not None and not isinstance(values[key], bool):
-            found.values.extend(dict.fromkeys([content, *_leaves(values[key])]))
-        found.paths[layer].append([variable, key] if variable else [key])
-    found.overlays[layer].append({variable: values} if variable else values)
+        if _is_telling(values[key]):
+            found.values.append(content)
+    overlay = {variable: values} if variable else values
+    found.overlays[layer].append(overlay)
+    for path, leaf in _leaves(overlay):
+        if _is_telling(leaf):
+            found.values.append(str(leaf))
+        if isinstance(leaf, str):
+            found.paths[layer].append(path)
 
 
-def _leaves(value: Any) -> Iterator[str]:
-    left = [value]
-    while left:
-        if isinstance(each := left.pop(), str):
-            yield each
-        elif isinstance(each, dict | list):
-            left.extend(each.values() if isinstance(each, dict) else each)
+def _is_telling(value: Any) -> bool:
+    """Masking the word "true" or "null" wherever it stands would hide nothing."""
+    return value is not None and not isinstance(value, bool)
+
+
+def _leaves(value: Any) -> Iterator[tuple[list[str | int], Any]]:
+    left: list[tuple[list[str | int], Any]] = [([], value)]
+    for path, each in left:
+        if isinstance(each, dict):
+            left += (([*path, key], item) for key, item in each.items())
+        elif isinstance(each, list):
+            left += (([*path, index], item) for index, item in enumerate(each))
+        else:
+            yield path, each

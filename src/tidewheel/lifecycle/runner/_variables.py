@@ -4,11 +4,13 @@ Text is data unless `trust` is applied to it. That happens only to what a govern
 `trustVars` to a subject's and an action's own vars. It never happens to callback data or to a Secret's values.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tidewheel.lifecycle.runner._assignment import Assignment, dig
 from tidewheel.objects.codec import Json
+
+_Path = tuple[str | int, ...]
 
 _CALLBACK_DATA = "anarchy_action_callback_data"
 _PREVIOUS_STATE = "anarchy_subject_previous_state"
@@ -85,8 +87,8 @@ def _handler_of(spec: Json) -> tuple[str, str | None, Json]:
 
 
 def _action_variables(action: Json, governor: Json) -> Json:
-    spec, configs = action["spec"], dig(governor, "spec", "actions") or {}
-    config = configs.get(spec.get("action"), configs.get("*"))
+    spec = action["spec"]
+    config = dig(governor, "spec", "actions", spec.get("action"))
     return {
         "anarchy_action": action,
         "anarchy_action_name": action["name"],
@@ -103,12 +105,12 @@ class _Marker:
     def __init__(self, assignment: Assignment, trust: Callable[[str], str] | None) -> None:
         self._assignment = assignment
         self._trust = trust
-        self._secrets = frozenset(assignment.terms.secrets)
 
     def authored(self, value: Any, layer: str | None = None) -> Any:
         if self._trust is None:
             return value
-        return self._marked(value, self._assignment.terms.secret_paths.get(layer or "", []), self._trust)
+        paths = self._assignment.terms.secret_paths.get(layer or "", [])
+        return _marked(value, (), set(map(tuple, paths)), self._trust)
 
     def own(self, value: Any, layer: str | None = None) -> Any:
         return self.authored(value, layer) if self._assignment.terms.trust_vars else value
@@ -132,15 +134,10 @@ class _Marker:
     def _within(body: Json, key: str, change: Callable[[Json], Json]) -> Json:
         return {**body, key: change(body[key])} if isinstance(body.get(key), dict) else body
 
-    def _marked(self, value: Any, plain: Sequence[Sequence[str | int]], trust: Callable[[str], str]) -> Any:
-        if any(not path for path in plain):
-            return value
 
-        def below(key: str | int, item: Any) -> Any:
-            return self._marked(item, [path[1:] for path in plain if str(path[0]) == str(key)], trust)
-
-        if isinstance(value, dict):
-            return {key: below(key, item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [below(index, item) for index, item in enumerate(value)]
-        return trust(value) if isinstance(value, str) and value not in self._secrets else value
+def _marked(value: Any, path: _Path, secret: set[_Path], trust: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _marked(item, (*path, key), secret, trust) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_marked(item, (*path, index), secret, trust) for index, item in enumerate(value)]
+    return trust(value) if isinstance(value, str) and path not in secret else value
