@@ -1,5 +1,7 @@
 """An operator whose requests go through a proxy that misbehaves, beside a replica that serves only the API."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support import eventually
@@ -124,6 +126,24 @@ def test_an_assignment_that_fails_halfway_costs_no_failure(site, wire, governor,
         eventually(lambda: player.send("GET", "/run").status == 503)
     player.via = site.other
     assert "failures" not in player.take()["status"]
+
+
+def test_a_run_that_was_lost_while_it_was_being_assigned_is_not_handed_out(bare_site, wire):
+    site = bare_site
+    site.start(wire.kubeconfig, TIDEWHEEL_RUN_LEASE_SECONDS=1)
+    runner, subject = site.runner(heartbeats=True), site.subject(site.governor({"create": {}}))
+    [run] = site.until_queue(subject, 1)
+    with ThreadPoolExecutor() as pool:
+        with wire.hold_reply(method="PATCH", path=f"/{name_of(run)}$"):
+            taking = pool.submit(runner.take)
+            site.until(run, lambda body: body["status"]["failures"] == 1)
+        site.mark(run, "runner", "pending")
+        assert taking.result()["status"]["failures"] >= 1
+
+
+def test_a_runner_that_cannot_be_checked_is_told_to_try_again(site, wire):
+    with wire.answer(500, path="/pods/unseen$"):
+        assert site.send("POST", "/run/any", token="default:unseen:token").status == 503
 
 
 def test_a_heartbeat_or_a_callback_that_is_not_stored_is_not_acknowledged(site, wire):

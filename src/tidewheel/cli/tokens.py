@@ -12,8 +12,9 @@ from tidewheel.client.api import Client
 from tidewheel.client.errors import Conflict, NotFound
 from tidewheel.client.sources import load_credentials
 from tidewheel.lifecycle._settings import Settings
-from tidewheel.lifecycle.fleet._credentials import new_token, remote_runner_of, remote_secret, remote_secret_name
+from tidewheel.lifecycle.fleet._credentials import remote_runner_of, remote_secret, remote_secret_name
 from tidewheel.lifecycle.fleet._names import annotations_of, host_annotation, token_label
+from tidewheel.lifecycle.machine.naming import new_token
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import ApiResource

@@ -5,8 +5,9 @@ import pytest
 import tidewheel as tw
 from tidewheel.lifecycle._settings import Settings
 from tidewheel.lifecycle.fleet import _names as names
-from tidewheel.lifecycle.fleet._credentials import Claim, matches, parse_header
+from tidewheel.lifecycle.fleet._credentials import Claim, parse_header
 from tidewheel.lifecycle.fleet._template import pod_for, template_of
+from tidewheel.lifecycle.machine.naming import is_token
 
 SETTINGS = Settings(domain="d.example", namespace="ns")
 
@@ -102,4 +103,4 @@ def test_a_token_may_hold_colons_and_is_never_shown():
 
 
 def test_an_absent_token_matches_nothing():
-    assert [matches("a", "a"), matches("a", "b"), matches("", ""), matches("", None)] == [True, False, False, False]
+    assert [is_token(*pair) for pair in [("a", "a"), ("a", "b"), ("", ""), ("", None)]] == [True, False, False, False]

@@ -1,7 +1,5 @@
 """A callback is answered 200 only once its run is stored, and its action can no longer finish unaware of that run."""
 
-import hashlib
-import hmac
 import secrets
 from contextlib import suppress
 from typing import Any
@@ -12,6 +10,7 @@ from tidewheel.lifecycle.api.bodies import Refusal
 from tidewheel.lifecycle.api.holding import looks
 from tidewheel.lifecycle.machine.making import new_run
 from tidewheel.lifecycle.machine.members import CALLBACK, Action, Governor, Run, Subject, count, mapping, text
+from tidewheel.lifecycle.machine.naming import is_token, token_digest
 from tidewheel.lifecycle.machine.steps import booked, edit
 
 
@@ -23,11 +22,7 @@ async def authorised(store: Store, name: str, authorization: str | None) -> Acti
         action = await store.live(Action, name)
     if action is None:
         raise _unknown(name)
-    if (
-        scheme.lower() != "bearer"
-        or not action.token
-        or not hmac.compare_digest(_digest(token.strip()), _digest(action.token))
-    ):
+    if scheme.lower() != "bearer" or not is_token(token.strip(), action.token):
         raise Refusal(403, "The token is not that of this action.")
     return action
 
@@ -43,7 +38,7 @@ async def accept(store: Store, action: Action, name: str | None, data: Any, key:
     except Refusal:
         governor, name = _resolve(await store.live(Governor, subject.governor_name), action, name, data)
     handler = {"type": CALLBACK, "name": name, "vars": {"anarchy_action_callback_data": data}}
-    origin = f"callback:{hashlib.sha256(key.encode()).hexdigest()[:16] if key else secrets.token_hex(8)}"
+    origin = f"callback:{token_digest(key)[:16] if key else secrets.token_hex(8)}"
     await store.create(Run, new_run(subject, governor, action, handler, origin=origin))
     await _count(store, action)
 
@@ -69,11 +64,6 @@ def _resolve(governor: Governor | None, action: Action, name: str | None, data: 
     if governor.callback_handler(action.action, name) is None:
         raise Refusal(404, f"The action {action.action!r:.80} has no callback handler {name!r:.80}.")
     return governor, name
-
-
-def _digest(token: str) -> bytes:
-    # Digests have one length, so the time does not give away that of the token.
-    return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
 def _unknown(name: str) -> Refusal:

@@ -23,6 +23,7 @@ from tidewheel.lifecycle.api.variables import Job, Secrets, handout, read_secret
 from tidewheel.lifecycle.machine import attempts
 from tidewheel.lifecycle.machine.members import FAILED, LOST, PENDING, QUEUED, Action, Governor, Run, Subject, text
 from tidewheel.lifecycle.runner._intervals import parse_interval
+from tidewheel.lifecycle.runner._lease import MARGIN
 from tidewheel.objects.codec import Json
 
 _PAUSE_AFTER_ERROR = 2.0
@@ -169,8 +170,11 @@ class Dispatcher:
         run = await store.write(Run, attempts.offered(job.run, attempt, runner_ref, caller.pod_ref, self._ctx.now()))
         if not self._is_wanted(poll):
             return None
+        sent = self._ctx.monotonic()
         run = await store.write(Run, attempts.labelled(run, caller.name))
-        if poll.has_left():
+        # The lease may have begun with that request, and the runner counts it from our answer.
+        is_late = poll.sends_heartbeats and self._ctx.monotonic() - sent > settings.lease_seconds * MARGIN
+        if is_late or poll.has_left():
             await store.write(Run, attempts.labelled(run, PENDING))
             return None
         for reason, message in found.skipped:

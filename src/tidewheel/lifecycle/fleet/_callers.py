@@ -14,6 +14,7 @@ from tidewheel.lifecycle.fleet import _names as names
 from tidewheel.lifecycle.fleet._credentials import Claim
 from tidewheel.lifecycle.fleet._local import LOCAL, Locals
 from tidewheel.lifecycle.fleet._members import has_ended, is_retiring
+from tidewheel.lifecycle.machine.naming import is_token
 from tidewheel.objects.codec import Json
 
 _LOOKS_A_SECOND = 2.0
@@ -70,7 +71,10 @@ async def authenticate(ctx: "tw.ServiceContext", settings: Settings, authorizati
         # A runner can be quicker to call than the watch is to bring its credential.
         if caller is None and ctx.shared(_Allowance).take(ctx.monotonic()):
             caller = await _in_cluster(ctx, settings, claim, live)
-    except tw.TidewheelError as error:
+    except tw.ApiError as error:
+        # A refusal is final, and would have a runner drop the result in its hands.
+        if error.transient:
+            raise
         ctx.logger.warning(
             "The runner %s:%s is refused, as it could not be checked: %s", claim.runner, claim.host, error
         )
@@ -86,10 +90,10 @@ def pod_exists(ctx: "tw.Context | tw.ServiceContext", settings: Settings, name: 
 
 
 def _own_process(ctx: "tw.ServiceContext", settings: Settings, claim: Claim) -> Caller | None:
-    if claim.runner == LOCAL and credentials.matches(claim.token, ctx.shared(Locals).tokens.get(claim.host)):
+    if claim.runner == LOCAL and is_token(claim.token, ctx.shared(Locals).tokens.get(claim.host)):
         return Caller(LOCAL, claim.host)
     is_named = settings.all_in_one and (claim.runner, claim.host) == ("default", settings.hostname)
-    if is_named and credentials.matches(claim.token, settings.runner_token):
+    if is_named and is_token(claim.token, settings.runner_token):
         return Caller(claim.runner, names.all_in_one_name(claim.host), _runner_ref(ctx, settings, claim.runner))
     return None
 
@@ -108,7 +112,7 @@ async def _pod(ctx: "tw.ServiceContext", settings: Settings, claim: Claim, fetch
         secret = await fetch(names.SECRET, source["name"])
         is_genuine = secret is not None and credentials.opens_pod_secret(settings, secret, source["key"], claim.token)
     else:
-        is_genuine = credentials.matches(claim.token, variable.get("value"))
+        is_genuine = is_token(claim.token, variable.get("value"))
     if not is_genuine:
         return None
     runner_ref = _runner_ref(ctx, settings, claim.runner)

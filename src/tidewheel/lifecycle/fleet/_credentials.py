@@ -1,19 +1,15 @@
 """Tokens, and the Secrets that hold them. No I/O.
 
-Tokens are compared in constant time, and an absent or empty one matches nothing. A pod's token is stored as it is,
-since the kubelet must hand it over. Of a remote runner's only a hash is stored.
+A pod's token is stored as it is, since the kubelet must hand it over. Of a remote runner's only a hash is stored.
 """
 
 import base64
-import hashlib
-import hmac
 import re
-import secrets
-import string
 from dataclasses import dataclass, field
 
 from tidewheel.lifecycle._settings import Settings
 from tidewheel.lifecycle.fleet._names import labels_of, owned_by, token_label
+from tidewheel.lifecycle.machine.naming import is_token, token_digest
 from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 
@@ -38,15 +34,6 @@ def parse_header(header: str | None) -> Claim | None:
     return Claim(*found.groups()) if found else None
 
 
-def new_token(length: int = 24) -> str:
-    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(length))
-
-
-def matches(given: str, expected: str | None) -> bool:
-    # Digests have one length, so the time does not give away that of the token.
-    return hmac.compare_digest(_digest(given), _digest(expected or "")) and bool(expected)
-
-
 def token_variable(pod: Json) -> Json:
     """RUNNER_TOKEN as the first container gets it. Of two entries the last counts, as for the kubelet."""
     entries = pod["spec"]["containers"][0].get("env") or ()
@@ -65,7 +52,7 @@ def pod_secret(settings: Settings, pod: Json, token: str) -> Json:
 
 
 def opens_pod_secret(settings: Settings, secret: Json, key: str, token: str) -> bool:
-    return _is_credential(settings, secret, "pod") and matches(token, _value(secret, key))
+    return _is_credential(settings, secret, "pod") and is_token(token, _value(secret, key))
 
 
 def can_be_remote(runner: str) -> bool:
@@ -82,7 +69,7 @@ def remote_secret_name(runner: str) -> str:
 
 
 def remote_secret(settings: Settings, runner: str, token: str) -> Json:
-    return _secret(settings, remote_secret_name(runner), "remote", {_HASH_KEY: _digest(token)})
+    return _secret(settings, remote_secret_name(runner), "remote", {_HASH_KEY: token_digest(token)})
 
 
 def remote_runner_of(settings: Settings, secret: Json) -> str | None:
@@ -93,7 +80,7 @@ def remote_runner_of(settings: Settings, secret: Json) -> str | None:
 
 
 def opens_remote_secret(settings: Settings, secret: Json, token: str) -> bool:
-    return _is_credential(settings, secret, "remote") and matches(_digest(token), _value(secret, _HASH_KEY))
+    return _is_credential(settings, secret, "remote") and is_token(token_digest(token), _value(secret, _HASH_KEY))
 
 
 def _is_credential(settings: Settings, secret: Json, sort: str) -> bool:
@@ -113,7 +100,3 @@ def _secret(settings: Settings, name: str, sort: str, data: dict[str, str]) -> J
 
 def _value(secret: Json, key: str) -> str:
     return base64.b64decode((secret.get("data") or {}).get(key) or "").decode(errors="replace")
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -18,6 +18,7 @@ from tidewheel.lifecycle.fleet._sizing import Notes, Plan, Situation, plan
 from tidewheel.lifecycle.fleet._status import MOST_PENDING_RUNS, BackOff, listing, moment_in, readiness
 from tidewheel.lifecycle.fleet._template import Template, account_for, pod_for, template_of
 from tidewheel.lifecycle.fleet._workload import Workload
+from tidewheel.lifecycle.machine.naming import new_token
 from tidewheel.objects.codec import Json
 from tidewheel.objects.timestamps import format_timestamp
 
@@ -226,7 +227,7 @@ class _Pass:
         return True
 
     async def _issue(self, pod: Json) -> Json | None:
-        return await self._create(credentials.pod_secret(self._settings, pod, credentials.new_token()))
+        return await self._create(credentials.pod_secret(self._settings, pod, new_token(24)))
 
     async def _create(self, body: Json) -> Json | None:
         """None if the name is taken or the server refuses. Either way there is another pass."""

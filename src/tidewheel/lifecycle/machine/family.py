@@ -1,6 +1,6 @@
 """Everything that a decision about one subject may depend on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -8,7 +8,6 @@ from typing import Self
 
 from tidewheel.lifecycle._settings import Settings
 from tidewheel.lifecycle.machine.members import SUCCESSFUL, Action, Governor, Member, Run, Subject, text
-from tidewheel.lifecycle.machine.naming import new_token
 from tidewheel.lifecycle.machine.steps import Proof, Wait
 from tidewheel.objects.codec import Json
 
@@ -32,7 +31,6 @@ class Family:
     """The UIDs of members that the API server will not let us write, and that must not hold up the rest."""
     run_refusal: str | None = None
     """Why the API server will not make a run. If that is a quota, only the rest of the work can free it."""
-    token: Callable[[], str] = new_token
 
     @property
     def settings(self) -> Settings:

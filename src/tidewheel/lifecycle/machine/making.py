@@ -67,7 +67,7 @@ def complete_actions(family: Family) -> Steps:
         spec = {
             "subjectRef": subject.ref,
             "governorRef": {**governor.ref, **governor_ref},
-            "callbackToken": action.token or family.token(),
+            "callbackToken": action.token or naming.new_token(),
         }
         yield edit(action, metadata=_adopted(family, action, subject, labels), spec=spec)
 

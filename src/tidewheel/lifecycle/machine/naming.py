@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import hmac
 import json
 import re
 import secrets
@@ -44,5 +45,15 @@ def can_be_name(text: str) -> bool:
     return len(text) <= 253 and _OBJECT_NAME.fullmatch(text) is not None
 
 
-def new_token() -> str:
-    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(32))
+def new_token(length: int = 32) -> str:
+    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(length))
+
+
+def token_digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def is_token(given: str, expected: str | None) -> bool:
+    """In constant time. An absent or empty token matches nothing."""
+    # Digests have one length, so the time does not give away that of the token.
+    return hmac.compare_digest(token_digest(given), token_digest(expected or "")) and bool(expected)

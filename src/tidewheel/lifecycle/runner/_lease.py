@@ -16,7 +16,9 @@ from tidewheel.lifecycle.runner._channel import Channel
 
 logger = logging.getLogger("tidewheel.runner")
 
-_USABLE = 0.75
+MARGIN = 0.25
+"""The share of a lease that a play may not use."""
+_USABLE = 1 - MARGIN
 
 
 class Lease:
