@@ -173,6 +173,18 @@ def test_a_deletion_lets_an_assigned_run_end_first(site, player):
     site.until_gone(subject)
 
 
+def test_a_deletion_names_the_future_action_that_it_waits_for(site, player):
+    subject = site.subject(site.governor(EVERY_EVENT, {"stop": {}}))
+    player.take()
+    site.delete(subject)
+    stop = player.schedule("stop", after=(after := in_seconds(3600)))
+    player.report()
+    player.do()
+    site.until(subject, lambda body: f"{name_of(stop)}, due at {after}" in condition(body, "Ready")["message"])
+    site.mark(stop, "canceled")
+    site.until_gone(subject)
+
+
 def test_a_failing_delete_run_is_retried_and_a_removed_one_is_replaced(site, player):
     subject = site.until_idle(site.subject(site.governor({"delete": {}})))
     site.delete(subject)

@@ -45,6 +45,7 @@ async def serve(ctx: "tw.ServiceContext", store: Store) -> None:
             raise tw.TidewheelError(text) from error
         port = runner.addresses[0][1]
         ctx.logger.info("The lifecycle API listens on %s", address.local_url(settings, port))
+        ctx.logger.info("It serves the namespace %s. OPERATOR_NAMESPACE chooses another.", settings.namespace)
         fleet.listening(ctx, address.local_url(settings, port), settings.tls_ca)
         dispatcher.callback_base.set_result(await address.callback_base(ctx, settings, port))
         await asyncio.Event().wait()

@@ -140,7 +140,7 @@ def _standing(family: Family, draft: _Draft) -> tuple[Standing, str, str]:
     if (obstacle := _obstacle(family)) is not None:
         return obstacle
     if family.subject.deleting:
-        return "working", "Deleting", "Its delete handler is at work."
+        return "working", "Deleting", _deletion_awaits(draft)
     if (active := draft.status["activeAction"]) is not None:
         return "working", "ActionInProgress", f"The action {active.get('name')} is in progress."
     if draft.queue or family.open_runs:
@@ -148,6 +148,17 @@ def _standing(family: Family, draft: _Draft) -> tuple[Standing, str, str]:
     if failure := text({**family.subject.book, **draft.book}.get("failure")):
         return "stalled", "ActionFailed", failure
     return "ready", "Idle", ""
+
+
+def _deletion_awaits(draft: _Draft) -> str:
+    active, pending = draft.status["activeAction"], draft.status["pendingActions"]
+    if active is not None:
+        return f"It goes when the action {active.get('name')} has finished."
+    if pending and not draft.queue:
+        return (
+            f"It goes when the action {pending[0]['name']}, due at {pending[0]['after']}, has finished or is canceled."
+        )
+    return "Its delete handler is at work."
 
 
 def _obstacle(family: Family) -> tuple[Standing, str, str] | None:
