@@ -85,6 +85,7 @@ def test_the_detailed_message(server):
     ("handler", "code", "words"),
     [
         ("tasks: [{no_such_module: }]", 4, "no_such_module"),
+        ("tasks: [{name: its module was null}]", 4, "as `module: {}`"),
         ("roles: [{role: no_such_role}]", 1, "no_such_role"),
         ("tasks: [{include_role: {name: no_such_role}}]", 2, "no_such_role"),
         ("tasks: [{include_tasks: no_such_file.yml}]", 2, "no_such_file"),

@@ -55,13 +55,14 @@ def test_updating_the_subject(server):
         tasks:
         - anarchy_subject_update:
         - anarchy_subject_update: {metadata: , spec: "", status: {}, skip_update_processing: "yes"}
-        - anarchy_subject_update: {metadata: {labels: {a: b}}, spec: {vars: {c: [1]}}, status: {gone: null}}
+        - anarchy_subject_update:
+            {metadata: {labels: {a: b, n: "{{ 1 + 1 }}"}}, spec: {vars: {c: [1]}}, status: {gone: null}}
           register: answer
         - debug: {msg: "{{ [answer.subject.spec.vars, answer.changed] }}"}
     """)
     assert [request.body["patch"] for request in server.seen("update")] == [
         {"skip_update_processing": True},
-        {"metadata": {"labels": {"a": "b"}}, "spec": {"vars": {"c": [1]}}, "status": {"gone": None}},
+        {"metadata": {"labels": {"a": "b", "n": "2"}}, "spec": {"vars": {"c": [1]}}, "status": {"gone": None}},
     ]
     assert server.seen("update")[0].path == "/run/subject/db"
     assert shown(result) == [{"c": [1]}, False]

@@ -7,7 +7,7 @@ from typing import Any
 
 from tidewheel.lifecycle.machine import naming
 from tidewheel.lifecycle.machine.events import has_unhandled_change
-from tidewheel.lifecycle.machine.members import BOOK, FAILED, SUCCESSFUL, Action, Run, Subject, mapping, moment
+from tidewheel.lifecycle.machine.members import BOOK, FAILED, SUCCESSFUL, Action, Run, Subject, moment
 from tidewheel.lifecycle.machine.steps import Edit, edit
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.overlays import overlaid
@@ -108,9 +108,10 @@ def subject_patch_of(body: Any, domain: str) -> SubjectPatch:
     ]
     if forbidden:
         raise Refusal(400, f"A run may not change {', '.join(sorted(forbidden))}.")
-    for entries in (labels, annotations):
-        for key in entries:
-            _field(entries, key, str)
+    for part, entries in (("label", labels), ("annotation", annotations)):
+        for key, value in entries.items():
+            if not isinstance(value, str | None):
+                raise Refusal(400, f"The {part} {key:.80} must be text, or null to remove it.")
     skip = bool(_field(patch, "skip_update_processing", bool))
     return SubjectPatch(labels, annotations, _field(spec, "vars", dict), status, skip)
 
@@ -163,7 +164,7 @@ def origin_prefix(run: Run) -> str:
 def _field(body: Any, key: str, kind: type) -> Any:
     if not isinstance(body, dict):
         raise Refusal(400, "The body must be a JSON object.")
-    if (value := mapping(body).get(key)) is not None and type(value) is not kind:
+    if (value := body.get(key)) is not None and type(value) is not kind:
         raise Refusal(400, f"{key:.80} must be {_NAMES[kind]}.")
     return value
 

@@ -43,6 +43,10 @@ class Operations:
     def update_subject(self, metadata: object, spec: object, status: object, skip_update_processing: bool) -> Json:
         parts = {"metadata": metadata, "spec": spec, "status": status}
         patch: Json = {name: part for name, value in parts.items() if (part := _map(name, value))}
+        for entries in patch.get("metadata", {}).values():
+            # Before ansible-core 2.19, a template such as `{{ count + 1 }}` gave text.
+            if isinstance(entries, dict):
+                entries |= {key: str(value) for key, value in entries.items() if type(value) in (int, float)}
         if skip_update_processing:
             patch["skip_update_processing"] = True
         return self._ask("update", patch)

@@ -1,6 +1,7 @@
 """Runs playbooks. Ansible reads its configuration when it is imported, so only the modules below import it."""
 
 import os
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +24,8 @@ _DEFAULTS = {
 def prepare(folder: Path, /) -> Perform:
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
+    # Ansible imports ciphers that its cryptography library has deprecated, and no governor can help that.
+    warnings.filterwarnings("ignore", module=r"ansible\._internal\._ssh\.")
     # For the import alone, so that an `ansible-playbook` which a task starts is an ordinary one.
     forced = {
         "ANSIBLE_STDOUT_CALLBACK": "tidewheel_record",

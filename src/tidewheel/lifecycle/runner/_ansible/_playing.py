@@ -25,6 +25,8 @@ from tidewheel.lifecycle.runner._results import failure
 from tidewheel.lifecycle.runner._variables import variables
 from tidewheel.objects.codec import Json, encode
 
+_DROPPED = " `kubectl apply` drops a key that has no value, so write a task without arguments as `module: {}`."
+
 
 def perform(shared: Path, job: Job) -> Json:
     assignment = job.assignment
@@ -45,7 +47,8 @@ def perform(shared: Path, job: Job) -> Json:
         with packed_modules(shared / (installed.name if installed else "plain"), job.folder):
             code = _play(project, assignment.name, assignment.steps, trusted, raw, recorder)
     except AnsibleError as error:
-        return failure(str(error), int(getattr(error, "_exit_code", 1)))
+        hint = _DROPPED if "no module/action detected" in str(error) else ""
+        return failure(f"{error}{hint}", int(getattr(error, "_exit_code", 1)))
     if code == 0:
         return {"rc": 0, "status": "successful"}
     message = recorder.failure_message(detailed=assignment.terms.failure_message == "detailed")
