@@ -2,14 +2,19 @@
 
 import pytest
 
-from tests.support.lifecycle import Site, install
+from tests.support import Api, ApiError
+from tests.support.lifecycle import D, Site, install
 
 
 @pytest.fixture(scope="module")
 def lifecycle_crds(cluster):
     for component in (cluster.etcd, cluster.api_server):
         component.start()
-    install(cluster)
+    with Api(cluster.kubeconfig) as api:
+        try:
+            api.get(f"/apis/{D}/v1/anarchyrunners")
+        except ApiError:
+            install(cluster)
 
 
 @pytest.fixture(scope="module")

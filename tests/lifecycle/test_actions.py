@@ -82,6 +82,7 @@ def test_an_action_goes_through_its_states_while_the_next_waits(site, subject, p
     site.until_state(action, "running")
     player.report("failed")
     site.until_state(action, "run failed")
+    site.mark(run, "runner", "pending")
     player.take()
     assert player.ask() is None
     site.until_state(action, "run lost")

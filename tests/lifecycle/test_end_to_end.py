@@ -1,23 +1,49 @@
-"""The operator with its own local runner."""
+"""The operator with its own local runner, on a real API server."""
 
 import os
 import re
 import signal
 from pathlib import Path
 
-import pytest
 import yaml
 
+from tests.lifecycle.runner.standin import shown, tasks_of
 from tests.support import eventually
 from tests.support.lifecycle import condition, label, name_of
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "lifecycle"
 VARIABLES = {
     "TIDEWHEEL_LOCAL_RUNNERS": 1,
-    "TIDEWHEEL_RUNNER_CODE": EXAMPLE / "handlers.py",
+    "TIDEWHEEL_RUNNER_CODE": f"{EXAMPLE / 'handlers.py'},{Path(__file__).parent / 'runner' / 'handlers.py'}",
     "TIDEWHEEL_RUN_LEASE_SECONDS": 4,
     "POLL_TIMEOUT": 30,
 }
+GOVERNOR = """
+    vars:
+      greeting: "Hello, {{ anarchy_subject_name }}"
+      job: {url: "{{ known_only_elsewhere }}"}
+    events:
+      create:
+        tasks:
+        - anarchy_schedule_action: {action: provision, cancel: [provision]}
+        - anarchy_subject_update:
+        - anarchy_subject_update: {skip_update_processing: true}
+        - anarchy_schedule_action: {cancel: [other]}
+        - debug: {msg: "{{ [greeting, vars.anarchy_governor.vars.job.url, size, login.word, login.word | length] }}"}
+      delete:
+        tasks: [{anarchy_subject_delete: {remove_finalizers: true}}]
+    actions:
+      provision:
+        finishOnSuccessfulRun: false
+        tasks:
+        - {anarchy_continue_action: {after: 0, vars: {again: true}}, when: again is undefined}
+        - {anarchy_subject_update: {status: {waiting: true}}, when: again is defined}
+        callbackHandlers:
+          done:
+            tasks:
+            - anarchy_subject_update: {spec: {vars: {said: "{{ anarchy_action_callback_data.text }}"}}}
+            - anarchy_finish_action:
+"""
 
 
 def test_the_example_lives_a_whole_life(site):
@@ -36,31 +62,44 @@ def test_the_example_lives_a_whole_life(site):
     site.until_gone(subject)
 
 
-def test_a_playbook_schedules_an_action_that_a_callback_finishes(site):
-    pytest.importorskip("ansible")
-    note = {"anarchy_subject_update": {"status": {"said": "{{ anarchy_action_callback_data.text }} {{ own }}"}}}
-    provision = {
-        "finishOnSuccessfulRun": False,
-        "varSecrets": [{"name": site.secret(password="open-sesame")}],
-        "tasks": [{"debug": {"msg": "It is {{ password }}."}}],
-        "callbackHandlers": {"done": {"tasks": [note, {"anarchy_finish_action": None}]}},
-    }
-    create = {"tasks": [{"anarchy_schedule_action": {"action": "provision"}}]}
-    subject = site.subject(site.governor({"create": create}, {"provision": provision}), {"own": "{{ 2 + 2 }}"})
-    [action] = eventually(lambda: site.actions_of(subject), 60)
-    assert site.call_back(action, body={"event": "done", "text": "{{ 1 + 1 }}"}).status == 200
+def test_a_python_handler(site):
+    code = "run.update_subject(status={'seen': [run.event, run.vars['size']]})"
+    subject = site.subject(site.governor({"create": {"function": "evaluate", "vars": {"code": code}}}), {"size": 3})
+    site.until(
+        subject, lambda now: (now["status"]["seen"], now["status"]["runStatus"]) == (["create", 3], "successful")
+    )
+
+
+def test_playbooks_take_a_subject_from_creation_to_deletion(site):
+    secret = site.secret(word="{{ 6 * 7 }}x")
+    governor = site.governor(**yaml.safe_load(GOVERNOR), varSecrets=[{"name": secret, "var": "login"}])
+    subject = site.subject(governor, {"size": "{{ 1 + 1 }}"}, name="db")
+    site.until(subject, lambda now: now["status"]["waiting"])
+
+    (created,) = (run["status"]["result"] for run in site.runs_of(subject) if label(run, "event") == "create")
+    (action,) = site.actions_of(subject)
+    assert shown(created) == ["Hello, db", "{{ known_only_elsewhere }}", "{{ 1 + 1 }}", "[redacted]", 12]
+    scheduled = created["ansibleRun"]["plays"][0]["tasks"][0]["hosts"]["localhost"]["result"]["action"]
+    assert scheduled["metadata"]["name"] == action["metadata"]["name"]
+    assert action["spec"]["callbackToken"] not in str(created)
+
+    assert site.call_back(action, "done", {"text": "{{ 2 + 2 }}"}).status == 200
     site.until_state(action, "successful")
-    assert site.now(subject)["status"]["said"] == "{{ 1 + 1 }} {{ 2 + 2 }}"
-    runs = {label(run, "event"): run["status"]["result"]["ansibleRun"] for run in site.runs_of(subject)}
-    results = {event: run["plays"][0]["tasks"][0]["hosts"]["localhost"]["result"] for event, run in runs.items()}
-    assert (name_of(results["create"]["action"]), results[None]["msg"]) == (name_of(action), "It is [redacted].")
-    assert action["spec"]["callbackToken"] not in str(runs)
+    assert site.now(subject)["spec"]["vars"]["said"] == "{{ 2 + 2 }}"
+    site.delete(subject)
+    site.until_gone(subject)
 
 
-def test_the_run_of_a_killed_runner_is_retried(site):
-    pytest.importorskip("ansible")
-    hang = {"pause": {"seconds": 600}, "when": "anarchy_run.status.failures is undefined"}
-    [run] = site.until_queue(site.subject(site.governor({"create": {"tasks": [hang]}})), 1)
-    holder = label(site.until(run, lambda body: label(body, "runner").startswith("local_")), "runner")
-    os.kill(int(re.search(rf"{holder} has started as process (\d+)", site.operator.log())[1]), signal.SIGKILL)
-    assert site.until_state(run, "successful")["status"]["failures"] == 1
+def test_a_play_that_fails_or_whose_runner_is_killed_is_tried_again(site):
+    tasks = [
+        {"name": "once", "fail": {"msg": "not yet"}, "when": "anarchy_run.status.failures is undefined"},
+        {"name": "hang", "pause": {"seconds": 600}, "when": "anarchy_run.status.failures == 1"},
+    ]
+    [run] = site.until_queue(site.subject(site.governor({"create": {"tasks": tasks}})), 1)
+    eventually(lambda: "Task: hang" in site.operator.log())
+    again = site.now(run)
+    assert again["status"]["result"]["statusMessage"] == "not yet"
+    started = re.search(rf"{label(again, 'runner')} has started as process (\d+)", site.operator.log())
+    os.kill(int(started[1]), signal.SIGKILL)
+    status = site.until_state(run, "successful")["status"]
+    assert (status["failures"], tasks_of(status["result"])["once"]["skipped"]) == (2, True)

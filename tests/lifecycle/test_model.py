@@ -1,9 +1,11 @@
 """Subjects live whole lives on a real API server, while the operator is killed at its writes and runners vanish.
 
-The seed decides each life, the write at which each operator dies, and whether that write lands. SEEDS=1-9 tries others.
+The seed decides each life, the write at which each operator dies, and whether that write lands. SEEDS=1-9 tries others,
+with more lives and kills.
 """
 
 import itertools
+import os
 import random
 import threading
 from collections import defaultdict
@@ -19,7 +21,7 @@ from tests.support.seeds import seeds
 from tidewheel.lifecycle.machine.members import STATES
 
 SEEDS = seeds(1)
-KILLS = 6
+LIVES, KILLS = (3, 6) if os.environ.get("SEEDS") else (2, 4)
 PATIENCE = 90
 
 
@@ -52,35 +54,43 @@ def play(runner, chance, is_over):
         answered(lambda result=result: runner.post(**result))
 
 
-def live(site, governor, chance, is_over):
+def live(site, governor, chance, events, is_over):
     """Return the subject's name, and the successes that its life must have had, in order."""
     subject = site.subject(governor, {"n": 0})
+    name = name_of(subject)
 
     def until(test):
-        return eventually(lambda: is_over.is_set() or test(site.now(subject)), PATIENCE)
+        return eventually(lambda: is_over.is_set() or test(), PATIENCE)
 
-    def call_back(action, name, number):
-        path, token = f"/action/{name_of(action)}/{name}", action["spec"]["callbackToken"]
-        headers = {"Idempotency-Key": f"{name}-{number}"}
+    def runs(event, state=None):
+        """From the watch, since polling for them would cost the API server more than the operator does."""
+        latest = {name_of(each["object"]): each["object"] for each in list(events)}
+        own = [run for run in latest.values() if (label(run, "subject"), label(run, "event")) == (name, event)]
+        return sum(state in (None, label(run, "runner")) for run in own)
+
+    def call_back(action, event, number):
+        path, token = f"/action/{name_of(action)}/{event}", action["spec"]["callbackToken"]
+        headers = {"Idempotency-Key": f"{event}-{number}"}
         assert answered(lambda: site.send("POST", path, {"n": number}, token=token, headers=headers)).status == 200
 
-    [action] = until(lambda _: site.actions_of(subject))
-    until(lambda _: sum(run["spec"]["handler"] == {"type": "action"} for run in site.runs_of(subject)) == 2)
+    until(lambda: runs(None) == 2)
+    [action] = site.actions_of(subject)
     callbacks = [*(("progress", number) for number in range(chance.randrange(3))), ("done", 0)]
     for callback in callbacks:
         call_back(action, *callback)
-    until(lambda body: "activeAction" not in body["status"])
+    until(lambda: runs("done", "successful"))
     values = list(itertools.islice(itertools.cycle([1, 0]), chance.randrange(1, 4)))
     for count, value in enumerate(values, 1):
         site.change(subject, spec={"vars": {"n": value}})
         # Its run exists, but may not be recorded yet when the spec changes back.
-        until(lambda _, count=count: sum(label(run, "event") == "update" for run in site.runs_of(subject)) == count)
-    until(lambda _: all(label(run, "runner") == "successful" for run in site.runs_of(subject)))
+        until(lambda count=count: runs("update") == count)
+    until(lambda: runs("update", "successful") == len(values))
     site.delete(subject)
-    until(lambda body: body is None)
+    until(lambda: runs(None, "successful") == 4)
+    until(lambda: site.now(subject) is None)
     updates = [("update", value) for value in values]
     action_turns = [("action", None)] * 2
-    return name_of(subject), [("create", 0), *action_turns, *callbacks, *updates, ("delete", values[-1]), *action_turns]
+    return name, [("create", 0), *action_turns, *callbacks, *updates, ("delete", values[-1]), *action_turns]
 
 
 def meaning(run):
@@ -115,7 +125,7 @@ def successes_in(events):
 
 def kill_at_writes(site, proxy, chance, lives):
     for _ in range(KILLS):
-        writes, fatal = itertools.count(1), chance.randrange(1, 100)
+        writes, fatal = itertools.count(1), chance.randrange(1, 33 * LIVES)
         hold = chance.choice([proxy.hold_request, proxy.hold_reply])
         rule = hold(
             method=["POST", "PATCH", "DELETE"], path="/anarchy", where=lambda _, w=writes, f=fatal: next(w) == f
@@ -139,7 +149,8 @@ def simulate(site, seed, operate):
     with ThreadPoolExecutor(8) as pool:
         try:
             watch = pool.submit(follow, site, version, events)
-            lives = [pool.submit(live, site, governor, random.Random(chance.random()), is_over) for _ in range(3)]
+            chances = [random.Random(chance.random()) for _ in range(LIVES)]
+            lives = [pool.submit(live, site, governor, each, events, is_over) for each in chances]
             plays = [pool.submit(play, runner, random.Random(chance.random()), is_over) for runner in runners]
             operate(chance, lives, runners)
             expected = dict(life.result() for life in lives)

@@ -1,6 +1,6 @@
 """Two unelected replicas, with lagging caches and crashes between any two writes, against what must always hold.
 
-SEEDS=N tries more histories.
+SEEDS=1-9 tries other histories, twenty for each.
 """
 
 import os
@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from tests.lifecycle.simulation import KINDS, SETTINGS, Conflict, Replica, Server
+from tests.support.seeds import seeds
 from tidewheel.lifecycle.machine import attempts
 from tidewheel.lifecycle.machine.making import new_action, new_run
 from tidewheel.lifecycle.machine.members import CALLBACK, EVENT, Action, Governor, Run, Subject, count
@@ -214,7 +215,8 @@ class History:
 
 
 def test_no_history_loses_doubles_or_strands_work():
-    for seed in range(int(os.environ.get("SEEDS", 20))):
+    each = 20 if os.environ.get("SEEDS") else 8
+    for seed in (batch * each + number for batch in seeds(1) for number in range(each)):
         history = History(seed)
         try:
             history.storm()
@@ -225,5 +227,5 @@ def test_no_history_loses_doubles_or_strands_work():
                 history.settle()
                 assert history.subject is None
         except Exception as error:
-            error.add_note(f"The seed is {seed}.")
+            error.add_note(f"It is the history {seed}, of SEEDS={seed // 20}.")
             raise
