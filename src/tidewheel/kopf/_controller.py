@@ -146,11 +146,10 @@ class Controller:
         assert self._ownership is not None
         for record in self._ownership.deletions.missed():
             self.observed(Change("DELETED", record))
-        for tracked in self._objects.values():
-            if tracked.term is None and self._ownership.settle(tracked):
-                tracked.resuming = True
-                tracked.events = [(None, tracked.record)] if self.kind.watching else None
-                self.queue.add(tracked, BACKLOG)
+        for tracked in self._ownership.gained(self._objects.values()):
+            tracked.resuming = True
+            tracked.events = [(None, tracked.record)] if self.kind.watching else None
+            self.queue.add(tracked, BACKLOG)
 
     def objects_of(self, term: Term) -> list[Tracked]:
         return [tracked for tracked in (*self._leaving, *self._objects.values()) if tracked.term is term]

@@ -4,6 +4,7 @@ Every replica indexes every object. To take one over is like a restart: event ha
 handlers run, and daemons and timers start.
 """
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tidewheel.kopf._stopping import DaemonStoppingReason
@@ -29,6 +30,11 @@ class Ownership:
             disown(tracked, DaemonStoppingReason.OPERATOR_PAUSING)  # It has another controller, and so another key.
         tracked.term = self._shards.open_term(shard)
         return tracked.term is not None
+
+    def gained(self, objects: Iterable[Tracked]) -> list[Tracked]:
+        """Those that have just become ours. The latest changes come first, since they are what nobody has handled."""
+        gained = [tracked for tracked in objects if tracked.term is None and self.settle(tracked)]
+        return sorted(gained, key=lambda each: (len(each.record.version), each.record.version), reverse=True)
 
 
 def admits(tracked: Tracked, term: Term) -> bool:

@@ -34,9 +34,9 @@ async def created(name, spec, everything, **_):
     return os.getpid()
 
 @kopf.on.event(*W)
-def heard(name, type, **_):
-    if type == "DELETED":
-        record("gone", object=name)
+async def heard(name, type, **_):
+    if type in ("DELETED", None):
+        record("gone" if type else "listed", object=name)
 
 @kopf.daemon(*W, labels={"daemon": "yes"})
 async def stays(name, stopped, **_):
@@ -152,6 +152,7 @@ def test_a_successor_waits_for_its_cache_and_hears_of_deletions_in_the_gap(repli
     for name in ("doomed", "marker"):
         widgets.create(name, {})
     leader = leading(replica("--lease-duration=3"))
+    eventually(lambda: status(widgets, "marker").get("created"))
     standby = standing_by(replica(METRICS, "--lease-duration=3", kubeconfig=proxy.kubeconfig))
     # The standby sees the new object, and never that it has been handled.
     proxy.hold_events(lambda event: event["object"]["metadata"]["name"] == "a" and event["type"] == "MODIFIED")
@@ -163,6 +164,7 @@ def test_a_successor_waits_for_its_cache_and_hears_of_deletions_in_the_gap(repli
     widgets.create("b", {})
     eventually(lambda: status(widgets, "b").get("created") == standby.pid)
     assert (objects(standby, "began"), objects(standby, "gone")) == (["b"], ["doomed"])
+    assert objects(standby, "listed") == ["a", "marker"]
 
 
 def test_a_blocked_loop_still_renews_and_a_replica_that_wakes_from_a_pause_writes_nothing(
@@ -203,12 +205,14 @@ def test_shards_are_spread_and_a_handover_drains(replica, widgets, leases, gate)
     for name in names:
         widgets.create(name, {"waits": True}, labels={"daemon": "yes"})
     eventually(lambda: len(first.calls("began")) == len(names))
-    replicas = [first, replica("--shards=6"), replica("--shards=6")]
+    replicas, stranger = [first, replica("--shards=6"), replica("--shards=6")], replica("--shards=4")
 
     def shares():
-        return Counter(holder(leases, f"e-shard-{shard}") for shard in range(6))
+        return Counter(
+            each["spec"]["holderIdentity"] for each in leases.list() if "-shard-" in each["metadata"]["name"]
+        )
 
-    eventually(lambda: all(holder(leases, f"e-replica-{identity(each)}") for each in replicas))
+    eventually(lambda: first.log().count("Handing over") >= 4)
     assert shares() == {identity(first): 6}
     gate.open()
     eventually(lambda: shares() == {identity(each): 2 for each in replicas})
@@ -217,10 +221,12 @@ def test_shards_are_spread_and_a_handover_drains(replica, widgets, leases, gate)
         running = [Counter(objects(each, "started")) - Counter(objects(each, "stopped")) for each in replicas]
         return sorted((name, each.pid) for each, own in zip(replicas, running, strict=True) for name in own)
 
-    eventually(lambda: daemons() == sorted((name, status(widgets, name)["reconciler"]) for name in names))
+    def reconciled():
+        return sorted((each["metadata"]["name"], each.get("status", {}).get("reconciler")) for each in widgets.list())
+
+    eventually(lambda: daemons() == reconciled())
     assert sorted(name for each in replicas for name in objects(each, "began")) == sorted(names)
 
-    stranger = replica("--shards=4")
     assert stranger.wait() == 1
     assert re.search(r"This replica has --shards 4, but \S+ holds the Lease \S+ with --shards 6", stranger.log())
     assert stranger.calls() == []

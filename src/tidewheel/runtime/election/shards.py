@@ -158,6 +158,7 @@ class Shards:
 
     def _hand_over(self, term: Term) -> None:
         if self._terms.get(term.shard) is term and term not in self._leaving:
+            logger.info("Handing over %s.", self._named([term]))
             term.is_open = False
             self._leaving.add(term)
             self._engine.spawn(self._drain(term), "hand over")
@@ -171,8 +172,6 @@ class Shards:
                     await _ended(term)
         except TimeoutError:
             logger.warning("Work on %s has not ended in %g s, and is broken off.", self._named([term]), _FOR_HANDOVER)
-        if term.is_valid():
-            logger.info("Handing over %s.", self._named([term]))
         self._end(term)
 
     def _lose(self, term: Term) -> None:
