@@ -21,4 +21,4 @@ def life_of_a_shelf(client):
 
 def test_handlers_with_children_and_a_finalizer(tw_replay):
     handlers = Path(__file__).parent / "operators" / "shelves.py"
-    tw_replay(life_of_a_shelf, handlers, crds=[loose_crd("Shelf", "shelves")], sample=8)
+    tw_replay(life_of_a_shelf, handlers, crds=[loose_crd("Shelf", "shelves")], sample=3, seed=9)

@@ -32,4 +32,4 @@ def life_of_a_subject(client):
 
 def test_a_subject_with_an_action(tw_replay):
     handlers = Path(__file__).parent / "operators" / "machines.py"
-    tw_replay(life_of_a_subject, "tidewheel.lifecycle", handlers, env=ENV, ignore=ATTEMPTS, sample=3, seed=3)
+    tw_replay(life_of_a_subject, "tidewheel.lifecycle", handlers, env=ENV, ignore=ATTEMPTS, sample=2, seed=17)

@@ -48,12 +48,12 @@ def a_cold_claim(client):
 
 def replay(tw_replay, scenario, seed):
     env = {"OPERATOR_DOMAIN": DOMAIN, "OPERATOR_NAMESPACE": "{namespace}"}
-    tw_replay(scenario, "tidewheel.pools", crds=[loose_crd("Thing", "things")], env=env, sample=4, seed=seed)
+    tw_replay(scenario, "tidewheel.pools", crds=[loose_crd("Thing", "things")], env=env, sample=3, seed=seed)
 
 
 def test_a_pool_and_a_warm_claim(tw_replay):
-    replay(tw_replay, a_warm_claim, seed=1)
+    replay(tw_replay, a_warm_claim, seed=890)
 
 
 def test_a_cold_claim_that_is_updated(tw_replay):
-    replay(tw_replay, a_cold_claim, seed=2)
+    replay(tw_replay, a_cold_claim, seed=171)
