@@ -47,6 +47,9 @@ def _explained(what: str, module: str | None) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise LoadError(f"{what} was not found. Install it, or put its folder on PYTHONPATH.") from error
+        if isinstance(error, TidewheelError) and f"{module}".startswith("tidewheel."):
+            # A missing extra or a bad setting. None of the user's code is in the traceback.
+            raise LoadError(f"{what} failed to import. {error}") from error
         report = traceback.TracebackException.from_exception(error)
         ours = (str(Path(__file__).parent), str(Path(importlib.__file__).parent), "<frozen ", "<string>")
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
