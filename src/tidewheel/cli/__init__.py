@@ -2,9 +2,11 @@
 
 import gc
 import importlib
+import os
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from tidewheel.objects.errors import TidewheelError
 
@@ -26,6 +28,17 @@ _COMMANDS = (
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        if os.environ.get("_TIDEWHEEL_COMPLETE"):
+            # It mends how bash's words are read, so it is needed before they are.
+            importlib.import_module(f"{__name__}.completion")
+        return super().main(*args, **options)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """Without their help, for which every command would be imported."""
+        names = [CompletionItem(name) for name in _COMMANDS if name.startswith(incomplete)]
+        return names or super().shell_complete(ctx, incomplete)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -38,6 +51,10 @@ class _Commands(click.Group):
             command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
         finally:
             gc.enable()
+        if ctx.resilient_parsing:
+            from tidewheel.cli.completion import equip
+
+            equip(command)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

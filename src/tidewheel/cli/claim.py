@@ -17,9 +17,10 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from tidewheel.claims._order import DEFAULT_TIMEOUT, HELD_LIFESPAN, Order, seconds_in
-from tidewheel.cli.claim_options import completer, exit_codes, place_of, place_options
+from tidewheel.cli.claim_options import exit_codes, place_of, place_options
 from tidewheel.cli.claim_values import as_exports, as_json, as_text, parse_parameters
 from tidewheel.cli.wait import _parsed_by
 from tidewheel.cli.wait_arguments import KubectlCommand
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from tidewheel.readiness.verdicts import Verdict
 
 _NO_ENVIRONMENT, _CANNOT_RUN, _NOT_FOUND = 125, 126, 127
+_HAS_DASHES = f"{__name__}.has_dashes"
 
 _EXAMPLES = """\b
 Examples:
@@ -55,15 +57,20 @@ class _ClaimCommand(KubectlCommand):
             ctx.fail(f"Unexpected {extra[0]!r}. Put -- before a command, and -p before a parameter.")
         if args[cut:] == ["--"] and not ctx.resilient_parsing:
             ctx.fail("No command follows --.")
-        ctx.params["command"] = args[cut + 1 :]
+        ctx.params["command"], ctx.meta[_HAS_DASHES] = args[cut + 1 :], cut < len(args)
         return []
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if ctx.meta[_HAS_DASHES]:
+            return [CompletionItem(incomplete, type="file")]
+        return super().shell_complete(ctx, incomplete)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND [ARG]...]"]
 
 
 @click.command(cls=_ClaimCommand, epilog=_EXAMPLES)
-@click.argument("provider", shell_complete=completer("provider_names"))
+@click.argument("provider")
 @click.option(
     "-p",
     "--parameter",

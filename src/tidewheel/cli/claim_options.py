@@ -1,7 +1,7 @@
 """What `claim`, `release` and `status` share: the flags that say where claims are, and the exit codes."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
@@ -11,7 +11,6 @@ from tidewheel.claims._order import Place
 from tidewheel.objects.errors import TidewheelError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_TO_COMPLETE = 2.0
 
 FAILED, REFUSED, TIMED_OUT, INTERRUPTED = 1, 2, 3, 130
 
@@ -43,19 +42,3 @@ def exit_codes(always: int | None = None) -> Iterator[None]:
         raise click.exceptions.Exit(always or usual) from error
     except KeyboardInterrupt:
         raise click.exceptions.Exit(INTERRUPTED) from None
-
-
-def completer(lookup: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    """Completes from the cluster, with a function of `claims._names`. A shell has nowhere to show an error."""
-
-    def complete(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
-        import asyncio
-
-        from tidewheel.claims import _names
-
-        with suppress(TidewheelError, TimeoutError):
-            names = asyncio.run(asyncio.wait_for(getattr(_names, lookup)(place_of(ctx.params)), _TO_COMPLETE))
-            return sorted(name for name in names if name.startswith(begun))
-        return []
-
-    return complete

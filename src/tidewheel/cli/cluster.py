@@ -46,7 +46,9 @@ def status() -> None:
 def env() -> None:
     """Print the commands that point a shell at the local cluster.
 
-    They set KUBECONFIG and put kubectl on PATH. Run them with: eval "$(tidewheel cluster env)"
+    \b
+    They set KUBECONFIG and put kubectl on PATH. To run them:
+      eval "$(tidewheel cluster env)"
     """
     for name, value in standing.find().variables().items():
         click.echo(f"unset {shlex.quote(name)}" if value is None else f"export {name}={shlex.quote(value)}")

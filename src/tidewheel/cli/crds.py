@@ -19,7 +19,9 @@ from tidewheel.reconcilers.resources import crds_of
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[FILE]...")
-@click.option("-m", "--module", "modules", multiple=True, metavar="MODULE", help="A module to import.")
+@click.option(
+    "-m", "--module", "modules", multiple=True, metavar="MODULE", help="A module to import. Repeat it for more."
+)
 def crds(paths: Sequence[str], modules: Sequence[str]) -> None:
     """Print the CRDs of an operator's resources as YAML. No cluster is needed."""
     if not paths and not modules:

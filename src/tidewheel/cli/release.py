@@ -7,7 +7,7 @@ import click
 
 from tidewheel.claims._errors import ClaimTimeout
 from tidewheel.claims._order import CLAIM_VARIABLE, Place, check_name, seconds_in
-from tidewheel.cli.claim_options import completer, exit_codes, place_of, place_options
+from tidewheel.cli.claim_options import exit_codes, place_of, place_options
 from tidewheel.cli.wait import _parsed_by
 from tidewheel.cli.wait_arguments import KubectlCommand
 from tidewheel.objects.durations import format_duration
@@ -34,7 +34,7 @@ def _timeout(text: str) -> float:
 
 
 @click.command(cls=KubectlCommand, epilog=_EXAMPLES)
-@click.argument("names", nargs=-1, metavar="[[NAMESPACE/]NAME]...", shell_complete=completer("claim_names"))
+@click.argument("names", nargs=-1, metavar="[[NAMESPACE/]NAME]...")
 @click.option(
     "--timeout",
     default="30s",

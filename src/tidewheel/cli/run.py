@@ -28,8 +28,21 @@ def _address(_: click.Context, __: click.Parameter, given: str | None) -> tuple[
     return host.strip("[]") or "0.0.0.0", int(port)
 
 
+_EXAMPLES = """\b
+Examples:
+  tidewheel run -A handlers.py
+  tidewheel run --local --reload handlers.py
+  tidewheel run -A -m tidewheel.pools --leader-elect pools --metrics :8080
+
+Without --local, it uses the pod's service account, or else the current context of KUBECONFIG or ~/.kube/config.
+"""
+
+
 @click.command(
-    params=list(kopf_cli.run.params), help=kopf_cli.run.help, context_settings={"auto_envvar_prefix": "KOPF_RUN"}
+    params=list(kopf_cli.run.params),
+    help=kopf_cli.run.help,
+    epilog=_EXAMPLES,
+    context_settings={"auto_envvar_prefix": "KOPF_RUN"},
 )
 @click.option(
     "--local", is_flag=True, allow_from_autoenv=False, help="Run against a throwaway cluster on this machine."

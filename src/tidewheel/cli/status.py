@@ -22,7 +22,7 @@ _TICK, _REST = 1.0, 0.1
 
 @click.command(cls=KubectlCommand, epilog="Exit codes: 0 shown, even if something is stuck; 2 usage or access.")
 @click.option("-A", "--all-namespaces/--no-all-namespaces", help="Show the claims of every namespace.")
-@click.option("-w", "--watch", is_flag=True, help="Keep it current. If the output is no terminal, a line a change.")
+@click.option("-w", "--watch", is_flag=True, help="Keep it current: redraw a terminal, or else print each change.")
 @place_options
 def status(all_namespaces: bool, watch: bool, **options: Any) -> None:
     """Show pools, claims, subjects, and what is stuck.

@@ -42,9 +42,10 @@ class _Refused(click.ClickException):
 
 
 def _parsed_by(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
-    def callback(_: click.Context, __: click.Parameter, value: Any) -> object:
+    def callback(ctx: click.Context, _: click.Parameter, value: Any) -> object:
         try:
-            return None if value is None else parse(value)
+            # While a shell completes, `--rules -` must not read the terminal.
+            return None if value is None or ctx.resilient_parsing else parse(value)
         except TidewheelError as error:
             raise click.BadParameter(str(error)) from None
 

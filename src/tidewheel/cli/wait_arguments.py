@@ -20,9 +20,9 @@ class KubectlCommand(click.Command):
     """Also takes the spellings of Go's flags: `-n=prod`, `--all=true`, `-R=false`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(self._respell(args)))
+        return super().parse_args(ctx, list(self._respell(args, lenient=ctx.resilient_parsing)))
 
-    def _respell(self, args: list[str]) -> Iterator[str]:
+    def _respell(self, args: list[str], *, lenient: bool) -> Iterator[str]:
         options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
         is_value = False
         for argument in args:
@@ -33,10 +33,10 @@ class KubectlCommand(click.Command):
                 yield argument
             elif not option.is_flag:
                 yield from (name, value)
-            elif value.lower() not in _TRUTHS:
-                raise click.BadParameter(f"{value!r} is neither true nor false.", param_hint=name)
-            else:
+            elif value.lower() in _TRUTHS:
                 yield from [name] if _TRUTHS[value.lower()] else option.secondary_opts
+            elif not lenient:
+                raise click.BadParameter(f"{value!r} is neither true nor false.", param_hint=name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,7 +67,7 @@ def _logging_options(command: _F) -> _F:
             click.option("-v", "--verbose", is_flag=True, help="Log each step."),
             click.option("-d", "--debug", is_flag=True, help="Log each step, and the event loop's own messages."),
             click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors."),
-            click.option("--log-format", type=formats, default="full", show_default=True),
+            click.option("--log-format", type=formats, default="full", help="How to write logs. By default, full."),
             click.option("--log-refkey", metavar="KEY", help="The key of the object's reference in JSON logs."),
             click.option("--log-prefix/--no-log-prefix", default=None, help="Begin messages with [namespace/name]."),
         ]
@@ -81,7 +81,9 @@ def _scope_options(command: _F) -> _F:
         return given or tuple(os.environ.get(f"{ctx.auto_envvar_prefix}_NAMESPACE", "").split())
 
     pattern = "A namespace, or a pattern such as 'team-*,!*-test'. Repeat it for more."
-    command = click.option("-n", "--namespace", "namespaces", multiple=True, callback=variables, help=pattern)(command)
+    command = click.option(
+        "-n", "--namespace", "namespaces", multiple=True, metavar="NAME", callback=variables, help=pattern
+    )(command)
     return click.option("-A", "--all-namespaces", "clusterwide", is_flag=True, help="The whole cluster.")(command)
 
 
@@ -102,10 +104,14 @@ def main() -> None:
 
 @main.command(cls=_Command)
 @click.argument("paths", nargs=-1, metavar="[FILE]...")
-@click.option("-m", "--module", "modules", multiple=True, help="A module to import. Repeat it for more.")
+@click.option(
+    "-m", "--module", "modules", multiple=True, metavar="MODULE", help="A module to import. Repeat it for more."
+)
 @_scope_options
 @click.option("--standalone", is_flag=True, default=None, help="Take no notice of peers.")
-@click.option("-P", "--peering", "peering_name", envvar="KOPF_RUN_PEERING", help="The peering object to require.")
+@click.option(
+    "-P", "--peering", "peering_name", envvar="KOPF_RUN_PEERING", metavar="NAME", help="The peering object to require."
+)
 @click.option("-p", "--priority", type=int, help="Peers with a lower priority pause while this one runs.")
 @click.option("--dev", is_flag=True, help=f"The same as --priority {_DEV_PRIORITY}.")
 @click.option("-L", "--liveness", "liveness_endpoint", metavar="URL", help="Such as http://0.0.0.0:8080/healthz.")
