@@ -46,7 +46,7 @@ _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
     "--replicas", type=click.IntRange(1), default=1, show_default=True, metavar="N", help="They elect a leader."
 )
 @click.option(
-    "--shards", type=click.IntRange(1, MOST_SHARDS), default=1, metavar="N", help="Let all the replicas work."
+    "--shards", type=click.IntRange(1, MOST_SHARDS), default=1, metavar="N", help="Above 1, all replicas work."
 )
 def manifests(
     paths: Sequence[str],

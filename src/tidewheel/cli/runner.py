@@ -19,9 +19,10 @@ from tidewheel.runtime.logs import TextFormatter, configure_logging
 )
 @click.option("--filter-plugins", is_flag=True, help="Print the folder to put in ANSIBLE_FILTER_PLUGINS, and exit.")
 def runner(paths: Sequence[str], modules: Sequence[str], allow_http: bool, filter_plugins: bool) -> None:
-    """Run lifecycle handlers: Ansible tasks, and the Python functions that FILE and MODULE register.
+    """Run lifecycle handlers, in Ansible or Python.
 
-    The environment says where to ask for runs, and as whom: ANARCHY_URL, RUNNER_NAME, RUNNER_TOKEN and POD_NAME.
+    FILE and MODULE register the Python functions. The environment says where to ask for runs, and as whom:
+    ANARCHY_URL, RUNNER_NAME, RUNNER_TOKEN and POD_NAME.
     """
     # Or importing the lifecycle package would declare its operator.
     os.environ["ANARCHY_COMPONENT"] = "runner"

@@ -62,7 +62,7 @@ def tokens() -> None:
 @click.argument("name")
 @_cluster_options
 def issue(name: str, **options: Any) -> None:
-    """Make a token for one runner process, and print the variables that it needs."""
+    """Make a token for one runner process, and print its variables."""
     installation, token = _installation(**options), new_token(40)
     settings = installation.settings
     try:
@@ -78,7 +78,7 @@ def issue(name: str, **options: Any) -> None:
 @tokens.command("list")
 @_cluster_options
 def list_(**options: Any) -> None:
-    """Show the runners that have a token, and the machine that each belongs to."""
+    """Show the runners that have a token, and their machines."""
     installation = _installation(**options)
     settings, rows = installation.settings, [("NAME", "MACHINE", "ISSUED")]
     for secret in installation.request("GET", labelSelector=f"{token_label(settings)}=remote")["items"]:
