@@ -1,10 +1,9 @@
-"""Two unelected operators, killed at random writes, under random claims. `SEEDS=1-20` runs more, and longer.
+"""Two unelected operators, killed at random writes, under random claims. `SEEDS=1-20` runs more seeds.
 
 The model is what the steps alone imply: which claims exist, their sizes, and the pool's. Every version of every handle
 and claim is checked, from a watch, and the end state is compared with the model.
 """
 
-import os
 import random
 from collections import defaultdict
 from contextlib import ExitStack, suppress
@@ -16,7 +15,7 @@ from tests.support.pools import conditions
 from tests.support.seeds import seeds
 from tidewheel.testing._proxy import Proxy
 
-ROUNDS = 5 if os.environ.get("SEEDS") else 3
+ROUNDS = 5
 WRITES = ("POST", "PATCH", "DELETE")
 
 
