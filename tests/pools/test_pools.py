@@ -110,6 +110,12 @@ def test_a_burst_of_claims_gets_a_handle_each(pools):
     assert len(pools.own_handles()) == len(pools.things.list()) == 14
 
 
+def test_a_pool_says_which_request_keeps_it_from_filling(pools):
+    pools.provider(override=pools.override(kind="Nothing"))
+    pool = pools.pool(1)
+    eventually(lambda: "Nothing" in str(pools.says(pools.pools, pool, "False", "Filling")["status"]["conditions"]))
+
+
 def test_a_pool_keeps_within_max_unready_and_replaces_unhealthy_handles(pools):
     pools.provider(readinessCheck="status.up | default(false)", healthCheck="not status.sick")
     pool = pools.pool(2, maxUnready=1)

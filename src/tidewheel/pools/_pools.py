@@ -120,4 +120,8 @@ def _shortfall(wanted: int, spares: Sequence[Spare], stock: Stock) -> Obstacle |
     if stalled := next((spare for spare in spares if spare.obstacle and spare.obstacle.stalled), None):
         assert stalled.obstacle is not None
         return Obstacle(stalled.obstacle.reason, f"{text} {stalled.trouble}")
+    if refused := next(
+        (spare for spare in spares if spare.obstacle and spare.obstacle.reason == "RequestFailed"), None
+    ):
+        text = f"{text} {refused.trouble}"
     return Obstacle("Filling", text, stalled=False)
