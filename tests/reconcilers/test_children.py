@@ -1,9 +1,11 @@
 """Applying, repairing and pruning children."""
 
+from contextlib import suppress
+
 import pytest
 
 from tests.reconcilers.sources import MAPS, conditions, message, ready, source, writes
-from tests.support import eventually
+from tests.support import ApiError, eventually
 
 
 @pytest.fixture
@@ -131,6 +133,23 @@ def test_lost_replies_and_a_lagging_watch_duplicate_nothing(widgets, maps, run_o
         eventually(lambda: ready(widgets))
     eventually(lambda: maps.get("b") is None)
     assert (maps.get("a")["metadata"]["uid"], text(maps, "a")) == (uid, "two")
+
+
+@pytest.mark.parametrize("finalizers", [None, ["example.com/hold"]])
+def test_a_child_is_not_made_again_for_a_parent_whose_deletion_is_yet_to_be_heard_of(
+    widgets, maps, run_operator, proxy, finalizers
+):
+    operator = run_operator(source(MAPS), kubeconfig=proxy.kubeconfig)
+    widgets.create("w", {"maps": ["a"], "text": "one"}, finalizers=finalizers)
+    eventually(lambda: ready(widgets))
+    with proxy.hold_events(path="/widgets$"):
+        before = len(writes(proxy))
+        widgets.delete("w")
+        with suppress(ApiError):  # The garbage collector may have been quicker.
+            maps.delete("a")
+        eventually(lambda: proxy.requests(method="GET", path="/widgets/w$"))
+        assert operator.stop() == 0
+    assert len(writes(proxy)) == before
 
 
 def test_ready_follows_the_children(widgets, builtin, run_operator):

@@ -18,6 +18,7 @@ from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness import Verdict, assess
 from tidewheel.reconcilers._declarations import DOMAIN, Spec
 from tidewheel.reconcilers._errors import NotOwned
+from tidewheel.reconcilers._memory import Memory
 from tidewheel.reconcilers._sources import Source
 from tidewheel.reconcilers._wiring import Wiring
 from tidewheel.runtime.writes import Writer
@@ -47,19 +48,20 @@ class Children:
         wiring: Wiring,
         writer: Writer,
         parent: Record,
-        memory: "array[int] | None",
+        memory: Memory,
         depend: Callable[[str, str | None, str | None], None],
     ) -> None:
-        """`memory` is what the last pass left: pairs of a child's state and what was applied, negative if unready."""
         self._spec = spec
         self._wiring = wiring
         self._writer = writer
         self._parent = parent
         self._depend = depend
-        self._before = dict(zip(memory[::2], memory[1::2], strict=True)) if memory else {}
+        self._parents_memory, last = memory, memory.children
+        self._before = dict(zip(last[::2], last[1::2], strict=True)) if last else {}
         self._applied: dict[tuple[str, Key], str] = {}
         self.memory = array("q")
-        self.pruned: tuple[int, ...] = ()
+        """For the next pass: pairs of a child's state and what was applied, negative if unready."""
+        self.pruned = memory.pruned
         """The children that recent passes pruned, and that none has applied since."""
         self.unready: list[tuple[str, Verdict]] = []
 
@@ -79,6 +81,16 @@ class Children:
         others = [each for each in metadata.get("ownerReferences") or () if each.get("uid") != parent.uid]
         owner = {"apiVersion": kind.api_version, "kind": kind.kind, "name": parent.name, "uid": parent.uid}
         return {**metadata, "ownerReferences": [*others, {**owner, "controller": True, "blockOwnerDeletion": True}]}
+
+    async def confirm_parent(self) -> None:
+        """Call before a create. Children go with their parent, and their watch may be the first to tell."""
+        memory, resource = self._parents_memory, self._wiring.primary.resource
+        if not (lost := memory.lost) or resource is None:
+            return
+        if (await self._writer.reread(resource, self._parent)).deleting and not self._parent.deleting:
+            raise Conflict(f"{resource.kind} {self._parent} is being deleted.", 409, {})
+        if memory.lost == lost:
+            memory.lost = 0
 
     async def apply(self, source: Source, body: Json) -> Record:
         resource, metadata = source.resource, body.get("metadata") or {}
@@ -161,12 +173,15 @@ class Children:
                     return record
                 # A child whose controller reports all the time would never keep its version for a round trip.
                 guard = {"uid": record.uid, **({"resourceVersion": record.version} if attempt <= 3 else {})}
+            else:
+                await self.confirm_parent()
             try:
                 return await self._writer.apply(resource, key, desired, guard)
             except Conflict:
                 if attempt == _ATTEMPTS:
                     raise
             record = await self._writer.read(resource, key)
+            self._parents_memory.lost += record is None
 
     def _is_in_step(self, desired: Json, live: Json) -> bool:
         mark = desired["metadata"]["annotations"][APPLIED]

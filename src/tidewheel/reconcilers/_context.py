@@ -115,6 +115,7 @@ class Context(Access):
             metadata = body.get("metadata") or {}
             children.place(self._resource(kind), metadata)
             body["metadata"] = children.adopted(metadata)
+            await children.confirm_parent()
         record = await self._create(kind, body)
         children.note_written(record)
         return decoded(kind, record)

@@ -67,6 +67,7 @@ class Controller:
 
     def child_changed(self, parent: Key, source: Source, child: Key, is_news: bool) -> None:
         if (memory := self._memories.get(parent)) is not None:
+            memory.lost += source.peek(child) is None
             if not memory.dirty:
                 memory.changed = memory.changed or set()
                 memory.changed.add((source, child))

@@ -28,6 +28,7 @@ class Memory:
         "extras",
         "failures",
         "inherited",
+        "lost",
         "priority",
         "pruned",
         "seen",
@@ -49,6 +50,8 @@ class Memory:
         self.failures = 0
         self.inherited = False
         """Whether it was found in the first list, and may hold a finalizer that is no longer needed."""
+        self.lost = 0
+        """How many of its children have gone since it was last seen to exist."""
         self.pruned: tuple[int, ...] = ()
         self.priority: int | None = None
         self.stalled: int | str | None = None

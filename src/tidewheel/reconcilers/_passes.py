@@ -90,8 +90,7 @@ class Pass:
         self.priority: int | None = None
         self.delay: float | None = None
         self._dependencies: list[Dependency] = []
-        self.children = Children(self._spec, self.wiring, self.writer, record, memory.children, self.depend)
-        self.children.pruned = memory.pruned
+        self.children = Children(self._spec, self.wiring, self.writer, record, memory, self.depend)
 
     @property
     def reference(self) -> dict[str, str]:
