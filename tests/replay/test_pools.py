@@ -48,7 +48,8 @@ def a_cold_claim(client):
 
 def replay(tw_replay, scenario, seed):
     env = {"OPERATOR_DOMAIN": DOMAIN, "OPERATOR_NAMESPACE": "{namespace}"}
-    tw_replay(scenario, "tidewheel.pools", crds=[loose_crd("Thing", "things")], env=env, sample=3, seed=seed)
+    crds, measured_times = [loose_crd("Thing", "things")], ["*.status.provisioningSeconds"]
+    tw_replay(scenario, "tidewheel.pools", crds=crds, env=env, ignore=measured_times, sample=3, seed=seed)
 
 
 def test_a_pool_and_a_warm_claim(tw_replay):

@@ -11,7 +11,7 @@ from tidewheel.pools._desk import Counterpart, Desk, Installation
 from tidewheel.pools._expansion import expand, kept_current
 from tidewheel.pools._lifespans import end_of, later
 from tidewheel.pools._marks import annotated, annotation, binding_of, is_deleting, is_ignored, shown_handle
-from tidewheel.pools._mirror import references_of
+from tidewheel.pools._mirror import progress_of, references_of
 from tidewheel.pools._obstacles import Obstacle, blaming, readiness, refusal
 from tidewheel.pools._places import is_name
 from tidewheel.pools._scenes import accepted_values
@@ -158,7 +158,7 @@ class HandlePass:
             if self._claim is not None and is_ignored(self._claim, self._settings):
                 return annotated(handle, {_marks.BINDING: None})  # The claim may be replaced by a copy.
             return _marks.with_binding(handle, binding.claim_uid, binding.start)
-        if "resourceClaim" in handle["spec"] or handle.get("status") or annotation(handle, _marks.ORDER):
+        if "resourceClaim" in handle["spec"] or progress_of(handle) or annotation(handle, _marks.ORDER):
             return handle
         return annotated(handle, {_marks.ORDER: handle["metadata"]["resourceVersion"]})
 

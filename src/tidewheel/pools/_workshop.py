@@ -58,6 +58,9 @@ class Workshop:
                     await self._guarded(slot, self._plan(slot))
             await self._carry_out()
             await self._store_status(self._status(obstacle, is_final=True), is_creating=self._is_in_doubt)
+            if _intents.FIELD in self._stored["status"]:
+                # Its maker may never withdraw it, and the next write of the status drops one that has lapsed.
+                self._ctx.requeue_after(_intents.LAPSE)
         except Exception as error:
             self._steady.forget()
             if isinstance(error, tw.ApiError) and not isinstance(error, tw.Conflict):
