@@ -12,9 +12,10 @@ DEMO := .venv-demo
 .PHONY: test soak differential lint demo demo-databases bench chart constraints clean
 
 # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE each operator under test would compile it anew.
+# Tests spend much of their time waiting, so it takes four workers to fill two cores.
 test: lint
 	$(DEV)/bin/python -m compileall -q src
-	$(DEV)/bin/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(DEV)/bin/pytest -n 4 $(ARGS)
 
 # Every fault of the replays, more seeds of the model tests, and then three replicas under chaos for MINUTES.
 soak: $(DEV)/.installed
@@ -46,7 +47,7 @@ $(DEMO)/.databases: $(DEMO)/.installed examples/ci-databases/requirements.txt
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -r examples/ci-databases/requirements.txt
 	touch $@
 
-# An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would keep it so. Kopf's was compiled by pip.
+# An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would keep it so. Kopf's is compiled with its install.
 bench: $(LEAN)/.installed
 	$(LEAN)/bin/python -m compileall -q src
 	$(LEAN)/bin/python -m benchmarks $(ARGS)
@@ -56,7 +57,9 @@ $(LEAN)/.installed: EXTRA := bench
 $(DEMO)/.installed: EXTRA := local,pools
 $(DEV)/.installed $(LEAN)/.installed $(DEMO)/.installed: pyproject.toml constraints.txt
 	$(@D)/bin/python -m pip --version >/dev/null 2>&1 || $(VENV) --clear $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$(EXTRA)]'
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[$(EXTRA)]'
+	@# pip would compile on one core, and Ansible's thousands of modules too. A file that fails is one that nothing imports.
+	@$(@D)/bin/python -m compileall -qq -j 0 -x ansible_collections $(@D)/lib || true
 	touch $@
 
 # The chart takes its CRDs, rights and probes from these files. A test fails when they are behind the code.

@@ -44,6 +44,13 @@ def pytest_configure(config):
     # The installed programs stay within reach. ~/.kube and the user's standing cluster do not.
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     os.environ.update(HOME=str(home), XDG_STATE_HOME=str(home / "state"))
+    # The control plane spends memory to save the CPU of collecting garbage.
+    os.environ.update(GOGC="400", GOMEMLIMIT="1GiB")
+
+
+def pytest_collection_modifyitems(items):
+    """The demos and the tutorial are the longest tests, and last by name. There they would leave other workers idle."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
 
 
 @pytest.fixture(autouse=True)

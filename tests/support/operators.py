@@ -52,7 +52,8 @@ class Operator:
         self._calls.touch()
         self.file.write_text(_PRELUDE.format(group=group, namespace=namespace) + textwrap.dedent(source))
         (folder / "recorder.py").write_text(_RECORDER.format(path=str(self._calls)))
-        environment = {**os.environ, "PYTHONUNBUFFERED": "1", **env}
+        # To load the machine's certificate authorities takes a tenth of a start, and no test needs them.
+        environment = {**os.environ, "PYTHONUNBUFFERED": "1", "SSL_CERT_FILE": os.devnull, **env}
         with self._log.open("wb") as log:
             # `-m` puts the working folder on the path, which is how the source finds `recorder`.
             self._process = subprocess.Popen(
