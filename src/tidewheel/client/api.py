@@ -26,6 +26,7 @@ from tidewheel.objects.codec import encode
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 
 # A request stops counting against the limit after this long, so a hanging webhook on one kind cannot take every place.
 _SLOW = 1.0

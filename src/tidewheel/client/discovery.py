@@ -89,7 +89,7 @@ class Discovery:
 def nearest_name(name: str, resources: Iterable[ApiResource]) -> str | None:
     """The served kind that a mistyped name most likely means, as `plural.group`."""
     spellings = {
-        spelling.lower(): f"{resource.plural}.{resource.group}".rstrip(".")
+        spelling.lower(): resource.qualified_name
         for resource in reversed(list(resources))
         for base in (resource.plural, resource.kind or resource.plural)
         for spelling in (base, f"{base}.{resource.group}".rstrip("."))

@@ -94,7 +94,7 @@ def _watchable(selector: Selector, resources: Sequence[ApiResource], warn: Calla
         warn(f"{matching[0]} cannot be watched, so its handlers will not run.")
     elif not found:
         near = nearest_name(f"{selector.single_name}.{selector.group or ''}".rstrip("."), resources)
-        versions = [each for each in resources if f"{each.plural}.{each.group}".rstrip(".") == near]
+        versions = [each for each in resources if each.qualified_name == near]
         hint = f" The nearest that it serves: {', '.join(map(str, versions))}." if versions else ""
         warn(f"The cluster does not serve {str(selector)!r}. Install its CRD, and its handlers will start.{hint}")
     return found

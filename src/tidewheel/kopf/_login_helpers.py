@@ -2,7 +2,6 @@
 
 import base64
 import importlib
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,7 @@ from tidewheel.client.kubeconfig import context_profile, default_paths, read_kub
 from tidewheel.client.profile import Pem, Profile
 from tidewheel.client.renewal import read_token
 from tidewheel.kopf._connection_info import ConnectionInfo, LoginError
-
-Logger = logging.Logger | logging.LoggerAdapter[Any]
+from tidewheel.kopf._types import Logger
 
 
 def login_via_client(*, logger: Logger, settings: Any = None, **_: Any) -> ConnectionInfo | None:

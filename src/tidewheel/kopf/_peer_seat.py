@@ -27,6 +27,7 @@ from tidewheel.objects.backoff import backoff, jittered
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.selectors import name_selector
 from tidewheel.runtime.informers import Informer
 from tidewheel.runtime.tasks import end_tasks
 from tidewheel.runtime.timers import Deadline
@@ -72,7 +73,7 @@ class Seat:
         return f"{self._resource.kind}.{self._resource.group} {self._name!r}{where}"
 
     def open(self) -> None:
-        scope = Scope(self.namespace, fields=f"metadata.name={self._name}")
+        scope = Scope(self.namespace, fields=name_selector(self._name))
         self._informer = self._engine.informers.subscribe(self._resource, scope, self)
         self._task = self._engine.spawn(self._keep(), f"peering in {self}")
         if self._informer.synced:

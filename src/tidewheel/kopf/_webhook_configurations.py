@@ -22,6 +22,7 @@ from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.paths import get_path
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.selectors import name_selector
 from tidewheel.runtime.engine import Engine
 
 _GROUP = "admissionregistration.k8s.io"
@@ -60,7 +61,7 @@ class ManagedConfiguration:
 
     async def keep(self) -> None:
         """Run until cancelled. Raises if the API server objects to the first entries, as no retry would mend that."""
-        engine, scope = self._engine, Scope(fields=f"metadata.name={self._name}", metadata_only=True)
+        engine, scope = self._engine, Scope(fields=name_selector(self._name), metadata_only=True)
         self._informer = engine.informers.subscribe(self._resource, scope, self)
         failures = writes = 0
         last_write = engine.clock.monotonic()

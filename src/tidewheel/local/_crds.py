@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import APPLY_PATCH, Client
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import ApiError, Conflict
 from tidewheel.local._packages import ClusterError
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.resources import CRDS, ApiResource
 
-_APPLY = "application/apply-patch+yaml"
 _OPTIONS = {"fieldManager": "tidewheel-local", "force": "true", "fieldValidation": "Strict"}
 _LONG_AGO = "2020-01-01T00:00:00Z"
 _INTERVAL = 0.02
@@ -28,7 +27,9 @@ async def install_crds(client: Client, crds: Sequence[Json], timeout: float = 60
         async with asyncio.timeout(timeout):
             for crd in crds:
                 name = crd["metadata"]["name"]
-                await client.request("PATCH", CRDS.path(None, name), params=_OPTIONS, body=crd, content_type=_APPLY)
+                await client.request(
+                    "PATCH", CRDS.path(None, name), params=_OPTIONS, body=crd, content_type=APPLY_PATCH
+                )
             for crd in crds:
                 name = crd["metadata"]["name"]
                 while not (await _settle(client, name) and _served_versions(crd) <= set(await discovery.refresh())):

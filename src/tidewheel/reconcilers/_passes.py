@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -40,10 +40,11 @@ from tidewheel.runtime.logs import users_traceback
 from tidewheel.runtime.tasks import Threads, cancels_this_task
 from tidewheel.runtime.writes import ObjectGone, Writer
 
+if TYPE_CHECKING:
+    from tidewheel.runtime.metrics import Result
+
 # A conflict usually means that the cache is a moment behind, which is not worth a word until it persists.
 _QUIET_CONFLICTS = 6
-
-Result = Literal["success", "requeue_after", "requeue", "error", "terminal", "timeout"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +115,7 @@ class Pass:
         self.wiring.dependencies.add(self.record.key, (kind, namespace, name))
         self._dependencies.append((kind, namespace, name))
 
-    async def run(self) -> Result:
+    async def run(self) -> "Result":
         head = decode_with(_head, self.record.raw)
         fields: Mapping[str, Any] = {}
         result: Result = "success"
@@ -210,7 +211,7 @@ class Pass:
         else:
             await self.writer.edit(self._resource, self.record, edit)
 
-    def _judge(self, error: BaseException, head: _Head) -> tuple[Result, Trouble | None]:
+    def _judge(self, error: BaseException, head: _Head) -> tuple["Result", Trouble | None]:
         """Plan the next pass, log, and say what the conditions should show."""
         memory, text = self._memory, str(error) or repr(error)
         if is_deposed():

@@ -159,22 +159,22 @@ class Catalog:
 
     def _with_doubtful(self, found: list[ApiResource]) -> list[ApiResource]:
         """What discovery found, except that a kind stays as it was unless its losses are to be believed."""
-        now, listed = self._timers.clock.monotonic(), set(map(_crd_name, found))
+        now, listed = self._timers.clock.monotonic(), {each.qualified_name for each in found}
         self._missing_since = {each: self._missing_since.get(each, now) for each in set(self.resources) - set(found)}
         doubtful = {
-            _crd_name(resource)
+            resource.qualified_name
             for resource, since in self._missing_since.items()
-            if not (now - since >= _DOUBT if _crd_name(resource) in listed else self._is_undefined(resource))
+            if not (now - since >= _DOUBT if resource.qualified_name in listed else self._is_undefined(resource))
         }
         self._custom = {name for name in listed | doubtful if name in self._custom or self._exists(CRDS, name)}
-        kept = [resource for resource in self.resources if _crd_name(resource) in doubtful]
-        return [resource for resource in found if _crd_name(resource) not in doubtful] + kept
+        kept = [resource for resource in self.resources if resource.qualified_name in doubtful]
+        return [resource for resource in found if resource.qualified_name not in doubtful] + kept
 
     def _is_undefined(self, resource: ApiResource) -> bool:
-        if _crd_name(resource) in self._custom or self._is_of_crds(resource):
-            return self._exists(CRDS, _crd_name(resource)) is False
+        if resource.qualified_name in self._custom or self._is_of_crds(resource):
+            return self._exists(CRDS, resource.qualified_name) is False
         service = self._exists(API_SERVICES, f"{resource.version}.{resource.group}")
-        return service is False and self._exists(CRDS, _crd_name(resource)) is False
+        return service is False and self._exists(CRDS, resource.qualified_name) is False
 
     def _is_of_crds(self, resource: ApiResource) -> bool:
         """For a kind whose CRD was deleted so soon after our start that we never saw the two together."""
@@ -186,7 +186,3 @@ class Catalog:
         """None if that is not known."""
         informer = self._definitions.get(definitions)
         return informer.cache.get((None, name)) is not None if informer and informer.synced else None
-
-
-def _crd_name(resource: ApiResource) -> str:
-    return f"{resource.plural}.{resource.group}"

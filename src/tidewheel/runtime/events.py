@@ -16,6 +16,7 @@ from tidewheel.client.errors import Conflict, NotFound, RequestError
 from tidewheel.client.gate import BACKLOG
 from tidewheel.objects.codec import Json
 from tidewheel.objects.resources import EVENTS
+from tidewheel.objects.timestamps import format_timestamp
 from tidewheel.runtime.logs import Notices
 from tidewheel.runtime.queue import WorkQueue
 from tidewheel.runtime.timers import Timers
@@ -82,7 +83,7 @@ class Events:
             self._notices.give(logger, logging.WARNING, "Events come faster than they can be posted. Some are dropped.")
             return
         message = _shorten(message)
-        stamp = self._timers.clock.now().strftime("%Y-%m-%dT%H:%M:%SZ")
+        stamp = format_timestamp(self._timers.clock.now())
         key = (*involved.values(), type, reason, message)
         name = self.reporter.name_prefix + secrets.token_hex(8)
         series = self._recent.pop(key, None) or _Series(dict(involved), type, reason, message, name, stamp)

@@ -6,19 +6,17 @@ Nothing imports this unless metrics are asked for. They are recorded on the even
 import math
 import time
 from collections import Counter as Tally
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from tidewheel.client.gate import NORMAL
-from tidewheel.runtime.queue import WorkQueue
+from tidewheel.runtime.queue import K, WorkQueue
 from tidewheel.runtime.reviews import Unanswerable
 from tidewheel.runtime.timers import Timers
-
-K = TypeVar("K", bound=Hashable)
 
 Result: TypeAlias = Literal["success", "requeue_after", "requeue", "error", "terminal", "timeout"]
 

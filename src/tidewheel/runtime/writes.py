@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from tidewheel.client.api import MERGE_PATCH, Client
+from tidewheel.client.api import APPLY_PATCH, MERGE_PATCH, Client
 from tidewheel.client.errors import ApiError, Conflict, Forbidden, NotFound, RequestError
 from tidewheel.client.watch import list_objects
 from tidewheel.objects.codec import Json, encode
@@ -21,7 +21,6 @@ from tidewheel.runtime.informers import Informers
 
 _AS_MERGE_PATCH = {"Content-Type": MERGE_PATCH}
 _AS_JSON_PATCH = {"Content-Type": "application/json-patch+json"}
-_APPLY = "application/apply-patch+yaml"
 _ATTEMPTS = 8
 
 
@@ -99,7 +98,9 @@ class Writer:
         # An apply creates an absent object whatever version it names, and no stored object has this one.
         body = {**body, "metadata": {**body["metadata"], **(guard or {"resourceVersion": "1"})}}
         params = {**self._params, "force": "true"}
-        reply = await self._client.request("PATCH", resource.path(*key), params=params, body=body, content_type=_APPLY)
+        reply = await self._client.request(
+            "PATCH", resource.path(*key), params=params, body=body, content_type=APPLY_PATCH
+        )
         record = parse_record(reply, resource)
         (self._informers.learn if guard else self._informers.learn_creation)(resource, record)
         return record

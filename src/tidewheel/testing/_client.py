@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from typing import Any, overload
 from urllib.parse import urlencode, urlsplit
 
+from tidewheel.client.api import APPLY_PATCH, MERGE_PATCH
 from tidewheel.client.errors import NotFound, Unreachable, api_error
 from tidewheel.local import Cluster
 from tidewheel.objects.codec import Json, decode, encode, plain_copy
@@ -56,7 +57,7 @@ class Client:
         for assigned in ("managedFields", "resourceVersion"):
             metadata.pop(assigned, None)
         path, query = self._path(kind, metadata["name"], metadata.get("namespace")), _WRITING | {"force": "true"}
-        return _decoded(kind, self._send("PATCH", path, query, body, "application/apply-patch+yaml"))
+        return _decoded(kind, self._send("PATCH", path, query, body, APPLY_PATCH))
 
     @overload
     def get(self, kind: type[R], name: str, *, namespace: str | None = None) -> R: ...
@@ -114,7 +115,7 @@ class Client:
     ) -> Any:
         """Send a merge patch, with keys as on the wire. With `status`, to that subresource."""
         path = self._path(kind, name, namespace) + "/status" * status
-        return _decoded(kind, self._send("PATCH", path, _WRITING, plain_copy(changes), "application/merge-patch+json"))
+        return _decoded(kind, self._send("PATCH", path, _WRITING, plain_copy(changes), MERGE_PATCH))
 
     def delete(self, kind: KindRef, name: str, *, namespace: str | None = None) -> None:
         """Ask for deletion, of the object's children too. It does not wait for finalizers."""

@@ -7,6 +7,7 @@ from ipaddress import IPv4Network
 
 from tidewheel.local._nodes.script import Script, read_script
 from tidewheel.objects.codec import Json
+from tidewheel.objects.timestamps import format_timestamp
 
 # Set aside for tests of network equipment (RFC 2544), so that whoever dials a pod is unlikely to reach a real host.
 _ADDRESSES = IPv4Network("198.18.0.0/15")
@@ -82,7 +83,7 @@ def _crash_loop(pod: Json, elapsed: float) -> Stage:
 
 def status_at(pod: Json, stage: Stage, now: datetime) -> Json:
     """The pod's status at that stage. It equals the present one if the pod is there already."""
-    spec, old, stamp = pod["spec"], pod["status"], timestamp(now)
+    spec, old, stamp = pod["spec"], pod["status"], format_timestamp(now)
     known = {each["name"]: each for key in ("initContainerStatuses", "containerStatuses") for each in old.get(key, ())}
 
     def report(container: Json, at: Stage) -> Json:
@@ -110,15 +111,15 @@ def with_conditions(pod: Json, status: Json, conditions: list[Json], now: dateti
     for condition in conditions:
         old = by_type.get(condition["type"], {})
         since = old.get("lastTransitionTime") if old.get("status") == condition["status"] else None
-        by_type[condition["type"]] = {**condition, "lastProbeTime": None, "lastTransitionTime": since or timestamp(now)}
+        by_type[condition["type"]] = {
+            **condition,
+            "lastProbeTime": None,
+            "lastTransitionTime": since or format_timestamp(now),
+        }
     status = {**status, "conditions": list(by_type.values())}
     if generation := pod["metadata"].get("generation"):
         status["observedGeneration"] = generation
     return status
-
-
-def timestamp(time: datetime) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _conditions(pod: Json, stage: Stage) -> list[Json]:

@@ -4,10 +4,10 @@ from contextlib import suppress
 from datetime import datetime
 
 from tidewheel.client.errors import Conflict
-from tidewheel.local._nodes.kubelet import timestamp
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import parse_record
 from tidewheel.objects.resources import ApiResource
+from tidewheel.objects.timestamps import format_timestamp
 from tidewheel.runtime.engine import Engine
 
 NODES = ApiResource("", "v1", "nodes", "Node", namespaced=False)
@@ -30,7 +30,7 @@ def _node(name: str, now: datetime) -> Json:
         "status": "True",
         "reason": "Simulated",
         "message": "This node is simulated. No container runs on it.",
-        "lastTransitionTime": timestamp(now),
+        "lastTransitionTime": format_timestamp(now),
     }
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
     return {

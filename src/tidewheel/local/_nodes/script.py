@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 
 from tidewheel.objects.codec import Json
+from tidewheel.objects.durations import parse_duration
 from tidewheel.objects.paths import get_path
 
 ANNOTATION = "tidewheel.dev/simulate"
 
 _FAULTS = ("crash", "fail", "unpullable", "unschedulable")
-_SLOW = re.compile(r"slow(?:=([0-9]{1,6}(?:\.[0-9]+)?)(ms|s|m|h))?")
-_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_SLOW = re.compile(r"slow(?:=([0-9]{1,6}(?:\.[0-9]+)?(?:ms|s|m|h)))?")
 _DEFAULT_DELAY = 10.0
 
 
@@ -27,7 +27,7 @@ def read_script(pod: Json) -> Script:
     delay, fault = 0.0, None
     for word in get_path(pod, ("metadata", "annotations", ANNOTATION), "").replace(",", " ").split():
         if slow := _SLOW.fullmatch(word):
-            delay = float(slow[1]) * _UNITS[slow[2]] if slow[1] else _DEFAULT_DELAY
+            delay = parse_duration(slow[1]) if slow[1] else _DEFAULT_DELAY
         elif word in _FAULTS and fault is None:
             fault = word
         else:

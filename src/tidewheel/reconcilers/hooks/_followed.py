@@ -8,6 +8,7 @@ from tidewheel.client.watch import Change
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import Record, parse_record
 from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.selectors import name_selector
 from tidewheel.runtime.engine import Engine
 
 
@@ -18,7 +19,7 @@ class Followed:
         self.resource, self.namespace, self.name = resource, namespace, name
         self.has_failed = False
         self._engine, self._wake = engine, wake
-        self._informer = engine.informers.subscribe(resource, Scope(namespace, fields=f"metadata.name={name}"), self)
+        self._informer = engine.informers.subscribe(resource, Scope(namespace, fields=name_selector(name)), self)
 
     def __str__(self) -> str:
         return f"{self.resource.kind} {self.namespace + '/' if self.namespace else ''}{self.name}"

@@ -3,7 +3,6 @@
 A fault is blamed only if it struck, and if a clean run that follows the failure still comes out as the first did.
 """
 
-import asyncio
 import inspect
 import os
 import shlex
@@ -16,9 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Protocol, TypeAlias
 
-from tidewheel.client.api import Client as AsyncClient
-from tidewheel.client.sources import load_credentials
-from tidewheel.local import Cluster, install_crds
+from tidewheel.local import Cluster
 from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.testing._client import Client
@@ -102,7 +99,7 @@ class _Campaign:
         __tracebackhide__ = True
         began, stage = time.monotonic(), self._stage
         declared = stage.nursery.inspect(stage.program, stage.cluster.kubeconfig, stage.folder / "import.log")
-        self._pool.submit(asyncio.run, _install(stage.cluster, [*crds, *declared])).result()
+        self._pool.submit(stage.cluster.install_crds, [*crds, *declared]).result()
         first, second = self._clean_run().recording, self._clean_run().recording
         baseline = Baseline(first, second, stage.ignored)
         if lines := baseline.disagreements():
@@ -206,8 +203,3 @@ def _program(operator: Sequence[Source], args: Sequence[str], env: Mapping[str, 
         else:
             files.append(str(Path(source).absolute()))
     return Program(files, modules, args, env)
-
-
-async def _install(cluster: Cluster, crds: Sequence[Json]) -> None:
-    async with AsyncClient(load_credentials(str(cluster.kubeconfig))) as client:
-        await install_crds(client, crds)
