@@ -34,7 +34,7 @@ class Handler:
 
     @functools.cached_property
     def is_async(self) -> bool:
-        return any(map(inspect.iscoroutinefunction, _layers(self.fn)))
+        return any(map(inspect.iscoroutinefunction, layers_of(self.fn)))
 
     @functools.cached_property
     def label(self) -> str:
@@ -161,7 +161,7 @@ def distinct(handlers: Iterable[H]) -> list[H]:
 
 
 def name_of(fn: Callable[..., Any]) -> str:
-    inner = _layers(fn)[-1]
+    inner = layers_of(fn)[-1]
     if inspect.isfunction(inner) and inner.__name__ == "<lambda>":
         return f"lambda:{inner.__code__.co_filename}:{inner.__code__.co_firstlineno}"
     if inspect.isfunction(inner) or inspect.ismethod(inner):
@@ -169,7 +169,7 @@ def name_of(fn: Callable[..., Any]) -> str:
     raise ValueError(f"{fn!r} has no name to be known by. Give it an id=.")
 
 
-def _layers(fn: Callable[..., Any]) -> list[Callable[..., Any]]:
+def layers_of(fn: Callable[..., Any]) -> list[Callable[..., Any]]:
     """The function, and each one that it wraps."""
     inner = fn.func if isinstance(fn, functools.partial) else getattr(fn, "__wrapped__", None)
-    return [fn] if inner is None else [fn, *_layers(inner)]
+    return [fn] if inner is None else [fn, *layers_of(inner)]

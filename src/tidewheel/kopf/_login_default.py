@@ -90,13 +90,13 @@ class DefaultLogin:
     async def _configure_client(self) -> None:
         name = "kubernetes" if _installed("kubernetes") else "kubernetes_asyncio"
         if sys.modules.get(name) is not None:
-            await asyncio.to_thread(lambda: _configure(importlib.import_module(name)))
+            await asyncio.to_thread(lambda: configure_library(importlib.import_module(name)))
         elif self._watch is None and _installed(name):
-            self._watch = ImportWatch(name, _configure)
+            self._watch = ImportWatch(name, configure_library)
             self._watch.start()
 
 
-def _configure(library: ModuleType) -> None:
+def configure_library(library: ModuleType) -> None:
     try:
         if library.__name__ == "kubernetes":
             helpers.configure_client(library, _client_logger)

@@ -30,7 +30,7 @@ _ELSEWHERE = (
 )
 
 # These read KUBECONFIG once, when they are imported.
-_EARLY_READERS = (
+EARLY_READERS = (
     "kubernetes.config",
     "kubernetes.config.kube_config",
     "kubernetes_asyncio.config",
@@ -51,9 +51,13 @@ def isolate(cluster: Cluster) -> None:
     # kubectl's preferences can add --context or --server to every command.
     os.environ["KUBERC"] = "off"
     os.environ["KUBECACHEDIR"] = str(cluster.folder / "kubectl-cache")
-    for name in _EARLY_READERS:
+    point_early_readers(str(cluster.kubeconfig))
+
+
+def point_early_readers(kubeconfig: str) -> None:
+    for name in EARLY_READERS:
         if module := sys.modules.get(name):
-            vars(module)["KUBE_CONFIG_DEFAULT_LOCATION"] = str(cluster.kubeconfig)
+            vars(module)["KUBE_CONFIG_DEFAULT_LOCATION"] = kubeconfig
 
 
 def changes(environment: Mapping[str, str], kubeconfig: Path, kubectl: Path) -> dict[str, str | None]:

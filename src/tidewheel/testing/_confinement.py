@@ -9,9 +9,9 @@ from types import ModuleType
 from unittest import mock
 
 from tidewheel.kopf._import_watch import ImportWatch
-from tidewheel.kopf._login_default import _configure
+from tidewheel.kopf._login_default import configure_library
 from tidewheel.local import Cluster, isolate
-from tidewheel.local._isolation import _EARLY_READERS
+from tidewheel.local._isolation import EARLY_READERS
 
 _LIBRARIES = ("kubernetes", "kubernetes_asyncio")
 
@@ -20,7 +20,7 @@ _LIBRARIES = ("kubernetes", "kubernetes_asyncio")
 def confined(cluster: Cluster) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ))
-        for name in _EARLY_READERS:
+        for name in EARLY_READERS:
             if hasattr(module := sys.modules.get(name), "KUBE_CONFIG_DEFAULT_LOCATION"):
                 stack.enter_context(mock.patch.object(module, "KUBE_CONFIG_DEFAULT_LOCATION"))
         isolate(cluster)
@@ -39,4 +39,4 @@ def _point(stack: ExitStack, library: ModuleType) -> None:
     # A folder of manifests can have the library's name.
     if (client := getattr(library, "client", None)) is not None:
         stack.enter_context(mock.patch.object(client.Configuration, "_default", None))
-        _configure(library)
+        configure_library(library)

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import tidewheel.kopf
-from tidewheel.kopf._handlers import ActivityHandler, OperatorRegistry, _layers, get_default_registry
+from tidewheel.kopf._handlers import ActivityHandler, OperatorRegistry, get_default_registry, layers_of
 from tidewheel.kopf._types import Activity
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.reconcilers._declarations import Reconciler, Service
@@ -57,7 +57,7 @@ def _imported(module: ModuleType | str) -> ModuleType:
 
 
 def _module_of(function: Callable[..., Any]) -> str:
-    return getattr(_layers(function)[-1], "__module__", None) or ""
+    return getattr(layers_of(function)[-1], "__module__", None) or ""
 
 
 def _home(declaration: object) -> str:

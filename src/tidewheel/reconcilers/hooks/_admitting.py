@@ -33,7 +33,7 @@ async def admit(hooks: Sequence[Hook], payload: Json) -> Json:
     changes = Overlay(review.body, new) if hooks[0].phase == "default" else None
     try:
         for hook in hooks:
-            await _call(hook, new, admission)
+            await call_hook(hook, new, admission)
         if changes is None:
             return review.allow(admission.warnings)
         return review.allow(admission.warnings, list(json_patch(review.body, changes.wanted())))
@@ -55,7 +55,7 @@ def _admission(review: Review, hook: Hook, stored: Json | None) -> Admission[Any
     )
 
 
-async def _call(hook: Hook, new: Resource[Any, Any], admission: Admission[Any]) -> None:
+async def call_hook(hook: Hook, new: Resource[Any, Any], admission: Admission[Any]) -> None:
     if inspect.iscoroutinefunction(hook.function):
         result = hook.function(new, admission)
     else:

@@ -22,7 +22,7 @@ from tidewheel.objects.records import Record
 from tidewheel.objects.resources import CRDS, ApiResource
 from tidewheel.reconcilers._registry import Registry
 from tidewheel.reconcilers.hooks._address import HookAddress, Service
-from tidewheel.reconcilers.hooks._admitting import _call
+from tidewheel.reconcilers.hooks._admitting import call_hook
 from tidewheel.reconcilers.hooks._declarations import name_of
 from tidewheel.reconcilers.hooks._followed import Followed
 from tidewheel.reconcilers.hooks._identity import Identity
@@ -56,7 +56,7 @@ class HookServer:
             self._routes = {path: partial(_metered, metrics, path, route) for path, route in self._routes.items()}
         self._listener = WebhookListener(self._routes)
         engine.ready_checks.append(lambda: [] if self.ready else ["its webhooks to be trusted"])
-        engine.callers[_call.__code__] = lambda variables: f"Hook {name_of(variables['hook'].function)!r}"
+        engine.callers[call_hook.__code__] = lambda variables: f"Hook {name_of(variables['hook'].function)!r}"
         self._identity: Identity | None = None
         self._followed: dict[tuple[ApiResource, str], Followed] = {}
         self._written: dict[Followed, Record] = {}

@@ -20,7 +20,7 @@ from typing import NoReturn
 
 import tidewheel.kopf
 from tidewheel.kopf._loading import load
-from tidewheel.local._isolation import _EARLY_READERS
+from tidewheel.local._isolation import point_early_readers
 from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.reconcilers._registry import current_registry
@@ -113,9 +113,7 @@ def _take_place(order: Json) -> None:
     os.environ.clear()
     os.environ.update(order["environment"])
     sys.path[:] = order["path"]
-    for name in _EARLY_READERS:
-        if module := sys.modules.get(name):
-            vars(module)["KUBE_CONFIG_DEFAULT_LOCATION"] = os.environ["KUBECONFIG"]
+    point_early_readers(os.environ["KUBECONFIG"])
 
 
 if __name__ == "__main__":
