@@ -5,7 +5,7 @@ from typing import Any
 
 from tidewheel.kopf._admission_types import WebhookFn
 from tidewheel.kopf._calls import Call, Caller, Outcome
-from tidewheel.kopf._errors import ChildrenPending, HandlerTimeoutError, TemporaryError
+from tidewheel.kopf._errors import HandlerTimeoutError, TemporaryError
 from tidewheel.kopf._filters import Kwargs
 from tidewheel.kopf._handlers import (
     ChangeHandler,
@@ -67,7 +67,7 @@ def _result(error: BaseException | None, progress: Progress) -> Result:
         return "timeout"
     if progress.finished and not progress.success:
         return "terminal"
-    return "requeue_after" if isinstance(error, TemporaryError | ChildrenPending) else "error"
+    return "requeue_after" if isinstance(error, TemporaryError) else "error"
 
 
 def metered_review(review: WebhookFn, registry: OperatorRegistry, metrics: Metrics) -> WebhookFn:

@@ -40,7 +40,7 @@ class Peering:
     def start(self) -> None:
         """Call this before serving starts, so that peering is the first to hear of each namespace."""
         if not self._settings.standalone:
-            self._operator.engine.set_paused(self, True)
+            self._engine.set_paused(self, True)
             self._engine.ready_checks.append(lambda: ["news of its peers"] if self._namespaces - self._looked else [])
             self._engine.catalog.subscribe(self._refresh)
 
@@ -130,7 +130,7 @@ class Peering:
             self._handover = None
         self._met_peers |= not self._paused and any(seat.peers for seat in self._seats.values())
         self._paused = True
-        self._operator.engine.set_paused(self, True)
+        self._engine.set_paused(self, True)
 
     def _take_over(self) -> None:
         if not self._met_peers:
@@ -146,7 +146,7 @@ class Peering:
             logger.info("Resuming operations after the pause.")
         self._handover = None
         self._paused = self._starting = self._met_peers = self._was_held = False
-        self._operator.engine.set_paused(self, False)
+        self._engine.set_paused(self, False)
 
 
 def _names(peers: Sequence[Peer]) -> str:

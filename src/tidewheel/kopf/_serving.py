@@ -49,7 +49,7 @@ class Serving:
     def start(self) -> None:
         self._operator.indexes.await_from(self)
         self._operator.indexes.on_filled(self._wake_all)
-        self._operator.engine.on_pause.append(self._set_paused)
+        self._engine.on_pause.append(self._set_paused)
         self._engine.stuck_checks |= {
             "objects have been waiting for running handlers to end": self._stuck_for,
             "timers have been waiting for their turn": self._ticks.stuck_for,
@@ -145,7 +145,7 @@ class Serving:
         logger.debug("Serving %s in %s.", kind.resource, place[1] or "the whole cluster")
         controller = Controller(self._operator, kind, scope, self._make_runner, self._check_registry)
         self._controllers[place] = controller
-        if self._operator.engine.paused:
+        if self._engine.paused:
             controller.set_paused(True)
 
     def _retire(self, place: _Place) -> None:
@@ -153,7 +153,7 @@ class Serving:
         controller, name = self._controllers.pop(place), (resource.group, resource.plural)
         still_served = any((each.group, each.plural) == name for each in catalog.resources)
         ending: Coroutine[Any, Any, None]
-        if self._operator.engine.paused or (still_served and (namespace is None or namespace in catalog.namespaces)):
+        if self._engine.paused or (still_served and (namespace is None or namespace in catalog.namespaces)):
             # The objects live on, probably in another version. Two controllers must not have them at once.
             self._handing_over[name] += 1
             ending = self._hand_over(controller, name)

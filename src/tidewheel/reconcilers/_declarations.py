@@ -166,7 +166,6 @@ class Reconciler(Generic[T]):
         return function
 
 
-S = TypeVar("S")
 S_contra = TypeVar("S_contra", contravariant=True)
 
 
