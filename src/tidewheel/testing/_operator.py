@@ -11,13 +11,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol, TypeAlias
 
-import yaml
-
 import tidewheel.kopf
 from tidewheel.kopf._handlers import OperatorRegistry
 from tidewheel.local import Cluster
 from tidewheel.local._crds import install_crds
 from tidewheel.objects.codec import Json, plain_copy
+from tidewheel.objects.documents import parse_documents
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import CRDS
 from tidewheel.reconcilers import hooks
@@ -184,9 +183,13 @@ def _at_least_info() -> ExitStack:
 def read_crds(sources: Iterable[CrdSource]) -> list[Json]:
     bodies: list[Json] = []
     for source in [sources] if isinstance(sources, str | os.PathLike | Mapping) else sources:
-        found = [plain_copy(source)] if isinstance(source, Mapping) else yaml.safe_load_all(Path(source).read_text())
+        found = [plain_copy(source)] if isinstance(source, Mapping) else _documents(Path(source))
         crds = [each for each in found if isinstance(each, dict) and each.get("kind") == CRDS.kind]
         if not crds:
             raise TidewheelError(f"crds= was given {source!r}, which holds no {CRDS.kind}.")
         bodies += crds
     return bodies
+
+
+def _documents(path: Path) -> list[Any]:
+    return parse_documents(path.read_bytes(), str(path))
