@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tidewheel.claims._order import Place
 from tidewheel.claims._site import connect
-from tidewheel.claims._standing import dig
 from tidewheel.client.errors import Forbidden
 from tidewheel.client.watch import list_objects
+from tidewheel.objects.paths import dig
 from tidewheel.objects.resources import Scope
 
 

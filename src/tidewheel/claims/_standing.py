@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any
 
 from tidewheel.claims._errors import ClaimLost
 from tidewheel.objects.codec import Json
+from tidewheel.objects.conditions import condition
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.paths import dig
 from tidewheel.objects.spans import parse_span
-from tidewheel.objects.timestamps import parse_timestamp
+from tidewheel.objects.timestamps import as_time
 from tidewheel.readiness.verdicts._verdict import Verdict, failed, progressing, ready
 
 UNANSWERED = "Unanswered"
@@ -18,22 +19,8 @@ _NO_SUMMARY = "The summary is out of date."
 _SKEW = timedelta(seconds=2)
 
 
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def time_at(body: Json, *keys: str) -> datetime | None:
-    try:
-        return parse_timestamp(dig(body, *keys))
-    except TidewheelError:
-        return None
-
-
-def condition(body: Json, name: str) -> Json:
-    listed = dig(body, "status", "conditions")
-    return next((each for each in listed if dig(each, "type") == name), {}) if isinstance(listed, list) else {}
+    return as_time(dig(body, *keys))
 
 
 def standing(body: Json, generation: int = 0) -> Verdict:

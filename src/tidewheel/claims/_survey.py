@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tidewheel.claims._site import LIFECYCLE, POOLS, Site, persist
-from tidewheel.claims._standing import dig
 from tidewheel.client.errors import Forbidden, NotFound, RequestError
 from tidewheel.client.watch import Change, Snapshot, Watching, follow, list_objects
 from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import ApiResource, Scope
 

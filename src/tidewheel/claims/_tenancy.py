@@ -17,7 +17,7 @@ from tidewheel.claims._errors import ClaimFailed, ClaimLost, ClaimTimeout
 from tidewheel.claims._order import CLAIM_VARIABLE, Order
 from tidewheel.claims._secrets import resolved
 from tidewheel.claims._site import Site, is_unserved, not_installed, persist
-from tidewheel.claims._standing import UNANSWERED, dig, loss, standing, time_at, wanted_as_text
+from tidewheel.claims._standing import UNANSWERED, loss, standing, time_at, wanted_as_text
 from tidewheel.claims._summary import variables_of
 from tidewheel.claims._ticket import Ticket
 from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError, Unreachable
@@ -26,6 +26,7 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.durations import format_duration
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.names import suffix
+from tidewheel.objects.paths import dig
 from tidewheel.objects.resources import ApiResource
 from tidewheel.objects.timestamps import format_timestamp
 from tidewheel.readiness._clock import LoopClock, wait_for

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tidewheel.claims._standing import UNANSWERED, condition, dig, standing, time_at
+from tidewheel.claims._standing import UNANSWERED, standing, time_at
 from tidewheel.objects.codec import Json
+from tidewheel.objects.conditions import condition
+from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Key
 from tidewheel.objects.spans import format_span
 from tidewheel.readiness.verdicts._verdict import one_line

@@ -5,7 +5,8 @@ from typing import cast
 import tidewheel as tw
 from tidewheel.lifecycle import fleet
 from tidewheel.lifecycle._store import Store
-from tidewheel.lifecycle.machine.members import SUCCESSFUL, Run, mapping, moment, text
+from tidewheel.lifecycle.machine.members import SUCCESSFUL, Run, mapping, text
+from tidewheel.objects.timestamps import as_time
 
 RUNS = tw.Metric("gauge", "tidewheel_lifecycle_runs", "Unfinished runs, by state.", labels=["state"])
 IDLE_RUNNERS = tw.Metric("gauge", "tidewheel_lifecycle_idle_runners", "Runners that wait for work at this replica.")
@@ -27,7 +28,7 @@ async def note_outcome(store: Store, run: Run) -> None:
     ctx, outcome = store.ctx, text(run.book.get("outcome"))
     labels = {"governor": run.labels.get(store.settings.governor_label, ""), "outcome": outcome}
     ctx.measure(ATTEMPTS, **labels)
-    if (started := moment(run.book.get("started"))) is not None:
+    if (started := as_time(run.book.get("started"))) is not None:
         ctx.measure(RUN_SECONDS, max(0, (ctx.now() - started).total_seconds()), **labels)
     if run.pod_ref.keys() >= {"name", "uid"}:
         runner_ref = mapping(run.status.get("runner"))

@@ -1,10 +1,12 @@
 """Conditions in a status, as Kubernetes' API conventions have them."""
 
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from tidewheel.objects.codec import Json
+from tidewheel.objects.paths import get_path
+from tidewheel.objects.timestamps import format_timestamp
 
 _LONGEST_MESSAGE = 1024
 
@@ -13,6 +15,15 @@ class Fact(NamedTuple):
     status: bool | None
     reason: str
     message: str = ""
+
+
+def condition(body: Json, name: str) -> Json:
+    """The first of that type in the object's status, or an empty map."""
+    listed = get_path(body, ("status", "conditions"))
+    for each in listed if isinstance(listed, list) else ():
+        if isinstance(each, dict) and each.get("type") == name:
+            return each
+    return {}
 
 
 def with_conditions(
@@ -33,13 +44,13 @@ def with_conditions(
 def _condition(name: str, fact: Fact, old: Json, generation: int | None, now: Callable[[], datetime]) -> Json:
     status = "Unknown" if fact.status is None else "True" if fact.status else "False"
     since = old.get("lastTransitionTime") if old.get("status") == status else None
-    condition: Json = {
+    made: Json = {
         "type": name,
         "status": status,
         "reason": fact.reason,
         "message": fact.message[:_LONGEST_MESSAGE].encode(errors="replace").decode(),
-        "lastTransitionTime": since or now().astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "lastTransitionTime": since or format_timestamp(now()),
     }
     if generation is not None:
-        condition["observedGeneration"] = generation
-    return condition
+        made["observedGeneration"] = generation
+    return made

@@ -30,3 +30,8 @@ def remove_path(target: MutableMapping[str, Any], path: Sequence[str]) -> None:
         remove_path(child, path[1:])
         if not child:
             del target[path[0]]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """`get_path`, for keys that are written out."""
+    return get_path(value, keys)

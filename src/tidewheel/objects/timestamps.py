@@ -25,6 +25,14 @@ def parse_timestamp(text: str) -> datetime:
         raise _invalid(text) from error
 
 
+def as_time(value: object) -> datetime | None:
+    """For a field that may hold anything: None unless it is a time."""
+    try:
+        return parse_timestamp(value) if isinstance(value, str) else None
+    except TidewheelError:
+        return None
+
+
 def format_timestamp(moment: datetime) -> str:
     """Write `YYYY-MM-DDTHH:MM:SSZ`, dropping any fraction. A time without a zone is taken as UTC."""
     if moment.tzinfo is not None:

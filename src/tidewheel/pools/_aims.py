@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import tidewheel as tw
 from tidewheel.objects.codec import Json
-from tidewheel.objects.timestamps import parse_timestamp
+from tidewheel.objects.timestamps import as_time
 from tidewheel.pools import _demand
 from tidewheel.pools._history import History
 from tidewheel.pools._marks import WANTED, annotation, counter
@@ -65,7 +64,5 @@ def least_useful(spares: Sequence[Spare], revision: str) -> list[Spare]:
 
 
 def _wanted_at(pool: Json) -> float:
-    try:
-        return parse_timestamp(annotation(pool, WANTED) or "").timestamp()
-    except tw.TidewheelError:
-        return -math.inf
+    at = as_time(annotation(pool, WANTED))
+    return -math.inf if at is None else at.timestamp()

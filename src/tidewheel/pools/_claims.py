@@ -2,7 +2,7 @@
 
 import tidewheel as tw
 from tidewheel.objects.codec import Json
-from tidewheel.objects.conditions import Fact
+from tidewheel.objects.conditions import Fact, condition
 from tidewheel.objects.timestamps import parse_timestamp
 from tidewheel.pools import _metrics
 from tidewheel.pools._binding import Binder, reserved_name
@@ -19,7 +19,7 @@ from tidewheel.pools._marks import (
     released,
     shown_handle,
 )
-from tidewheel.pools._obstacles import APPLYING, Obstacle, condition, readiness, refusal
+from tidewheel.pools._obstacles import APPLYING, Obstacle, readiness, refusal
 from tidewheel.pools._requests import Request, check_size, consider
 from tidewheel.pools._settings import HANDLE, PROVIDER
 from tidewheel.pools._tending import Tending

@@ -6,11 +6,9 @@ from the handles that still exist.
 
 import bisect
 import statistics
-from contextlib import suppress
 
-import tidewheel as tw
 from tidewheel.objects.codec import Json
-from tidewheel.objects.timestamps import parse_timestamp
+from tidewheel.objects.timestamps import as_time, parse_timestamp
 from tidewheel.pools._marks import MISSED, REVISION, annotation, binding_of, counter
 from tidewheel.pools._settings import Settings
 from tidewheel.pools._spares import pool_of
@@ -60,8 +58,8 @@ class Histories:
         elif pool := pool_of(handle, self._settings) or annotation(handle, MISSED):
             if name not in self._counted and (binding := binding_of(handle)):
                 self._counted.add(name)
-                with suppress(tw.TidewheelError):  # A time that was edited by hand only goes uncounted.
-                    self.of(pool).note_claim(parse_timestamp(binding.start).timestamp())
+                if start := as_time(binding.start):  # A time that was edited by hand only goes uncounted.
+                    self.of(pool).note_claim(start.timestamp())
             if name not in self._timed and (seconds := counter(handle.get("status") or {}, _TIMING)):
                 self._timed.add(name)
                 self.of(pool).note_timing(_created(handle), seconds)

@@ -7,9 +7,8 @@ withdrawn. The note of an operator that has died lapses.
 
 from datetime import datetime, timedelta
 
-import tidewheel as tw
 from tidewheel.objects.codec import Json
-from tidewheel.objects.timestamps import format_timestamp, parse_timestamp
+from tidewheel.objects.timestamps import as_time, format_timestamp
 from tidewheel.pools._marks import present
 
 FIELD = "creating"
@@ -27,7 +26,5 @@ def with_intent(status: Json, token: str, now: datetime, *, is_open: bool) -> Js
 
 
 def _is_open(at: str, now: datetime) -> bool:
-    try:
-        return abs(now - parse_timestamp(at)) < LAPSE
-    except tw.TidewheelError:
-        return False
+    noted = as_time(at)
+    return noted is not None and abs(now - noted) < LAPSE

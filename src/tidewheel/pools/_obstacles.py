@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import tidewheel as tw
 from tidewheel.objects.codec import Json
-from tidewheel.objects.conditions import Fact
+from tidewheel.objects.conditions import Fact, condition
 
 APPLYING = "Applying"
 AWAITS_CLAIM = "WaitingForClaim"
@@ -45,12 +45,6 @@ def readiness(obstacle: Obstacle | None, remark: str = "") -> dict[str, Fact | N
 def is_warm(obstacle: Obstacle | None) -> bool:
     """Whether a handle with this obstacle is as ready as it can be without a claim."""
     return obstacle is None or obstacle.reason == AWAITS_CLAIM
-
-
-def condition(body: Json, name: str) -> Json:
-    listed = (body.get("status") or {}).get("conditions")
-    found = (each for each in listed if isinstance(each, dict)) if isinstance(listed, list) else iter(())
-    return next((each for each in found if each.get("type") == name), {})
 
 
 def stored_remark(body: Json) -> str:

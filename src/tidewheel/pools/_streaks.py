@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-import tidewheel as tw
 from tidewheel.objects.backoff import backoff
 from tidewheel.objects.codec import Json
-from tidewheel.objects.timestamps import format_timestamp, parse_timestamp
+from tidewheel.objects.timestamps import as_time, format_timestamp
 from tidewheel.pools._marks import counter
 from tidewheel.pools._policy import BackOff
 from tidewheel.pools._spares import Spare
@@ -31,10 +30,9 @@ class Streak:
     def read(cls, stored: object) -> Self | None:
         if not isinstance(stored, dict) or not (failures := counter(stored, "failures")):
             return None
-        try:
-            at = parse_timestamp(stored.get("lastFailure", "")).timestamp()
-        except tw.TidewheelError:
+        if (last := as_time(stored.get("lastFailure"))) is None:
             return None
+        at = last.timestamp()
         return cls(failures, at, counter(stored, "trialSeconds"), str(stored.get("revision")), str(stored.get("cause")))
 
     def stored(self) -> Json:

@@ -7,12 +7,12 @@ from typing import Any
 
 from tidewheel.lifecycle.machine import naming
 from tidewheel.lifecycle.machine.events import has_unhandled_change
-from tidewheel.lifecycle.machine.members import BOOK, FAILED, SUCCESSFUL, Action, Run, Subject, moment
+from tidewheel.lifecycle.machine.members import BOOK, FAILED, SUCCESSFUL, Action, Run, Subject
 from tidewheel.lifecycle.machine.steps import Edit, edit
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.overlays import overlaid
 from tidewheel.objects.patches import merged, same
-from tidewheel.objects.timestamps import format_timestamp
+from tidewheel.objects.timestamps import as_time, format_timestamp
 
 _DEEPEST = 64
 _NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", int: "a whole number"}
@@ -170,6 +170,6 @@ def _field(body: Any, key: str, kind: type) -> Any:
 
 
 def _time(value: Any, name: str) -> datetime:
-    if (found := moment(value)) is None:
+    if (found := as_time(value)) is None:
         raise Refusal(400, f"{name} is {value!r:.80}. Write it like 2030-01-31T12:00:00Z.")
     return found

@@ -15,12 +15,12 @@ from tidewheel.lifecycle.fleet import _names as names
 from tidewheel.lifecycle.fleet._members import Policy, count_on, has_ended, member_of
 from tidewheel.lifecycle.fleet._roster import is_listed
 from tidewheel.lifecycle.fleet._sizing import Notes, Plan, Situation, plan
-from tidewheel.lifecycle.fleet._status import MOST_PENDING_RUNS, BackOff, listing, moment_in, readiness
+from tidewheel.lifecycle.fleet._status import MOST_PENDING_RUNS, BackOff, listing, readiness
 from tidewheel.lifecycle.fleet._template import Template, account_for, pod_for, template_of
 from tidewheel.lifecycle.fleet._workload import Workload
 from tidewheel.lifecycle.machine.naming import new_token
 from tidewheel.objects.codec import Json
-from tidewheel.objects.timestamps import format_timestamp
+from tidewheel.objects.timestamps import as_time, format_timestamp
 
 _PASS_INTERVAL = 0.1
 _LISTING_INTERVAL = 1.0
@@ -94,7 +94,7 @@ class _Pass:
                 members=members,
                 pending=workload.pending,
                 template=hashed,
-                last_addition=moment_in(self._stored.get("lastScaleUpTimestamp")),
+                last_addition=as_time(self._stored.get("lastScaleUpTimestamp")),
                 paused_until=self._back_off.until if self._back_off else None,
                 longest_assignment=timedelta(seconds=self._settings.lease_seconds),
                 notes=self._memory.notes,

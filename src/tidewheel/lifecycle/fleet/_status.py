@@ -1,17 +1,15 @@
 """What an AnarchyRunner's status says. No I/O."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Self
 
 from tidewheel.lifecycle.fleet._members import Member, Policy
 from tidewheel.objects.backoff import backoff
 from tidewheel.objects.codec import Json
 from tidewheel.objects.conditions import Fact
-from tidewheel.objects.errors import TidewheelError
-from tidewheel.objects.timestamps import format_timestamp, parse_timestamp
+from tidewheel.objects.timestamps import as_time, format_timestamp
 
 MOST_PENDING_RUNS = 50
 
@@ -31,7 +29,7 @@ class BackOff:
     def stored(cls, status: Json, template: str | None) -> Self | None:
         match status.get("backOff"):
             case {"template": str(hashed), "failures": int(failures), "until": until, "message": str(message)}:
-                if hashed == template and (moment := moment_in(until)) is not None:
+                if hashed == template and (moment := as_time(until)) is not None:
                     return cls(hashed, failures, moment, message)
         return None
 
@@ -48,12 +46,6 @@ class BackOff:
     def body(self) -> Json:
         until = format_timestamp(self.until)
         return {"template": self.template, "failures": self.failures, "until": until, "message": self.message}
-
-
-def moment_in(value: Any) -> datetime | None:
-    with suppress(TidewheelError):
-        return parse_timestamp(value)
-    return None
 
 
 def listing(members: Sequence[Member], held: Mapping[str, Json], pending: Sequence[str]) -> Json:

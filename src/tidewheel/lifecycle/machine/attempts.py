@@ -6,10 +6,10 @@ that never happened, or a result that anyone may finish storing.
 
 from datetime import datetime, timedelta
 
-from tidewheel.lifecycle.machine.members import BOOK, FAILED, LOST, SUCCESSFUL, Run, count, moment, number, text
+from tidewheel.lifecycle.machine.members import BOOK, FAILED, LOST, SUCCESSFUL, Run, count, number, text
 from tidewheel.lifecycle.machine.steps import Edit, booked, edit, relabel
 from tidewheel.objects.codec import Json
-from tidewheel.objects.timestamps import format_timestamp
+from tidewheel.objects.timestamps import as_time, format_timestamp
 
 _REMEMBERED = 5
 # A dead runner is no fault of the play's. With the default lease, this keeps the retry within 30 s.
@@ -83,7 +83,7 @@ def lease_of(run: Run) -> float:
 
 def deadline_of(run: Run) -> datetime | None:
     """The runner enforces the limit. This is for one that fails to."""
-    started, limit = moment(run.attempt.get("started")), number(run.attempt.get("limit"))
+    started, limit = as_time(run.attempt.get("started")), number(run.attempt.get("limit"))
     if started is None or not limit:
         return None
     return started + timedelta(seconds=limit + lease_of(run) + run.settings.min_run_seconds)

@@ -5,11 +5,12 @@ from datetime import timedelta
 
 from tidewheel.lifecycle.machine.family import Family
 from tidewheel.lifecycle.machine.making import first_state, new_run
-from tidewheel.lifecycle.machine.members import EVENT, SUCCESSFUL, Action, Run, count, mapping, moment
+from tidewheel.lifecycle.machine.members import EVENT, SUCCESSFUL, Action, Run, count, mapping
 from tidewheel.lifecycle.machine.steps import Complaint, Delete, Edit, Proof, Steps, Wait, release
 from tidewheel.lifecycle.machine.summary import summary
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.spans import parse_span
+from tidewheel.objects.timestamps import as_time
 
 _KEPT = timedelta(days=1)
 
@@ -67,7 +68,7 @@ def _expire(family: Family, members: Sequence[Run | Action], setting: str, since
             return
     for member in members:
         left = (
-            kept.total_seconds() - (family.now - (moment(member.status.get(since)) or member.created)).total_seconds()
+            kept.total_seconds() - (family.now - (as_time(member.status.get(since)) or member.created)).total_seconds()
         )
         yield Wait(left) if left > 0 else Delete(member, Proof.HEAD)
 

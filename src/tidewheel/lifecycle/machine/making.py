@@ -2,20 +2,10 @@
 
 from tidewheel.lifecycle.machine import naming
 from tidewheel.lifecycle.machine.family import Family
-from tidewheel.lifecycle.machine.members import (
-    EVENT,
-    PENDING,
-    QUEUED,
-    Action,
-    Governor,
-    Member,
-    Run,
-    Subject,
-    mapping,
-    moment,
-)
+from tidewheel.lifecycle.machine.members import EVENT, PENDING, QUEUED, Action, Governor, Member, Run, Subject, mapping
 from tidewheel.lifecycle.machine.steps import Create, Proof, Steps, edit
 from tidewheel.objects.codec import Json
+from tidewheel.objects.timestamps import as_time
 
 
 def new_run(
@@ -88,7 +78,7 @@ def complete_runs(family: Family) -> Steps:
 
 def _adopted(family: Family, member: Member, owner: Member, labels: dict[str, str]) -> Json:
     settings, subject = family.settings, family.subject
-    began = moment(subject.metadata.get("deletionTimestamp"))
+    began = as_time(subject.metadata.get("deletionTimestamp"))
     # Both times are whole seconds. Within the same one, what we see only after the delete run came after it.
     is_later = began is not None and (member.created > began or (member.created == began and "deletes" in subject.book))
     if is_later and settings.finalizer not in member.finalizers:

@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 from tidewheel.lifecycle._settings import Settings
 from tidewheel.lifecycle.machine import naming
 from tidewheel.objects.codec import Json, decode
-from tidewheel.objects.errors import TidewheelError
-from tidewheel.objects.timestamps import parse_timestamp
+from tidewheel.objects.timestamps import as_time
 
 QUEUED, PENDING, FAILED, LOST, SUCCESSFUL, CANCELED = "queued", "pending", "failed", "lost", "successful", "canceled"
 STATES = (QUEUED, PENDING, FAILED, LOST, SUCCESSFUL, CANCELED)
@@ -38,13 +37,6 @@ def count(value: Any) -> int:
 
 def number(value: Any) -> float:
     return value if type(value) in (int, float) else 0.0
-
-
-def moment(value: Any) -> datetime | None:
-    if isinstance(value, str):
-        with suppress(TidewheelError):
-            return parse_timestamp(value)
-    return None
 
 
 class Member:
@@ -90,7 +82,7 @@ class Member:
 
     @cached_property
     def created(self) -> datetime:
-        return moment(self.metadata.get("creationTimestamp")) or LONG_AGO
+        return as_time(self.metadata.get("creationTimestamp")) or LONG_AGO
 
     @property
     def arrival(self) -> tuple[datetime, int]:
@@ -205,7 +197,7 @@ class Action(Member):
     @cached_property
     def after(self) -> datetime | None:
         """None if it is absent or malformed."""
-        return moment(self.spec.get("after"))
+        return as_time(self.spec.get("after"))
 
     @cached_property
     def finished(self) -> bool:
@@ -296,7 +288,7 @@ class Run(Member):
     @property
     def retry_at(self) -> datetime:
         # `retryAfter` is in whole seconds, and alone would cut the first wait to anything between 0 and 1 s.
-        stored = moment(self.status.get("retryAfter")) or LONG_AGO
+        stored = as_time(self.status.get("retryAfter")) or LONG_AGO
         return stored + timedelta(seconds=min(number(self.book.get("lag")), 1) if stored.year < 9999 else 0)
 
 

@@ -1,10 +1,11 @@
 """A run as the API hands it out. Terms that the server leaves out, as Anarchy's does, get defaults."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from tidewheel.objects.codec import Json
+from tidewheel.objects.paths import dig
 
 STEPS = {"preTasks": "pre_tasks", "roles": "roles", "tasks": "tasks", "postTasks": "post_tasks"}
 
@@ -54,12 +55,6 @@ def read_assignment(data: bytes) -> Assignment | None:
         return _decoder.decode(data)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from error
-
-
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 _decoder: msgspec.json.Decoder[Assignment | None] = msgspec.json.Decoder(Assignment | None)

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from tidewheel.lifecycle.runner._api import Api
-from tidewheel.lifecycle.runner._assignment import Assignment, dig
+from tidewheel.lifecycle.runner._assignment import Assignment
 from tidewheel.lifecycle.runner._channel import Lines
 from tidewheel.lifecycle.runner._intervals import timestamp
 from tidewheel.lifecycle.runner._lease import Lease
@@ -27,6 +27,7 @@ from tidewheel.lifecycle.runner._zygote import Play
 from tidewheel.objects.backoff import backoff, jittered
 from tidewheel.objects.codec import Json
 from tidewheel.objects.durations import format_duration
+from tidewheel.objects.paths import dig
 
 logger = logging.getLogger("tidewheel.runner")
 

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from tidewheel.lifecycle.runner._api import Api
-from tidewheel.lifecycle.runner._assignment import Assignment, dig
+from tidewheel.lifecycle.runner._assignment import Assignment
 from tidewheel.lifecycle.runner._lease import Lease
 from tidewheel.lifecycle.runner._operations import Failed
 from tidewheel.lifecycle.runner._redaction import Redactor
 from tidewheel.objects.backoff import backoff, jittered
 from tidewheel.objects.codec import Json, decode, encode
+from tidewheel.objects.paths import dig
 
 logger = logging.getLogger("tidewheel.runner")
 

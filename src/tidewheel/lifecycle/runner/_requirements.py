@@ -16,11 +16,11 @@ import venv
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from tidewheel.lifecycle.runner._assignment import dig
 from tidewheel.lifecycle.runner._job import Job
 from tidewheel.lifecycle.runner._operations import Failed
 from tidewheel.lifecycle.runner._processes import remove_tree
 from tidewheel.objects.codec import Json, encode, encode_sorted
+from tidewheel.objects.paths import dig
 
 
 def use_python_requirements(job: Job) -> None:
