@@ -1,13 +1,13 @@
 """What a claimant asks for, checked before anything is sent. No I/O."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeAlias
 
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.names import DNS_NAME
 from tidewheel.objects.spans import parse_span
 
 Span: TypeAlias = str | float | timedelta
@@ -20,7 +20,6 @@ CLAIM_VARIABLE = "TIDEWHEEL_CLAIM"
 # Ends have whole seconds, and the server's clock is known to about as much.
 _SHORTEST = 5
 _LONGEST = 100 * 365 * 86400
-_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,5 +76,5 @@ def seconds_in(span: Span) -> float:
 
 
 def check_name(name: str, what: str, longest: int = 63) -> None:
-    if not isinstance(name, str) or len(name) > longest or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
+    if not isinstance(name, str) or len(name) > longest or not DNS_NAME.fullmatch(name):
         raise TidewheelError(f"{name!r} is not {what}: use at most {longest} lower-case letters, digits, '-' and '.'.")

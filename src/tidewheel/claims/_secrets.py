@@ -10,16 +10,14 @@ from tidewheel.claims._site import Site, persist
 from tidewheel.claims._summary import SecretKey, secret_keys, with_secrets
 from tidewheel.client.errors import NotFound
 from tidewheel.objects.codec import Json, decode
-from tidewheel.objects.resources import ApiResource
-
-_SECRETS = ApiResource("", "v1", "secrets", "Secret", namespaced=True)
+from tidewheel.objects.resources import SECRETS
 
 
 async def resolved(site: Site, summary: Mapping[str, Any], patience: float) -> Json:
     data: dict[str, Json] = {}
     for name in dict.fromkeys(each.name for each in secret_keys(summary)):
         try:
-            reply = await persist(partial(site.client.request, "GET", _SECRETS.path(site.namespace, name)), patience)
+            reply = await persist(partial(site.client.request, "GET", SECRETS.path(site.namespace, name)), patience)
         except NotFound:
             text = f"The summary refers to the Secret {name}, which does not exist in the namespace {site.namespace}."
             raise ClaimFailed(f"{text} Its provider must make it before the claim is ready.", "SecretMissing") from None

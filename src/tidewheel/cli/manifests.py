@@ -15,10 +15,10 @@ from tidewheel.cli.manifests_objects import Installation, objects_for
 from tidewheel.cli.manifests_rights import Rights
 from tidewheel.kopf._loading import load
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.names import DNS_LABEL
 from tidewheel.objects.namespaces import is_plain
 from tidewheel.reconcilers._registry import Registry
 
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 # The name is also that of a Service, which must begin with a letter.
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 
@@ -65,9 +65,9 @@ def manifests(
         raise click.UsageError("Name the operator's files, or its modules with -m.")
     name = _default_name(paths, modules) if name is None else name
     _check("--name", name, _NAME)
-    _check("--namespace", namespace, _NAMESPACE)
+    _check("--namespace", namespace, DNS_LABEL)
     for each in filter(is_plain, served):
-        _check("--serve", each, _NAMESPACE)
+        _check("--serve", each, DNS_LABEL)
     try:
         given = list(map(parse_given, kinds))
     except TidewheelError as error:

@@ -17,9 +17,7 @@ from tidewheel.lifecycle.fleet._names import annotations_of, host_annotation, to
 from tidewheel.lifecycle.machine.naming import new_token
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.objects.resources import ApiResource
-
-_SECRETS = ApiResource("", "v1", "secrets", "Secret", namespaced=True)
+from tidewheel.objects.resources import SECRETS
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +29,7 @@ class _Installation:
     def request(self, method: str, name: str | None = None, body: Json | None = None, **params: str) -> Json:
         async def send() -> Json:
             async with Client(load_credentials(self.kubeconfig, self.context)) as client:
-                path = _SECRETS.path(self.settings.namespace, name)
+                path = SECRETS.path(self.settings.namespace, name)
                 reply: Json = decode(await client.request(method, path, params=params, body=body))
                 return reply
 

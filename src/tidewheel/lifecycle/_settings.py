@@ -10,9 +10,10 @@ from typing import Literal, Self
 from urllib.parse import urlsplit
 
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.names import DNS_LABEL
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_LABEL = DNS_LABEL.pattern
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 

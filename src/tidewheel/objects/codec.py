@@ -82,3 +82,8 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def present(fields: Mapping[str, Any]) -> Json:
+    """Those that are not null. What lies inside them is left as it is."""
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,6 +1,12 @@
-"""Names that look generated but are derived, so that a repeated create cannot make a second object."""
+"""The forms of names, and endings that look generated but are derived, so that a repeated create makes no second."""
 
 import hashlib
+import re
+
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+"""The name of a namespace."""
+DNS_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+"""The name of most objects. Its length is for the caller to check."""
 
 # As in Kubernetes: no vowels, nor digits that pass for them, so that no word is spelled.
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"

@@ -45,11 +45,16 @@ def same(left: Any, right: Any) -> bool:
     return isinstance(left, bool) == isinstance(right, bool)
 
 
+def escaped(key: str) -> str:
+    """The key as one step of a JSON Pointer (RFC 6901)."""
+    return key.replace("~", "~0").replace("/", "~1")
+
+
 def json_patch(old: Any, new: Any, pointer: str = "") -> Iterator[Json]:
     """Yield the operations that turn `old` into `new`. Lists are replaced whole."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
-            path = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+            path = f"{pointer}/{escaped(key)}"
             if key not in new:
                 yield {"op": "remove", "path": path}
             elif key not in old:

@@ -86,6 +86,8 @@ class Scope:
 
 NAMESPACES = ApiResource("", "v1", "namespaces", "Namespace", namespaced=False)
 EVENTS = ApiResource("", "v1", "events", "Event", namespaced=True)
+PODS = ApiResource("", "v1", "pods", "Pod", namespaced=True)
+SECRETS = ApiResource("", "v1", "secrets", "Secret", namespaced=True)
 LEASES = ApiResource("coordination.k8s.io", "v1", "leases", "Lease", namespaced=True)
 CRDS = ApiResource(
     "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", namespaced=False

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.names import DNS_NAME
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_DNS_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _WORD = r"[^ \t\r\n=!(),<>]"
 _REQUIREMENT = re.compile(
     rf"""\s*+(?: !\s*+(?P<absent>{_WORD}++)
@@ -80,7 +80,7 @@ def _requirement(found: re.Match[str]) -> Requirement:
 
 def _fault(requirement: Requirement) -> str | None:
     prefix, slash, name = requirement.key.rpartition("/")
-    if not _NAME.fullmatch(name) or (slash and not (len(prefix) <= 253 and _DNS_NAME.fullmatch(prefix))):
+    if not _NAME.fullmatch(name) or (slash and not (len(prefix) <= 253 and DNS_NAME.fullmatch(prefix))):
         return f"the key {requirement.key!r} must be {_NAME_RULE}, after an optional prefix such as example.com/"
     for value in requirement.values:
         if requirement.operator in ("<", ">") and not re.fullmatch(r"[0-9]{1,18}", value):

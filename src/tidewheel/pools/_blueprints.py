@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Callable
 from datetime import datetime
 
-from tidewheel.objects.codec import Json, encode_sorted
+from tidewheel.objects.codec import Json, encode_sorted, present
 from tidewheel.objects.spans import parse_span
 from tidewheel.pools import _marks
 from tidewheel.pools._bonds import blank_handle, with_end
 from tidewheel.pools._expansion import provider_name
 from tidewheel.pools._lifespans import LIMITS, later
-from tidewheel.pools._marks import annotated, annotation, present
+from tidewheel.pools._marks import annotated, annotation
 from tidewheel.pools._obstacles import Obstacle, blaming
 from tidewheel.pools._parameters import static_defaults
 from tidewheel.pools._scenes import Scene

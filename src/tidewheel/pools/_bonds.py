@@ -4,13 +4,13 @@ import hashlib
 from dataclasses import replace
 from datetime import datetime
 
-from tidewheel.objects.codec import Json, encode_sorted
+from tidewheel.objects.codec import Json, encode_sorted, present
 from tidewheel.objects.overlays import overlaid
 from tidewheel.objects.patches import same
 from tidewheel.objects.timestamps import format_timestamp
 from tidewheel.pools import _lifespans
 from tidewheel.pools._expansion import identity, provider_name
-from tidewheel.pools._marks import POOLED, UNCLAIMED, annotated, held, present, with_binding, with_spec
+from tidewheel.pools._marks import POOLED, UNCLAIMED, annotated, held, with_binding, with_spec
 from tidewheel.pools._requests import Request
 from tidewheel.pools._scenes import Scene, accepted_values, vars_of
 from tidewheel.pools._settings import CLAIM, HANDLE, Settings

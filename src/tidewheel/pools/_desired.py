@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.objects.overlays import overlaid
 from tidewheel.pools._diffs import ABSENT, Difference, applied, diff, pointed_at
 from tidewheel.pools._expansion import provider_name
-from tidewheel.pools._marks import annotated, present, with_metadata
+from tidewheel.pools._marks import annotated, with_metadata
 from tidewheel.pools._obstacles import AWAITS_CLAIM, Obstacle, blaming
 from tidewheel.pools._places import check_place, place_of
 from tidewheel.pools._scenes import Scene, cause_of, guid_of, provider_data, renders_overrides, title

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tidewheel.objects.codec import plain_copy
-from tidewheel.objects.patches import same
+from tidewheel.objects.patches import escaped, same
 
 ABSENT: Any = object()
 
@@ -16,7 +16,7 @@ class Difference(NamedTuple):
 
     @property
     def path(self) -> str:
-        return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in self.keys)
+        return "".join("/" + escaped(str(key)) for key in self.keys)
 
 
 def diff(old: Any, new: Any, keys: tuple[str | int, ...] = ()) -> Iterator[Difference]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.pools._desired import Waiting
-from tidewheel.pools._marks import is_deleting, present
+from tidewheel.pools._marks import is_deleting
 from tidewheel.pools._mirror import state_of
 from tidewheel.pools._obstacles import AWAITS_CLAIM, Obstacle, blaming
 from tidewheel.pools._parameters import static_defaults

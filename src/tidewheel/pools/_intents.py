@@ -7,9 +7,8 @@ withdrawn. The note of an operator that has died lapses.
 
 from datetime import datetime, timedelta
 
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.objects.timestamps import as_time, format_timestamp
-from tidewheel.pools._marks import present
 
 FIELD = "creating"
 LAPSE = timedelta(seconds=10)

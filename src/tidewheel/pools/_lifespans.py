@@ -5,10 +5,9 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 import tidewheel as tw
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.objects.spans import as_single_unit, format_span, parse_span
 from tidewheel.objects.timestamps import format_timestamp, parse_timestamp
-from tidewheel.pools._marks import present
 from tidewheel.pools._obstacles import blaming
 from tidewheel.pools._scenes import Scene, title, vars_of
 from tidewheel.pools.templates import Scope

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.pools._settings import Settings
 
 RESERVED = "tidewheel.dev/reserved-handle"
@@ -58,10 +58,6 @@ def annotated(body: Json, values: Mapping[str, str | None]) -> Json:
 def with_spec(body: Json, **fields: Any) -> Json:
     """None removes a field."""
     return {**body, "spec": present({**body["spec"], **fields})}
-
-
-def present(fields: Mapping[str, Any]) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def counter(status: Json, field: str) -> int:

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.pools._bonds import inputs_of
-from tidewheel.pools._marks import present
 from tidewheel.pools._obstacles import APPLYING, Obstacle, stored_obstacle
 from tidewheel.pools._scenes import is_secret
 from tidewheel.pools._settings import HANDLE, Settings

@@ -2,15 +2,15 @@
 
 import re
 
-from tidewheel.objects.codec import Json
-from tidewheel.pools._marks import present
+from tidewheel.objects.codec import Json, present
+from tidewheel.objects.names import DNS_LABEL
 from tidewheel.pools._obstacles import Obstacle
 
 _FORMS = {
     "apiVersion": re.compile(r"([-a-z0-9.]{1,253}/)?[-a-z0-9]{1,63}"),
     "kind": re.compile(r"[-A-Za-z0-9]{1,63}"),
     "name": re.compile(r"(?!\.\.?$)[^/%\x00-\x1f]{1,512}"),
-    "namespace": re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"),
+    "namespace": DNS_LABEL,
 }
 
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Sequence
 
 import tidewheel as tw
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.objects.conditions import condition
 from tidewheel.pools import _marks, _metrics, _sizing
 from tidewheel.pools._desk import Desk, Installation
-from tidewheel.pools._marks import annotated, is_deleting, is_ignored, present
+from tidewheel.pools._marks import annotated, is_deleting, is_ignored
 from tidewheel.pools._obstacles import Obstacle, readiness, refusal
 from tidewheel.pools._spares import Spare
 from tidewheel.pools._stock import Stock

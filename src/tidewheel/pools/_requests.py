@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.objects.timestamps import format_timestamp
 from tidewheel.pools import _listed
 from tidewheel.pools._diffs import additions
 from tidewheel.pools._expansion import expand, provider_name
 from tidewheel.pools._lifespans import time_in
-from tidewheel.pools._marks import annotated, annotation, binding_of, present, with_metadata, with_spec
+from tidewheel.pools._marks import annotated, annotation, binding_of, with_metadata, with_spec
 from tidewheel.pools._obstacles import Obstacle
 from tidewheel.pools._parameters import resolve
 from tidewheel.pools._scenes import Scene, accepted_values, title

@@ -8,11 +8,11 @@ from itertools import islice
 from typing import NamedTuple
 
 import tidewheel as tw
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.objects.conditions import Fact
 from tidewheel.pools import _aims, _blueprints, _marks, _refresh, _sizing, _streaks
 from tidewheel.pools._desk import Desk
-from tidewheel.pools._marks import annotated, counter, present
+from tidewheel.pools._marks import annotated, counter
 from tidewheel.pools._obstacles import Obstacle
 from tidewheel.pools._policy import Policy
 from tidewheel.pools._scalings import Scaling, scalings_of

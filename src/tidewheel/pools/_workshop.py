@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 import tidewheel as tw
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.pools import _desired, _health, _intents, _resources
 from tidewheel.pools._adoption import is_named_by_claim, never_adopting
 from tidewheel.pools._bonds import inputs_of
@@ -17,7 +17,7 @@ from tidewheel.pools._desk import Desk
 from tidewheel.pools._expansion import provider_name
 from tidewheel.pools._health import Slot
 from tidewheel.pools._history import timed
-from tidewheel.pools._marks import present, with_spec
+from tidewheel.pools._marks import with_spec
 from tidewheel.pools._mirror import progress_of, references_of
 from tidewheel.pools._obstacles import APPLYING, Obstacle, is_warm, readiness, refusal
 from tidewheel.pools._places import kind_of, object_at, pinned, place_of

@@ -12,7 +12,7 @@ from tidewheel.client.errors import ApiError, RequestError
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.durations import format_duration
 from tidewheel.objects.paths import get_path
-from tidewheel.objects.resources import EVENTS, ApiResource
+from tidewheel.objects.resources import EVENTS, PODS, ApiResource
 from tidewheel.objects.selectors import format_label_selector
 from tidewheel.readiness._clock import Clock, wait_for
 from tidewheel.readiness._policy import Policy
@@ -27,7 +27,6 @@ _PODS_SHOWN = 2
 _EVENTS_SHOWN = 3
 _PAGE = "200"
 
-_PODS = ApiResource("", "v1", "pods", "Pod", namespaced=True)
 _HAVE_PODS = {"deployment.apps", "statefulset.apps", "daemonset.apps", "replicaset.apps", "job.batch"}
 
 
@@ -126,7 +125,7 @@ class _Inquiry:
             return
         groups: dict[str, list[tuple[Json, Verdict]]] = {}
         namespace = self._body["metadata"]["namespace"]
-        for item in await self._list(_PODS, namespace, {"labelSelector": format_label_selector(selector)}):
+        for item in await self._list(PODS, namespace, {"labelSelector": format_label_selector(selector)}):
             pod = {**item, "apiVersion": "v1", "kind": "Pod"}
             if _belongs(pod, self._body) and (verdict := assess(pod)).state != "ready":
                 groups.setdefault(verdict.reason, []).append((pod, verdict))

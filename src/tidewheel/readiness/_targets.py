@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.names import DNS_LABEL
 from tidewheel.objects.selectors import check_fields, format_labels, parse_labels
 from tidewheel.readiness.verdicts import parse_min_ready
 
@@ -13,7 +14,6 @@ REPLICATED = ("Deployment", "DaemonSet", "StatefulSet")
 
 _WORD = r"[A-Za-z0-9][-A-Za-z0-9.]*+"
 _KIND = re.compile(rf"{_WORD}(,{_WORD})*|({_WORD}/)?v[0-9][a-z0-9]*/{_WORD}|{_WORD}/{_WORD}/{_WORD}")
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,5 +82,5 @@ class ChartTarget(Target):
 
 
 def check_namespace(namespace: str) -> None:
-    if not isinstance(namespace, str) or not _NAMESPACE.fullmatch(namespace):
+    if not isinstance(namespace, str) or not DNS_LABEL.fullmatch(namespace):
         raise TidewheelError(f"{namespace!r} is not a namespace: use at most 63 lower-case letters, digits and '-'.")

@@ -9,7 +9,7 @@ from tidewheel.lifecycle.machine import naming
 from tidewheel.lifecycle.machine.events import has_unhandled_change
 from tidewheel.lifecycle.machine.members import BOOK, FAILED, SUCCESSFUL, Action, Run, Subject
 from tidewheel.lifecycle.machine.steps import Edit, edit
-from tidewheel.objects.codec import Json, decode
+from tidewheel.objects.codec import Json, decode, present
 from tidewheel.objects.overlays import overlaid
 from tidewheel.objects.patches import merged, same
 from tidewheel.objects.timestamps import as_time, format_timestamp
@@ -90,7 +90,7 @@ def result_of(body: Any) -> Json:
         result["finishAction"] = {"state": (_field(end, "state", str) or SUCCESSFUL)[:1024]}
     if (deletion := _field(given, "deleteSubject", dict)) is not None:
         result["deleteSubject"] = {"removeFinalizers": bool(_field(deletion, "removeFinalizers", bool))}
-    return {key: value for key, value in result.items() if value is not None}
+    return present(result)
 
 
 def subject_patch_of(body: Any, domain: str) -> SubjectPatch:

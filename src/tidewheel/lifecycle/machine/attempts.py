@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from tidewheel.lifecycle.machine.members import BOOK, FAILED, LOST, SUCCESSFUL, Run, count, number, text
 from tidewheel.lifecycle.machine.steps import Edit, booked, edit, relabel
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, present
 from tidewheel.objects.timestamps import as_time, format_timestamp
 
 _REMEMBERED = 5
@@ -23,7 +23,7 @@ def retry_delay(failures: int) -> int:
 def offered(run: Run, attempt: Json, runner_ref: Json | None, pod_ref: Json | None, now: datetime) -> Edit:
     """`attempt` has `attempt`, `holder`, `heartbeats`, `lease`, and perhaps `limit`."""
     book = {**attempt, "started": now.isoformat(), "reported": run.book.get("reported")}
-    book = {key: value for key, value in book.items() if value is not None}
+    book = present(book)
     return edit(run, status={"runner": runner_ref, "runnerPod": pod_ref, BOOK: book})
 
 
@@ -101,7 +101,7 @@ def _ended(
         lag = retry.microsecond / 1e6
     book = {**run.attempt, "holder": run.state, "outcome": result["status"], "lag": lag}
     book["reported"] = receipts or _reported(run) or None
-    status[BOOK] = {key: value for key, value in book.items() if value is not None}
+    status[BOOK] = present(book)
     is_ours = receipts is None
     warning = ("RunLost" if result["status"] == LOST else "RunFailed", result["statusMessage"]) if is_ours else None
     return edit(run, status=status, warning=warning)

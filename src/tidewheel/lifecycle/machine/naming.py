@@ -9,13 +9,12 @@ import secrets
 import string
 
 from tidewheel.objects.codec import Json
-from tidewheel.objects.names import suffix
+from tidewheel.objects.names import DNS_NAME, suffix
 
 ORIGIN = "tidewheel.dev/origin"
 """An annotation that says what an object was made for, so that a second one for the same cause can be told."""
 
 _CHOICES = 8
-_OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 
 
 def spec_hash(spec: Json) -> str:
@@ -42,7 +41,7 @@ def label_value(text: str) -> str:
 
 def can_be_name(text: str) -> bool:
     """Whether an object could have this name. Any other text must be kept out of a request's path."""
-    return len(text) <= 253 and _OBJECT_NAME.fullmatch(text) is not None
+    return len(text) <= 253 and DNS_NAME.fullmatch(text) is not None
 
 
 def new_token(length: int = 32) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from tidewheel.lifecycle.machine.members import BOOK, Member
-from tidewheel.objects.codec import Json
-from tidewheel.objects.patches import same
+from tidewheel.objects.codec import Json, present
+from tidewheel.objects.patches import escaped, same
 
 
 class Proof(enum.IntEnum):
@@ -40,7 +40,7 @@ class Edit:
             if not isinstance(self.target.body.get(section), dict):
                 operations.append({"op": "add", "path": f"/{section}", "value": {}})
             for key, value in fields.items():
-                path = f"/{section}/{key.replace('~', '~0').replace('/', '~1')}"
+                path = f"/{section}/{escaped(key)}"
                 operations.append(
                     {"op": "remove", "path": path} if value is None else {"op": "add", "path": path, "value": value}
                 )
@@ -106,7 +106,7 @@ def release(target: Member, *finalizers: str, proof: Proof = Proof.CACHE) -> Edi
 
 def booked(target: Member, **entries: Any) -> Json:
     """The status field that holds the target's records with these entries. None removes one."""
-    return {BOOK: {key: value for key, value in {**target.book, **entries}.items() if value is not None} or None}
+    return {BOOK: present({**target.book, **entries}) or None}
 
 
 def _differs(stored: Json, key: str, value: Any) -> bool:
