@@ -85,7 +85,7 @@ def _declare_api(settings: Settings, indexes: Indexes) -> None:
         settings.run_kind: [*writes, "create"],
         "v1/Secret": ["get"],
     }
-    for kind, verbs in fleet.uses(settings).items():
+    for kind, verbs in fleet.uses().items():
         uses[kind] = sorted({*uses.get(kind, ()), *verbs})
     if settings.callback_base_url is None:
         uses[ROUTE] = ["get", "create"]

@@ -9,7 +9,7 @@ from tidewheel.lifecycle import fleet
 from tidewheel.lifecycle._store import Child, Store
 from tidewheel.lifecycle.machine.attempts import pulse
 from tidewheel.lifecycle.machine.family import Family
-from tidewheel.lifecycle.machine.members import Action, Governor, Run, Subject, mapping, text
+from tidewheel.lifecycle.machine.members import Action, Governor, Run, Subject, text
 from tidewheel.lifecycle.machine.steps import Proof
 
 # A pass comes at least once a lease for an assigned run. What was last seen long before is forgotten.
@@ -93,7 +93,7 @@ async def _lacks_pod(store: Store, run: Run) -> bool:
     if fleet.pod_exists(ctx, settings, run.state):
         return False
     pod = await ctx.read("v1/Pod", run.state, namespace=settings.namespace)
-    if pod is None or mapping(pod.get("status")).get("phase") in ("Succeeded", "Failed"):
+    if pod is None or fleet.has_ended(pod):
         return True
     # It may lack the label by which pods are watched, and then its end would wake nobody.
     if isinstance(ctx, tw.Context):

@@ -1,7 +1,5 @@
 """The metrics, and the counting of each attempt's end by whoever stored it."""
 
-from typing import cast
-
 import tidewheel as tw
 from tidewheel.lifecycle import fleet
 from tidewheel.lifecycle._store import Store
@@ -33,4 +31,4 @@ async def note_outcome(store: Store, run: Run) -> None:
     if run.pod_ref.keys() >= {"name", "uid"}:
         runner_ref = mapping(run.status.get("runner"))
         caller = fleet.Caller(text(runner_ref.get("name")), text(run.book.get("holder")), runner_ref, run.pod_ref)
-        await fleet.note_result(cast("tw.ServiceContext", ctx), store.settings, caller, outcome == SUCCESSFUL)
+        await fleet.note_result(ctx, store.settings, caller, outcome == SUCCESSFUL)

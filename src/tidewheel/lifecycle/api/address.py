@@ -6,12 +6,13 @@ import ssl
 from pathlib import Path
 
 import tidewheel as tw
+from tidewheel.lifecycle import fleet
 from tidewheel.lifecycle._settings import Settings, SettingsError
 from tidewheel.objects.codec import Json
 
 ROUTE = "route.openshift.io/v1/Route"
 
-_NAME = "anarchy"
+_ROUTE_NAME = "anarchy"
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -68,16 +69,16 @@ async def callback_base(ctx: "tw.ServiceContext", settings: Settings, port: int)
             break  # This is not OpenShift.
         except tw.TidewheelError as error:
             if isinstance(error, tw.ApiError) and (error.code == 403 or not error.transient):
-                ctx.logger.warning("The Route %s cannot be used, so set CALLBACK_BASE_URL: %s", _NAME, error)
+                ctx.logger.warning("The Route %s cannot be used, so set CALLBACK_BASE_URL: %s", _ROUTE_NAME, error)
                 break
             await asyncio.sleep(1)
     if settings.in_cluster:
-        return url_of(settings, f"{_NAME}.{settings.namespace}.svc", port)
+        return url_of(settings, f"{fleet.SERVICE}.{settings.namespace}.svc", port)
     return url_of(settings, socket.gethostname() if settings.listen_host in _EVERYWHERE else settings.listen_host, port)
 
 
 async def _route_host(ctx: "tw.ServiceContext", settings: Settings) -> str | None:
-    route = await ctx.read(ROUTE, _NAME, namespace=settings.namespace) or await ctx.create(_route(settings))
+    route = await ctx.read(ROUTE, _ROUTE_NAME, namespace=settings.namespace) or await ctx.create(_route(settings))
     host: str | None = (route.get("spec") or {}).get("host")
     return host
 
@@ -85,13 +86,13 @@ async def _route_host(ctx: "tw.ServiceContext", settings: Settings) -> str | Non
 def _route(settings: Settings) -> Json:
     api_version, _, kind = ROUTE.rpartition("/")
     spec = {
-        "to": {"kind": "Service", "name": _NAME},
+        "to": {"kind": "Service", "name": fleet.SERVICE},
         "port": {"targetPort": "api"},
         "tls": {"termination": "passthrough" if settings.tls_certificate else "edge"},
     }
     return {
         "apiVersion": api_version,
         "kind": kind,
-        "metadata": {"name": _NAME, "namespace": settings.namespace},
+        "metadata": {"name": _ROUTE_NAME, "namespace": settings.namespace},
         "spec": spec,
     }

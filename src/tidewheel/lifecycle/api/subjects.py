@@ -56,7 +56,7 @@ async def schedule(store: Store, subject: Subject, run: Run, asked: Scheduling, 
         if asked.action is None:
             return None
         twin = bodies.twin_of(asked, actions.values(), run, store.ctx.now())
-        action = (twin and await _reuse(store, twin, run, asked)) or await _create(store, subject, run, asked, origin)
+        action = (twin and await _reuse(store, twin, run, asked)) or await _create(store, subject, asked, origin)
     name = action.name
     await write_as_holder(store, run.name, run.state, run.attempt.get("attempt"), lambda held: _noting(held, name))
     return action
@@ -92,7 +92,7 @@ async def _reuse(store: Store, twin: Action, run: Run, asked: Scheduling) -> Act
     return None
 
 
-async def _create(store: Store, subject: Subject, run: Run, asked: Scheduling, origin: str) -> Action:
+async def _create(store: Store, subject: Subject, asked: Scheduling, origin: str) -> Action:
     if (governor := await store.find(Governor, subject.governor_name)) is None:
         raise Refusal(400, f"The governor {subject.governor_name} of the subject {subject.name} does not exist.")
     spec = {"action": asked.action, "after": format_timestamp(asked.after), "vars": asked.vars}

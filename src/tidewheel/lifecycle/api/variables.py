@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from tidewheel.lifecycle import fleet
 from tidewheel.lifecycle._settings import Settings
 from tidewheel.lifecycle._store import Store
 from tidewheel.lifecycle.machine.members import Action, Governor, Member, Run, Subject, mapping, mappings, text
@@ -107,7 +108,7 @@ def _is_open(settings: Settings, namespace: str) -> bool:
 
 def _is_credential(settings: Settings, secret: Json) -> bool:
     """A runner's token would let its reader take any run, and a service account's would let it be the operator."""
-    is_runners = f"{settings.domain}/runner-token" in mapping(secret["metadata"].get("labels"))
+    is_runners = fleet.token_label(settings) in mapping(secret["metadata"].get("labels"))
     return is_runners or secret.get("type") == "kubernetes.io/service-account-token"
 
 

@@ -7,7 +7,8 @@ The API's service adds `watches` and `uses` to its own, and passes its context t
 from tidewheel.lifecycle.fleet._callers import Caller, authenticate, pod_exists
 from tidewheel.lifecycle.fleet._declaring import declare, uses, watches
 from tidewheel.lifecycle.fleet._local import drained, listening
-from tidewheel.lifecycle.fleet._names import SERVICE, service_port
+from tidewheel.lifecycle.fleet._members import has_ended
+from tidewheel.lifecycle.fleet._names import SERVICE, service_port, token_label
 from tidewheel.lifecycle.fleet._retirement import note_result, retire
 
 __all__ = [
@@ -16,11 +17,13 @@ __all__ = [
     "authenticate",
     "declare",
     "drained",
+    "has_ended",
     "listening",
     "note_result",
     "pod_exists",
     "retire",
     "service_port",
+    "token_label",
     "uses",
     "watches",
 ]

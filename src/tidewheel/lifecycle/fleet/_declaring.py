@@ -30,7 +30,7 @@ def watches(settings: Settings) -> "list[tw.Watch]":
     return [tw.Watch(settings.runner_kind, namespace=settings.namespace), *_credentials(settings)]
 
 
-def uses(settings: Settings) -> dict[str, list[str]]:
+def uses() -> dict[str, list[str]]:
     return {POD: ["get", "patch", "delete"], SECRET: ["get", "patch"]}
 
 

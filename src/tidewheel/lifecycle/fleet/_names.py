@@ -9,17 +9,16 @@ import secrets
 from collections.abc import Mapping
 
 from tidewheel.lifecycle._settings import Settings
+from tidewheel.lifecycle.machine.members import STATES
 from tidewheel.objects.codec import Json
 from tidewheel.objects.names import suffix
 
 POD = "v1/Pod"
 SECRET = "v1/Secret"
 SERVICE_ACCOUNT = "v1/ServiceAccount"
-PENDING = "pending"
 SERVICE = "anarchy"
 """The name of the Service by which pods reach the API."""
 
-_STATES = frozenset({"queued", PENDING, "failed", "lost", "successful", "canceled"})
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _POD_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 
@@ -54,11 +53,11 @@ def failures_annotation(settings: Settings) -> str:
 
 
 def can_be_assignee(name: str) -> bool:
-    return name not in _STATES and _LABEL_VALUE.fullmatch(name) is not None
+    return name not in STATES and _LABEL_VALUE.fullmatch(name) is not None
 
 
 def can_be_pod(name: str) -> bool:
-    return name not in _STATES and _POD_NAME.fullmatch(name) is not None
+    return name not in STATES and _POD_NAME.fullmatch(name) is not None
 
 
 def account_name(runner: Json) -> str:

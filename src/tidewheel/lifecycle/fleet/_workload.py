@@ -4,6 +4,7 @@ import heapq
 
 from tidewheel.lifecycle._settings import Settings
 from tidewheel.lifecycle.fleet import _names as names
+from tidewheel.lifecycle.machine.members import PENDING
 from tidewheel.objects.codec import Json
 
 
@@ -23,9 +24,7 @@ class Workload:
         state = labels.get(self._settings.runner_label, "")
         if names.can_be_pod(state):
             self._holders[name] = state, names.reference(run)
-        elif state == names.PENDING and not (
-            self._settings.ignore_label in labels or "deletionTimestamp" in run["metadata"]
-        ):
+        elif state == PENDING and not (self._settings.ignore_label in labels or "deletionTimestamp" in run["metadata"]):
             self._pending[name] = run["metadata"]["creationTimestamp"]
 
     @property
