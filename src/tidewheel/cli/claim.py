@@ -22,8 +22,7 @@ from click.shell_completion import CompletionItem
 from tidewheel.claims._order import DEFAULT_TIMEOUT, HELD_LIFESPAN, Order, seconds_in
 from tidewheel.cli.claim_options import exit_codes, place_of, place_options
 from tidewheel.cli.claim_values import as_exports, as_json, as_text, parse_parameters
-from tidewheel.cli.wait import _parsed_by
-from tidewheel.cli.wait_arguments import KubectlCommand
+from tidewheel.cli.flags import KubectlCommand, parsed_by
 from tidewheel.objects.durations import format_duration
 
 if TYPE_CHECKING:
@@ -77,17 +76,17 @@ class _ClaimCommand(KubectlCommand):
     "parameters",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_parsed_by(parse_parameters),
+    callback=parsed_by(parse_parameters),
     help="A parameter of the provider. The value is JSON if it can be, unless the provider wants text.",
 )
 @click.option(
     "--lifespan",
     metavar="DURATION",
-    callback=_parsed_by(seconds_in),
+    callback=parsed_by(seconds_in),
     help="How long it lasts once ready; by default, the provider decides. With a command: how long it outlasts a kill"
     " (5m).",
 )
-@click.option("--timeout", metavar="DURATION", callback=_parsed_by(seconds_in), help="How long to wait for it (5m).")
+@click.option("--timeout", metavar="DURATION", callback=parsed_by(seconds_in), help="How long to wait for it (5m).")
 @click.option("--name", metavar="NAME", help="Of the claim. By default the provider's, with a random ending.")
 @click.option("-o", "--output", type=click.Choice(["json", "env"]), help="Print it for programs, with secret values.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")

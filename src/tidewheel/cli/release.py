@@ -8,8 +8,7 @@ import click
 from tidewheel.claims._errors import ClaimTimeout
 from tidewheel.claims._order import CLAIM_VARIABLE, Place, check_name, seconds_in
 from tidewheel.cli.claim_options import exit_codes, place_of, place_options
-from tidewheel.cli.wait import _parsed_by
-from tidewheel.cli.wait_arguments import KubectlCommand
+from tidewheel.cli.flags import KubectlCommand, parsed_by
 from tidewheel.objects.durations import format_duration
 from tidewheel.objects.errors import TidewheelError
 
@@ -39,7 +38,7 @@ def _timeout(text: str) -> float:
     "--timeout",
     default="30s",
     metavar="DURATION",
-    callback=_parsed_by(_timeout),
+    callback=parsed_by(_timeout),
     help="How long to wait for the claims to go (30s). 0 does not wait.",
 )
 @place_options

@@ -10,7 +10,7 @@ import click
 
 from tidewheel.claims._order import Place
 from tidewheel.cli.claim_options import exit_codes, place_of, place_options
-from tidewheel.cli.wait_arguments import KubectlCommand
+from tidewheel.cli.flags import KubectlCommand
 
 if TYPE_CHECKING:
     from tidewheel.cli.status_report import Section

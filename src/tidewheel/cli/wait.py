@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from tidewheel.cli.wait_arguments import KubectlCommand, Selection, choose
+from tidewheel.cli.flags import KubectlCommand, parsed_by
+from tidewheel.cli.wait_arguments import Selection, choose
 from tidewheel.cli.wait_output import print_objects
 from tidewheel.cli.wait_progress import show_progress
 from tidewheel.objects.durations import parse_duration
@@ -41,17 +42,6 @@ class _Refused(click.ClickException):
     exit_code = 2
 
 
-def _parsed_by(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
-    def callback(ctx: click.Context, _: click.Parameter, value: Any) -> object:
-        try:
-            # While a shell completes, `--rules -` must not read the terminal.
-            return None if value is None or ctx.resilient_parsing else parse(value)
-        except TidewheelError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
-
-
 def _timeout(text: str) -> float:
     seconds = parse_duration(text)
     return _WEEK if seconds < 0 else seconds
@@ -71,7 +61,7 @@ def _rules(paths: tuple[str, ...]) -> Rules | None:
 
 
 def _duration(name: str, parse: Callable[[str], float], text: str) -> Callable[[Any], Any]:
-    return click.option(name, metavar="DURATION", callback=_parsed_by(parse), help=text)
+    return click.option(name, metavar="DURATION", callback=parsed_by(parse), help=text)
 
 
 _FILE = click.Path(readable=False, allow_dash=True)
@@ -92,18 +82,18 @@ _FILE = click.Path(readable=False, allow_dash=True)
     "goals",
     multiple=True,
     metavar="STATE",
-    callback=_parsed_by(parse_goals),
+    callback=parsed_by(parse_goals),
     help="ready (the default), create, delete, condition=TYPE[=VALUE] or jsonpath={PATH}[=VALUE]. All must hold.",
 )
 @_duration("--timeout", _timeout, "By default 5m, or the chart's. 0 checks once.")
 @_duration("--settle", _span, "How long all must stay ready and unchanged.")
 @_duration("--grace", _span, "Fail once a crash loop, a failing image pull or the like has lasted this long.")
 @click.option("--fail-fast/--no-fail-fast", default=True, help="End as soon as an object has failed (the default).")
-@click.option("--min-ready", metavar="N|N%", callback=_parsed_by(parse_min_ready), help="Pods needed of each workload.")
+@click.option("--min-ready", metavar="N|N%", callback=parsed_by(parse_min_ready), help="Pods needed of each workload.")
 @click.option("--min-count", metavar="N", type=click.IntRange(1), help="How many objects a selector must match.")
 @click.option("--optional", is_flag=True, help="Pass if nothing matches, rather than wait for something to.")
 @click.option("--strict", is_flag=True, help="Never assume that a custom resource is ready.")
-@click.option("--rules", multiple=True, type=_FILE, callback=_parsed_by(_rules), help="Readiness rules for your kinds.")
+@click.option("--rules", multiple=True, type=_FILE, callback=parsed_by(_rules), help="Readiness rules for your kinds.")
 @click.option("-o", "--output", type=click.Choice(["name", "json", "yaml"]), help="Print the ready objects like this.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @click.option("--kubeconfig", type=_FILE, help="By default, the files in KUBECONFIG, or ~/.kube/config.")

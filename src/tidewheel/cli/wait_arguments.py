@@ -1,6 +1,6 @@
 """From the arguments of `tidewheel wait` to its targets, reading them as kubectl does."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,31 +12,7 @@ from tidewheel.readiness._goals import Goals
 from tidewheel.readiness._manifests import manifest_targets, read_documents
 from tidewheel.readiness._targets import REPLICATED, Target, check_namespace
 
-_TRUTHS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 _REPLICATED = tuple(f"apps/v1/{kind}" for kind in REPLICATED)
-
-
-class KubectlCommand(click.Command):
-    """Also takes the spellings of Go's flags: `-n=prod`, `--all=true`, `-R=false`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, list(self._respell(args, lenient=ctx.resilient_parsing)))
-
-    def _respell(self, args: list[str], *, lenient: bool) -> Iterator[str]:
-        options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
-        is_value = False
-        for argument in args:
-            name, equals, value = argument.partition("=")
-            option = None if is_value else options.get(name)
-            is_value = option is not None and not equals and not option.is_flag
-            if option is None or not equals:
-                yield argument
-            elif not option.is_flag:
-                yield from (name, value)
-            elif value.lower() in _TRUTHS:
-                yield from [name] if _TRUTHS[value.lower()] else option.secondary_opts
-            elif not lenient:
-                raise click.BadParameter(f"{value!r} is neither true nor false.", param_hint=name)
 
 
 @dataclass(frozen=True, slots=True)

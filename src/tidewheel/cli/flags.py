@@ -1,0 +1,44 @@
+"""How `wait`, `claim`, `release` and `status` read their flags."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from tidewheel.objects.errors import TidewheelError
+
+_TRUTHS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+
+
+class KubectlCommand(click.Command):
+    """Also takes the spellings of Go's flags: `-n=prod`, `--all=true`, `-R=false`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, list(self._respell(args, lenient=ctx.resilient_parsing)))
+
+    def _respell(self, args: list[str], *, lenient: bool) -> Iterator[str]:
+        options = {name: each for each in self.params if isinstance(each, click.Option) for name in each.opts}
+        is_value = False
+        for argument in args:
+            name, equals, value = argument.partition("=")
+            option = None if is_value else options.get(name)
+            is_value = option is not None and not equals and not option.is_flag
+            if option is None or not equals:
+                yield argument
+            elif not option.is_flag:
+                yield from (name, value)
+            elif value.lower() in _TRUTHS:
+                yield from [name] if _TRUTHS[value.lower()] else option.secondary_opts
+            elif not lenient:
+                raise click.BadParameter(f"{value!r} is neither true nor false.", param_hint=name)
+
+
+def parsed_by(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
+    def callback(ctx: click.Context, _: click.Parameter, value: Any) -> object:
+        try:
+            # While a shell completes, `--rules -` must not read the terminal.
+            return None if value is None or ctx.resilient_parsing else parse(value)
+        except TidewheelError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
