@@ -10,7 +10,6 @@ from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError
 from tidewheel.client.watch import Change, Snapshot, follow
 from tidewheel.objects.codec import Json, decode
 from tidewheel.objects.resources import ApiResource, Scope
-from tidewheel.objects.selectors import name_selector
 
 
 class Ticket:
@@ -57,7 +56,7 @@ class Ticket:
 
     async def states(self) -> AsyncGenerator[Json | RequestError, None]:
         """Each state of the claim, and each failure to follow it. It ends when the claim has gone."""
-        scope = Scope(self.namespace, fields=name_selector(self.name))
+        scope = Scope(self.namespace, fields=f"metadata.name={self.name}")
         async with aclosing(follow(self.site.client, self.claims, scope)) as items:
             async for item in items:
                 if isinstance(item, RequestError):

@@ -33,7 +33,7 @@ del os.environ["ANARCHY_COMPONENT"]
 settings = Settings.from_env(os.environ)
 fleet.declare(settings)
 
-@tw.service(watches=fleet.watches(settings), uses=fleet.uses(settings))
+@tw.service(watches=fleet.watches(settings), uses=fleet.uses())
 async def probe(ctx):
     async def answer(request):
         asked = await request.json()
