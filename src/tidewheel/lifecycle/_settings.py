@@ -1,24 +1,16 @@
-"""The settings of one installation, read from the environment once. A bad value is refused, and never guessed at."""
+"""The settings of one installation, read from the environment once."""
 
-import math
-import re
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
-from urllib.parse import urlsplit
 
-from tidewheel.objects.errors import TidewheelError
+from tidewheel.lifecycle._variables import SettingsError, Variables
 from tidewheel.objects.names import DNS_LABEL
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _LABEL = DNS_LABEL.pattern
-_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-
-
-class SettingsError(TidewheelError):
-    """An environment variable has a value that cannot be used."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +46,7 @@ class Settings:
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str]) -> Self:
-        env = _Environment(environ)
+        env = Variables(environ)
         in_cluster = env.text("KUBERNETES_SERVICE_HOST") is not None
         host, port = env.address("TIDEWHEEL_LIFECYCLE_LISTEN") or ("0.0.0.0" if in_cluster else "127.0.0.1", 5000)
         certificate, key = env.text("TIDEWHEEL_LIFECYCLE_TLS_CERT"), env.text("TIDEWHEEL_LIFECYCLE_TLS_KEY")
@@ -171,68 +163,5 @@ class Settings:
         return f"{self.domain}/runner-terminating"
 
 
-class _Environment:
-    """An empty variable counts as unset."""
-
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
-
-    def text(self, name: str) -> str | None:
-        return self._environ.get(name, "").strip() or None
-
-    def matching(self, name: str, pattern: str, wanted: str) -> str | None:
-        if (text := self.text(name)) is not None and not re.fullmatch(pattern, text):
-            raise self._refusal(name, wanted)
-        return text
-
-    def choice(self, name: str, *choices: str) -> str:
-        return self.matching(name, "|".join(choices), " or ".join(choices)) or choices[0]
-
-    def flag(self, name: str, default: bool) -> bool:
-        text = self.matching(name, f"(?i){'|'.join(_FLAGS)}", "true or false")
-        return default if text is None else _FLAGS[text.lower()]
-
-    def whole(self, name: str, default: int, most: int) -> int:
-        wanted = f"a whole number from 0 to {most}"
-        if (number := int(self.matching(name, "[0-9]{1,9}", wanted) or default)) > most:
-            raise self._refusal(name, wanted)
-        return number
-
-    def seconds(self, name: str, default: float, least: float = 0) -> float:
-        try:
-            number = float(self.text(name) or default)
-        except ValueError:
-            number = math.nan
-        if not least <= number <= 86400:
-            raise self._refusal(name, f"a number of seconds from {least:g} to 86400")
-        return number
-
-    def address(self, name: str) -> tuple[str, int] | None:
-        wanted = "HOST:PORT, such as 127.0.0.1:5000"
-        if (text := self.matching(name, r"(\[[0-9a-fA-F:.]+\]|[-\w.]+):[0-9]{1,5}", wanted)) is None:
-            return None
-        host, _, port = text.rpartition(":")
-        if int(port) > 65535:
-            raise self._refusal(name, wanted)
-        return host.strip("[]"), int(port)
-
-    def url(self, name: str) -> str | None:
-        wanted = "an address that starts with http:// or https://"
-        if (text := self.matching(name, r"https?://[^\s/]\S*", wanted)) is None:
-            return None
-        try:
-            urlsplit(text)
-        except ValueError:
-            raise self._refusal(name, wanted) from None
-        return text.rstrip("/")
-
-    def globs(self, name: str) -> tuple[str, ...]:
-        text = self.matching(name, r"[-a-z0-9*?, ]+", "namespaces or globs with commas between them")
-        return tuple((text or "").replace(",", " ").split())
-
-    def _refusal(self, name: str, wanted: str) -> SettingsError:
-        return SettingsError(f"{name} is {self._environ[name]!r}, and must be {wanted}.")
-
-
-def _pod_namespace(env: _Environment) -> str | None:
+def _pod_namespace(env: Variables) -> str | None:
     return env.text("POD_NAMESPACE") or (_POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else None)

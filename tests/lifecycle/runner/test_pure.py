@@ -101,6 +101,11 @@ def test_a_result_of_any_shape_is_bounded():
     assert len(bounded({"status": "failed", "statusMessage": "x" * 600_000})["statusMessage"]) <= 16384
 
 
+@pytest.mark.parametrize("word", ["true", "True", "1", "yes"])
+def test_all_in_one_is_read_as_the_operator_reads_it(word):
+    assert Settings.from_env({**ENV, "RUNNER_NAME": "", "ANARCHY_RUNNING_ALL_IN_ONE": word}).runner == "default"
+
+
 def test_pod_name_wins_over_hostname():
     assert (Settings.from_env(ENV).pod, Settings.from_env({**ENV, "POD_NAME": "pod"}).pod) == ("host", "pod")
 
