@@ -84,6 +84,16 @@ def reconcile(obj, ctx):
 
 
 @pytest.mark.parametrize(
+    "scopes", [({"labels": "a"}, {}), ({}, {"labels": "a"}), ({"namespace": "a"}, {"namespace": "b"})]
+)
+def test_reconcilers_that_may_have_different_objects_can_both_set_conditions(scopes):
+    with (registry := Registry()).collecting():
+        for name, scope in zip("ab", scopes, strict=True):
+            tw.reconciler("v1/Pod", name=name, conditions=True, **scope)(reconcile)
+    assert len(registry.declarations) == 2
+
+
+@pytest.mark.parametrize(
     ("kind", "options", "function", "message"),
     [
         ("configmaps", {}, reconcile, "a string such as 'v1/Secret'"),

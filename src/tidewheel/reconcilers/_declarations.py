@@ -320,5 +320,7 @@ def _check_apart(one: Spec, other: Spec) -> None:
         return
     if one.name == other.name:
         raise ValueError(f"{second} has two reconcilers named {one.name!r}. Give each a name= of its own.")
-    if one.conditions and other.conditions and not (one.primary.labels or one.primary.fields):
+    is_narrowed = any(each.primary.labels or each.primary.fields for each in (one, other))
+    is_apart = len({one.primary.namespace, other.primary.namespace} - {None}) == 2
+    if one.conditions and other.conditions and not (is_narrowed or is_apart):
         raise ValueError(f"Two reconcilers of {second} would fight over `Ready`. Give one of them conditions=False.")
