@@ -6,7 +6,14 @@ import sys
 
 import pytest
 
-from tidewheel.runtime.logs import JsonFormatter, Notices, TextFormatter, configure_logging, write_directly
+from tidewheel.runtime.logs import (
+    JsonFormatter,
+    Notices,
+    TextFormatter,
+    configure_logging,
+    report_loop_error,
+    write_directly,
+)
 
 REFERENCE = {"kind": "Widget", "namespace": "ns", "name": "a"}
 logger = logging.getLogger("tests.notices")
@@ -121,3 +128,16 @@ async def test_batched_lines_keep_their_order_and_are_out_after_one_turn(capsys,
             assert write_directly(logger, logging.INFO, REFERENCE, text, batched=text != "e")
     await asyncio.sleep(0)
     assert [line[-1] for line in capsys.readouterr().err.splitlines()] == list("abcdef")
+
+
+@pytest.mark.parametrize(
+    ("message", "error", "is_logged"),
+    [
+        ("Fatal error on SSL protocol", "unable to perform operation on <TCPTransport>; the handler is closed", False),
+        ("Fatal error on SSL protocol", "bad record mac", True),
+        ("Exception in callback", "the handler is closed", True),
+    ],
+)
+async def test_only_the_loops_slip_with_a_closed_connection_is_kept_out_of_the_log(caplog, message, error, is_logged):
+    report_loop_error(asyncio.get_running_loop(), {"message": message, "exception": RuntimeError(error)})
+    assert (message in caplog.text) == is_logged

@@ -20,6 +20,7 @@ from tidewheel.kopf._types import Memo
 from tidewheel.kopf.lifecycles import Lifecycle
 from tidewheel.runtime.election.options import Election
 from tidewheel.runtime.engine import Engine, MakeCompanion
+from tidewheel.runtime.logs import report_loop_error
 
 if TYPE_CHECKING:
     from tidewheel.runtime.monitor import Monitor
@@ -193,7 +194,9 @@ def _new_loop() -> asyncio.AbstractEventLoop:
         import uvloop
     except ImportError:
         return asyncio.new_event_loop()
-    return uvloop.new_event_loop()
+    loop = uvloop.new_event_loop()
+    loop.set_exception_handler(report_loop_error)
+    return loop
 
 
 def _complete(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, None]) -> None:

@@ -179,6 +179,13 @@ def users_traceback(error: BaseException) -> BaseException:
     return error
 
 
+def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop may go on with a TLS connection that has just been closed. Whoever uses it is told of its end anyway."""
+    is_of_tls = context.get("message") == "Fatal error on SSL protocol"
+    if not (is_of_tls and str(context.get("exception")).endswith("the handler is closed")):
+        loop.default_exception_handler(context)
+
+
 class Notices:
     """Says each thing once, however often it recurs, and again every ten minutes while it does."""
 
