@@ -15,10 +15,11 @@ from tidewheel.kopf._handlers import WebhookHandler, registered
 from tidewheel.kopf._operator import Operator
 from tidewheel.kopf._reviews import Reviewer, logger
 from tidewheel.kopf._serving import Serving
-from tidewheel.kopf._webhook_configurations import MUTATING, VALIDATING, ManagedConfiguration
+from tidewheel.kopf._webhook_configurations import ManagedConfiguration
 from tidewheel.kopf._webhook_entries import entries_for
 from tidewheel.kopf._webhook_hosts import served_cluster
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.resources import MUTATING, VALIDATING
 from tidewheel.runtime.tasks import end_tasks
 
 _FOR_LEAVING = 5.0

@@ -25,12 +25,6 @@ from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.selectors import name_selector
 from tidewheel.runtime.engine import Engine
 
-_GROUP = "admissionregistration.k8s.io"
-VALIDATING = ApiResource(
-    _GROUP, "v1", "validatingwebhookconfigurations", "ValidatingWebhookConfiguration", namespaced=False
-)
-MUTATING = ApiResource(_GROUP, "v1", "mutatingwebhookconfigurations", "MutatingWebhookConfiguration", namespaced=False)
-
 _HOLDER = "tidewheel.dev/holder"
 _FOR_A_SUCCESSOR = 2.0
 _CALM = 60.0

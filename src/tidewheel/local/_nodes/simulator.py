@@ -12,11 +12,9 @@ from tidewheel.local._nodes import kubelet, scheduler
 from tidewheel.local._nodes.registration import NAMES, NODES, register
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import Key, Record, parse_record
-from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.resources import PODS, Scope
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.queue import WorkQueue
-
-PODS = ApiResource("", "v1", "pods", "Pod", namespaced=True)
 
 
 class _Feed:

@@ -5,18 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tidewheel.objects.codec import Json
-from tidewheel.objects.resources import CRDS, ApiResource
+from tidewheel.objects.resources import CRDS, MUTATING, SECRETS, VALIDATING, ApiResource
 from tidewheel.reconcilers._registry import Registry
 from tidewheel.reconcilers.hooks._address import HookAddress, Service
 from tidewheel.reconcilers.hooks._converting import Converter
 from tidewheel.reconcilers.hooks._declarations import Hook, has_hooks, hooks_by_path
 from tidewheel.reconcilers.hooks._routes import CONVERT
 
-SECRETS = ApiResource("", "v1", "secrets", "Secret", namespaced=True)
-CONFIGURATIONS = {
-    kind: ApiResource("admissionregistration.k8s.io", "v1", f"{kind.lower()}s", kind, namespaced=False)
-    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-}
+CONFIGURATIONS = {str(each.kind): each for each in (MUTATING, VALIDATING)}
 
 
 class Access(NamedTuple):

@@ -19,14 +19,14 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.patches import merge_patch
 from tidewheel.objects.records import Record
-from tidewheel.objects.resources import CRDS, ApiResource
+from tidewheel.objects.resources import CRDS, SECRETS, ApiResource
 from tidewheel.reconcilers._registry import Registry
 from tidewheel.reconcilers.hooks._address import HookAddress, Service
 from tidewheel.reconcilers.hooks._admitting import call_hook
 from tidewheel.reconcilers.hooks._declarations import name_of
 from tidewheel.reconcilers.hooks._followed import Followed
 from tidewheel.reconcilers.hooks._identity import Identity
-from tidewheel.reconcilers.hooks._manifests import CONFIGURATIONS, SECRETS, conversion_stanzas, webhook_configurations
+from tidewheel.reconcilers.hooks._manifests import CONFIGURATIONS, conversion_stanzas, webhook_configurations
 from tidewheel.reconcilers.hooks._renewal import widened
 from tidewheel.reconcilers.hooks._routes import webhook_routes
 from tidewheel.runtime.engine import Engine
