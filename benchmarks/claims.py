@@ -150,12 +150,24 @@ async def prepare(api):
     printed = subprocess.run(
         [sys.executable, "-m", "tidewheel", "crds", "-m", "tidewheel.pools"], capture_output=True, check=True
     )
-    for crd in yaml.safe_load_all(printed.stdout):
+    for crd in (kinds := list(yaml.safe_load_all(printed.stdout))):
         await widgets.post(api, crd, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
     await widgets.post(api, {"metadata": {"name": NAME}}, "/api/v1/namespaces")
     await widgets.define(api)
     await asyncio.sleep(3)  # The server slows creates for five seconds after a CRD is established.
     await widgets.create(api, 1)
+    # Kubernetes' garbage collector finds new kinds within 30 s. From then on it follows every write, which slows the
+    # server, and its first lists would pass for the operator's.
+    while len(await watched_kinds(api)) < len(kinds) + 1:
+        await asyncio.sleep(1)
+
+
+async def watched_kinds(api):
+    async with api.get("/metrics") as response:
+        pattern = (
+            rf'(?m)^apiserver_longrunning_requests.*group="(?:{DOMAIN}|{GROUP})",resource="(\w+)".*"WATCH".* [1-9]'
+        )
+        return set(re.findall(pattern, await response.text()))
 
 
 async def claim_phases(driver, size):
