@@ -115,7 +115,9 @@ class Wiring(Sources):
         before, owner, owners = source.wakes.targets(key), controller_of(record), []
         if owner and owner.kind == parent.kind and owner.api_version.rpartition("/")[0] == parent.group:
             namespaced = self.primary.resource is None or self.primary.resource.namespaced
-            owners = [(record.namespace if namespaced else None, owner.name)]
+            owner_key = (record.namespace if namespaced else None, owner.name)
+            # An equal key that is in memory anyway.
+            owners = [known.key if (known := self.primary.peek(owner_key)) else owner_key]
         source.wakes.set(key, () if how in ("deleted", "dropped") else owners)
         for each in {*before, *owners}:
             self._listener.child_changed(each, source, key, how != "listed")

@@ -141,6 +141,8 @@ class WorkQueue(Generic[K]):
                     run.task = self._loop.create_task(self._run(key, run), context=self._context.copy())
                     room, started = room - 1, True
         if started:
+            if not self._ready:
+                self._ready.clear()  # A dict keeps the room that a backlog took until it is cleared.
             self._moved = self._timers.clock.monotonic()
             self._wake()
 
