@@ -78,16 +78,16 @@ class Driver:
             await response.read()
 
     async def watch(self, kind):
+        """The server ends a watch that falls behind, so each begins where the last one ended."""
         params = {"watch": "1", "resourceVersion": "0", "timeoutSeconds": "86400"}
-        # A new kind's cache starts at its first request, and refuses watches until it is filled.
-        while (response := await self.api.get(PATHS[kind], params=params, raise_for_status=False)).status == 429:
-            await asyncio.sleep(0.2)
-        async with response:
-            response.raise_for_status()
-            async for line in response.content:
-                self.note(kind, json.loads(line), time.monotonic())
-                self.changed.set()
-        raise BenchmarkError(f"The API server ended the watch of {kind}s.")
+        while True:
+            async with self.api.get(PATHS[kind], params=params) as response:
+                async for line in response.content:
+                    if (event := json.loads(line))["type"] == "ERROR":
+                        raise BenchmarkError(f"The watch of {kind}s failed: {event['object']['message']}")
+                    params["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
+                    self.note(kind, event, time.monotonic())
+                    self.changed.set()
 
     def note(self, kind, event, now):
         body, exists = event["object"], event["type"] != "DELETED"

@@ -82,7 +82,9 @@ async def running(command, environment, folder):
         except BaseException as error:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
             print(f"The operator's log ends:\n{log.read().decode(errors='replace')}", file=sys.stderr)
-            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            cause = error
+            while isinstance(cause, ExceptionGroup):
+                cause = cause.exceptions[0]
             if isinstance(cause, asyncio.IncompleteReadError | psutil.NoSuchProcess):
                 raise BenchmarkError("The operator ended early.") from cause
             raise cause from None
