@@ -3,7 +3,8 @@
 50 claims are made one by one, each once the last shows its resource's state, and then 100 at once. A claim is timed
 from sending it until a watch shows its handle. A unit is the median time of a bare merge patch to that server. Requests
 are those that the server counts for the operator's kinds, the widgets, namespaces and Events, less the benchmark's own,
-over the 150 claims and the refills after them. The run fails if anything is bound twice, lost or leaked.
+over the 150 claims and the refills after them. The operator starts once Kubernetes' garbage collector follows those
+kinds. The run fails if anything is bound twice, lost or leaked.
 """
 
 import asyncio

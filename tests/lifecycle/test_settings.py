@@ -8,8 +8,8 @@ import urllib3
 import yaml
 
 from tests.support.lifecycle import name_of
+from tidewheel.lifecycle._environment import SettingsError
 from tidewheel.lifecycle._settings import Settings
-from tidewheel.lifecycle._variables import SettingsError
 from tidewheel.lifecycle.machine.attempts import retry_delay
 
 

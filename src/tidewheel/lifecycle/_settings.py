@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
-from tidewheel.lifecycle._variables import SettingsError, Variables
+from tidewheel.lifecycle._environment import Environment, SettingsError
 from tidewheel.objects.names import DNS_LABEL
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -46,7 +46,7 @@ class Settings:
 
     @classmethod
     def from_env(cls, environ: Mapping[str, str]) -> Self:
-        env = Variables(environ)
+        env = Environment(environ)
         in_cluster = env.text("KUBERNETES_SERVICE_HOST") is not None
         host, port = env.address("TIDEWHEEL_LIFECYCLE_LISTEN") or ("0.0.0.0" if in_cluster else "127.0.0.1", 5000)
         certificate, key = env.text("TIDEWHEEL_LIFECYCLE_TLS_CERT"), env.text("TIDEWHEEL_LIFECYCLE_TLS_KEY")
@@ -163,5 +163,5 @@ class Settings:
         return f"{self.domain}/runner-terminating"
 
 
-def _pod_namespace(env: Variables) -> str | None:
+def _pod_namespace(env: Environment) -> str | None:
     return env.text("POD_NAMESPACE") or (_POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else None)

@@ -118,11 +118,10 @@ def _shortfall(wanted: int, spares: Sequence[Spare], stock: Stock) -> Obstacle |
     text = f"{warm} of {wanted} handles are ready."
     if (backing_off := stock.facts["BackingOff"]) and backing_off.status:
         return Obstacle(backing_off.reason, f"{text} {backing_off.message}")
-    if stalled := next((spare for spare in spares if spare.obstacle and spare.obstacle.stalled), None):
-        assert stalled.obstacle is not None
-        return Obstacle(stalled.obstacle.reason, f"{text} {stalled.trouble}")
-    if refused := next(
-        (spare for spare in spares if spare.obstacle and spare.obstacle.reason == "RequestFailed"), None
-    ):
-        text = f"{text} {refused.trouble}"
+    held_up = [(spare.obstacle, spare) for spare in spares if spare.obstacle]
+    for obstacle, spare in held_up:
+        if obstacle.stalled:
+            return Obstacle(obstacle.reason, f"{text} {spare.trouble}")
+    if refused := [spare for obstacle, spare in held_up if obstacle.reason == "RequestFailed"]:
+        text = f"{text} {refused[0].trouble}"
     return Obstacle("Filling", text, stalled=False)

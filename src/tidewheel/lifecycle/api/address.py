@@ -7,8 +7,8 @@ from pathlib import Path
 
 import tidewheel as tw
 from tidewheel.lifecycle import fleet
+from tidewheel.lifecycle._environment import SettingsError
 from tidewheel.lifecycle._settings import Settings
-from tidewheel.lifecycle._variables import SettingsError
 from tidewheel.objects.codec import Json
 
 ROUTE = "route.openshift.io/v1/Route"

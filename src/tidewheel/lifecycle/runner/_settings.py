@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tidewheel.lifecycle._variables import Variables
+from tidewheel.lifecycle._environment import Environment
 from tidewheel.objects.errors import TidewheelError
 
 _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
@@ -39,7 +39,7 @@ class Settings:
         def path(name: str) -> Path | None:
             return Path(environ[name]).absolute() if environ.get(name) else None
 
-        all_in_one = Variables(environ).flag("ANARCHY_RUNNING_ALL_IN_ONE", False)
+        all_in_one = Environment(environ).flag("ANARCHY_RUNNING_ALL_IN_ONE", False)
         pod = environ.get("POD_NAME") or environ.get("HOSTNAME") or socket.gethostname()
         home = path("RUNNER_DIR")
         caches = path("XDG_CACHE_HOME") or Path(environ.get("HOME") or "/") / ".cache"

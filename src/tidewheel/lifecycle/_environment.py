@@ -14,7 +14,7 @@ class SettingsError(TidewheelError):
     """An environment variable has a value that cannot be used."""
 
 
-class Variables:
+class Environment:
     """An empty variable counts as unset."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
