@@ -1,4 +1,7 @@
-"""Turns the arguments of `tidewheel wait` into targets, reading them as kubectl does."""
+"""Turns the arguments of `tidewheel wait` into targets, reading them as kubectl does.
+
+The flags themselves are declared in `command.py`, and a new one goes there.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

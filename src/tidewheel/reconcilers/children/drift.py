@@ -2,6 +2,9 @@
 
 A person's edit is put back. A field that another controller keeps setting is yielded to it, since putting it back would
 never end. A controller is told from a person by its field manager's name, and by changing the field again each time.
+
+The changed fields are found by `ManagedFields.lost_fields` in `objects/managed_fields.py`, which `context/applier.py`
+calls.
 """
 
 import re
