@@ -31,7 +31,7 @@ def _key(name: str) -> "cached_property[str]":
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The settings of one installation of the operator."""
+    """The settings of one installation of the lifecycle operator."""
 
     domain: str = "anarchy.gpte.redhat.com"
     version: str = "v1"

@@ -15,7 +15,7 @@ _FAILURES = ("failed", "failure", "error")
 
 
 class Read(enum.IntEnum):
-    """How much of a snapshot was read from the API server, or must be before a write is sent."""
+    """How much of a subject's `Snapshot` was read from the API server and not the cache, or must be before a write."""
 
     CACHE = 0
     SUBJECT = 1

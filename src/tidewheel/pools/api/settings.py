@@ -23,7 +23,7 @@ _PATTERNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The operator's settings, and the kinds, labels and references that follow from them."""
+    """The pools operator's settings, and the kinds, labels and references that follow from them."""
 
     namespace: str
     domain: str = "poolboy.gpte.redhat.com"

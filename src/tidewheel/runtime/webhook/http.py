@@ -28,7 +28,7 @@ class HttpRequest(msgspec.Struct):
 
 
 class _Head(msgspec.Struct):
-    """What a request's URL and headers say."""
+    """The parsed URL and headers of a request to the webhook server, whose body may be yet to come."""
 
     path: str
     headers: dict[str, str]

@@ -62,7 +62,7 @@ def run_scenario(config: RunConfig, baseline: Baseline | None = None, fault: Fau
 
 
 class _Run:
-    """One run's namespace, proxy and operator. Closing `stack` removes them."""
+    """One run of a fault replay's scenario, with its own namespace, proxy and operator, which `stack` removes."""
 
     def __init__(self, config: RunConfig, baseline: Baseline | None, fault: Fault | None, stack: ExitStack) -> None:
         self._config, self._baseline, self._fault = config, baseline, fault
