@@ -250,11 +250,11 @@ def has_kopf_handlers() -> bool:
 
 
 def parse_address(text: str) -> tuple[str, int]:
-    """Return the host and the port of `[HOST]:PORT`. No host means every IPv4 interface."""
+    """Return the host and the port of `[HOST]:PORT`. No host means every interface."""
     host, colon, port = text.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and int(port) < 2**16) or "/" in host:
         raise TidewheelError(f"{text!r} is not HOST:PORT. Give one such as 127.0.0.1:8080, or :8080 in a pod.")
-    return host.strip("[]") or "0.0.0.0", int(port)
+    return host.strip("[]"), int(port)
 
 
 class _HooksWithoutKopf(Hooks):

@@ -72,7 +72,7 @@ class Release:
     def run(self, pod, **environment):
         (container,) = pod["spec"]["containers"]
         given = {each["name"]: self._value(pod, each) for each in container["env"]}
-        command = [each.replace("0.0.0.0:8080", "127.0.0.1:0") for each in container["command"] + container["args"]]
+        command = [each.replace("=:8080", "=127.0.0.1:0") for each in container["command"] + container["args"]]
         self.processes.append(Process(self._folder / f"{len(self.processes)}.log", command, given | environment))
         return self.processes[-1]
 

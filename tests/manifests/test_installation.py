@@ -72,7 +72,7 @@ def deploy(cluster, api, proxy, make_namespace, made_kinds, namespace, tmp_path)
         eventually(lambda: api.list(f"/api/v1/namespaces/{home}/pods"))
         token = kubectl("create", "token", "op", "-n", home).strip()
         (container,) = bodies(result, "Deployment")[0]["spec"]["template"]["spec"]["containers"]
-        flags = [each.replace("0.0.0.0:8080", "127.0.0.1:0") for each in container["args"]]
+        flags = [each.replace("=:8080", "=127.0.0.1:0") for each in container["args"]]
         with log.open("wb") as output:
             environment = {"KUBECONFIG": str(proxy.kubeconfig_for({"token": token})), "HOME": str(tmp_path)}
             command = [sys.executable, "-m", *container["command"], *flags, *extra]

@@ -914,7 +914,7 @@ spec:
         - --module=tidewheel.lifecycle
         - --all-namespaces
         - --leader-elect=tidewheel/tidewheel-lifecycle
-        - --metrics=0.0.0.0:8080
+        - --metrics=:8080
         env:
         - name: TIDEWHEEL_RUNNERS_CONFIGMAP
           value: runners

@@ -1287,7 +1287,7 @@ spec:
         - --module=tidewheel.pools
         - --all-namespaces
         - --leader-elect=tidewheel/tidewheel-pools
-        - --metrics=0.0.0.0:8080
+        - --metrics=:8080
         env:
         - name: TIDEWHEEL_RUNNERS_CONFIGMAP
           value: runners

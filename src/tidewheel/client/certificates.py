@@ -145,6 +145,6 @@ def _subject(name: str, groups: Iterable[str] = ()) -> x509.Name:
 
 def _alternative_name(host: str) -> x509.GeneralName:
     try:
-        return x509.IPAddress(ipaddress.ip_address(host))
+        return x509.IPAddress(ipaddress.ip_address(host.strip("[]")))
     except ValueError:
         return x509.DNSName(host.encode("idna").decode())

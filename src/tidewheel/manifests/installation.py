@@ -150,7 +150,7 @@ def _container(installation: Installation, address: WebhookAddress | None, ports
     scope = [f"--namespace={each}" for each in installation.served] or ["--all-namespaces"]
     election = [f"--leader-elect={installation.namespace}/{installation.name}"]
     election += [f"--shards={installation.shards}"] * (installation.shards > 1)
-    arguments = [*installation.code, *scope, *election, f"--metrics=0.0.0.0:{_METRICS_PORT}"]
+    arguments = [*installation.code, *scope, *election, f"--metrics=:{_METRICS_PORT}"]
     if address is not None:
         arguments.append(f"--webhooks={installation.webhooks}")
     env = [{"name": name, "value": value} for name, value in installation.env.items()]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tidewheel.client.auth.credentials import ClusterConfig, read_file, server_url
 from tidewheel.client.auth.proxies import choose_proxy
+from tidewheel.client.network import host_and_port
 from tidewheel.objects.codec import decode_json
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -48,9 +49,8 @@ def in_cluster_config(environ: Mapping[str, str], proxy_environ: Mapping[str, st
     directory = SERVICE_ACCOUNT
     if not in_pod(environ) or not (directory / "token").exists():
         return None
-    host = environ["KUBERNETES_SERVICE_HOST"].strip("[]")
     port = environ.get("KUBERNETES_SERVICE_PORT") or "443"
-    server = server_url(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", _ORIGIN)
+    server = server_url(host_and_port(environ["KUBERNETES_SERVICE_HOST"], port), _ORIGIN)
     return ClusterConfig(
         origin=_ORIGIN,
         server=server,

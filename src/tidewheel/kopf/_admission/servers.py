@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from tidewheel.client.api import Client
 from tidewheel.client.auth.credentials import Endpoint
 from tidewheel.client.errors import RequestError
+from tidewheel.client.network import host_and_port
 from tidewheel.kopf._api.types import WebhookClientConfig, WebhookFn
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.webhook.server import Call, WebhookListener, logger
@@ -126,7 +127,7 @@ class WebhookServer:
         self._listeners.add(listener)
         try:
             port = await listener.start(self.addr or None, self.port, tls.context if tls else None)
-            url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}{path}"
+            url = f"{'https' if tls else 'http'}://{host_and_port(host, port)}{path}"
             logger.info("Serving webhooks at %s.", url)
             bundle = tls.bundle if tls else options.given_bundle()
             yield self._client_config(url, bundle)

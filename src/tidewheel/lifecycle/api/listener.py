@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import tidewheel as tw
+from tidewheel.client.network import host_and_port, is_wildcard, local_host
 from tidewheel.helpers import Json, dig
 from tidewheel.lifecycle.names import ROUTE, SECRET, TLS_SECRET
 from tidewheel.lifecycle.settings import SERVICE, Settings, SettingsError
@@ -18,7 +19,6 @@ _FIRST_BYTE_SECONDS = 60
 _PAUSE_AFTER_ERROR = 0.1
 
 _ROUTE_NAME = "anarchy"
-_LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class DualListener:
@@ -29,24 +29,25 @@ class DualListener:
     """
 
     def __init__(
-        self, host: str, port: int, protocol: Callable[[], asyncio.Protocol], tls: Callable[[], ssl.SSLContext | None]
+        self,
+        sockets: list[socket.socket],
+        protocol: Callable[[], asyncio.Protocol],
+        tls: Callable[[], ssl.SSLContext | None],
     ) -> None:
-        self._protocol, self._tls = protocol, tls
-        self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        self._socket.setblocking(False)
-        self.port: int = self._socket.getsockname()[1]
-        self._tasks = {asyncio.create_task(self._accept())}
+        self._sockets, self._protocol, self._tls = sockets, protocol, tls
+        self._tasks = {asyncio.create_task(self._accept(each)) for each in sockets}
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
-        self._socket.close()
+        for each in self._sockets:
+            each.close()
 
-    async def _accept(self) -> None:
+    async def _accept(self, listening: socket.socket) -> None:
         while True:
             try:
-                connection, _ = await asyncio.get_running_loop().sock_accept(self._socket)
+                connection, _ = await asyncio.get_running_loop().sock_accept(listening)
             except OSError:
                 await asyncio.sleep(_PAUSE_AFTER_ERROR)  # The process may have run out of file descriptors.
             else:
@@ -70,12 +71,12 @@ class DualListener:
 
 def _url(settings: Settings, host: str, port: int) -> str:
     scheme = "https" if settings.tls_certificate else "http"
-    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+    return f"{scheme}://{host_and_port(host, port)}"
 
 
 def local_url(settings: Settings, port: int) -> str:
     """The API's address for processes on this machine."""
-    return _url(settings, _LOOPBACK_OF_WILDCARD.get(settings.listen_host, settings.listen_host), port)
+    return _url(settings, local_host(settings.listen_host), port)
 
 
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
@@ -131,7 +132,7 @@ async def callback_base(ctx: tw.ServiceContext, settings: Settings, port: int) -
                 ctx.logger.warning("The Route %s cannot be used, so set CALLBACK_BASE_URL: %s", _ROUTE_NAME, error)
                 break
             await asyncio.sleep(1)
-    own_host = socket.gethostname() if settings.listen_host in _LOOPBACK_OF_WILDCARD else settings.listen_host
+    own_host = socket.gethostname() if is_wildcard(settings.listen_host) else settings.listen_host
     return _url(settings, settings.service_host if settings.in_cluster else own_host, port)
 
 

@@ -13,6 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 import tidewheel as tw
+from tidewheel.client.network import host_and_port, listen
 from tidewheel.helpers import dig, encode_json, timestamp_or_none
 from tidewheel.lifecycle.api import bodies, callbacks, runs, subjects
 from tidewheel.lifecycle.api.auth import Caller, authenticate
@@ -42,16 +43,17 @@ async def serve(ctx: tw.ServiceContext, store: Store) -> None:
     listener = None
     try:
         try:
-            if settings.has_own_certificate and runner.server is not None:
-                own_tls = partial(own_tls_context, ctx, settings)
-                listener = DualListener(settings.listen_host, settings.listen_port, runner.server, own_tls)
-            else:
-                await web.TCPSite(runner, settings.listen_host, settings.listen_port, ssl_context=tls).start()
+            sockets = listen(settings.listen_host, settings.listen_port)
         except OSError as error:
-            where = f"{settings.listen_host}:{settings.listen_port}"
-            text = f"The lifecycle API cannot listen on {where}: {error}. Set TIDEWHEEL_LIFECYCLE_LISTEN."
+            where = host_and_port(settings.listen_host, settings.listen_port)
+            text = f"The lifecycle API cannot listen on {where}: {error.strerror}. Set TIDEWHEEL_LIFECYCLE_LISTEN."
             raise tw.TidewheelError(text) from error
-        port = listener.port if listener else runner.addresses[0][1]
+        port = sockets[0].getsockname()[1]
+        if settings.has_own_certificate and runner.server is not None:
+            listener = DualListener(sockets, runner.server, partial(own_tls_context, ctx, settings))
+        else:
+            for each in sockets:
+                await web.SockSite(runner, each, ssl_context=tls).start()
         ctx.logger.info("The lifecycle API listens on %s", local_url(settings, port))
         ctx.logger.info("It serves the namespace %s. OPERATOR_NAMESPACE chooses another.", settings.namespace)
         if not (api_url := ctx.shared(LocalRunners).api_url).done():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from tidewheel.client.network import local_host
 from tidewheel.objects.errors import TidewheelError
 
 _NAME = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -72,7 +73,7 @@ class WebhookAddress:
             return self.target.host
         if self.target is not None:
             return urlsplit(self.target).hostname or ""
-        return "127.0.0.1" if self.host in (None, "0.0.0.0", "::") else str(self.host)
+        return local_host(self.host)
 
 
 def _port(text: str) -> int:

@@ -14,6 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tidewheel.client.errors import Conflict, RequestError
+from tidewheel.client.network import host_and_port
 from tidewheel.client.watch import WatchEvent
 from tidewheel.objects.backoff import backoff, jittered
 from tidewheel.objects.codec import Json
@@ -121,9 +122,8 @@ class HookServer(Runnable):
         self._certificate = ServingCertificate(address)
         self._cleanups.callback(self._certificate.close)
         self.port = await self._listener.start(address.host, address.port, self._certificate.tls.context)
-        host = f"[{address.called_host}]" if ":" in address.called_host else address.called_host
-        target = address.target or f"https://{host}:{self.port}"
-        logger.info("Serving webhooks on %s:%d.", address.host or "*", self.port)
+        target = address.target or f"https://{host_and_port(address.called_host, self.port)}"
+        logger.info("Serving webhooks on %s.", host_and_port(address.host or "*", self.port))
         self._task = self._engine.spawn(self._keep_configured(target), "webhook configurations")
         await self._attempted.wait()
 

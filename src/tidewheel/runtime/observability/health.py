@@ -12,6 +12,7 @@ from concurrent.futures import CancelledError, Future
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
+from tidewheel.client.network import host_and_port
 from tidewheel.objects.codec import encode_json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.engine import Engine
@@ -74,7 +75,7 @@ class Health:
 
         host, port, path = address
         server = HttpServer("The liveness URL", host, port, {path: lambda: self._unless_stuck(check)})
-        logger.debug("Serving health status at http://%s:%s%s", host, server.port, path)
+        logger.debug("Serving health status at http://%s%s", host_and_port(host, server.port), path)
         return server
 
     def _unless_stuck(self, respond: Callable[[], Awaitable[Response]] | None = None) -> Response:
@@ -131,7 +132,7 @@ class MetricsServer(HttpServer):
         """Have a running operator answer the two health checks from now on."""
         self.routes |= {"/healthz": health.healthz, "/readyz": health.readyz}
         text = "Serving /metrics, /healthz and /readyz on port %d of %s."
-        logging.getLogger("tidewheel.metrics").info(text, self.port, self._host)
+        logging.getLogger("tidewheel.metrics").info(text, self.port, self._host or "every interface")
 
 
 def parse_liveness_url(url: str) -> tuple[str, int, str]:

@@ -3,7 +3,6 @@
 It runs in threads of its own, so it can still say what is wrong while the event loop is blocked.
 """
 
-import errno
 import logging
 import selectors
 import socket
@@ -14,6 +13,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple, TypeAlias
 
+from tidewheel.client.network import listen
 from tidewheel.objects.errors import TidewheelError
 
 _MAX_CONNECTIONS = 64
@@ -39,7 +39,12 @@ class HttpServer:
 
     def __init__(self, what: str, host: str, port: int, routes: Mapping[str, Route]) -> None:
         self.routes = dict(routes)
-        self._listeners = _listen(what, host, port)
+        try:
+            self._listeners = listen(host, port)
+        except OSError as error:
+            where = f"port {port} of {host or 'every interface'}"
+            text = f"{what} cannot be served. Cannot listen on {where}: {error.strerror}. Choose another address."
+            raise TidewheelError(text) from error
         self.port: int = self._listeners[0].getsockname()[1]
         self._slots = threading.Semaphore(_MAX_CONNECTIONS)
         self._closing, self._closed = socket.socketpair()
@@ -115,23 +120,3 @@ class _RequestHandler(BaseHTTPRequestHandler):
         """Probes come every few seconds, and would drown the log."""
 
 
-def _listen(what: str, host: str, port: int) -> list[socket.socket]:
-    """Listen on each address of the host that this machine has: `localhost` names ::1 even where IPv6 is off."""
-    listeners: list[socket.socket] = []
-    try:
-        found = list(dict.fromkeys(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
-        for number, (family, _, _, _, address) in enumerate(found, 1):
-            try:
-                listeners.append(socket.create_server(address, family=family))
-                listeners[-1].setblocking(False)
-            except OSError as error:
-                is_absent = error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
-                if not is_absent or (not listeners and number == len(found)):
-                    raise
-    except (OSError, UnicodeError) as error:
-        for listener in listeners:
-            listener.close()
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        text = f"{what} cannot be served. Cannot listen on port {port} of {host}: {cause}. Choose another address."
-        raise TidewheelError(text) from error
-    return listeners

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, cast
 
 import msgspec
 
+from tidewheel.client.network import host_and_port, listen
 from tidewheel.objects.codec import Json, decode_json, encode_json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.tasks import end_tasks
@@ -57,31 +58,28 @@ class WebhookListener:
         self._context = contextvars.copy_context()
         self._connections: set[_Connection] = set()
         self._calls: set[asyncio.Task[None]] = set()
-        self._server: asyncio.Server | None = None
+        self._servers: list[asyncio.Server] = []
         self._closing = False
 
     async def start(self, address: str | None, port: int | None, tls: ssl.SSLContext | None) -> int:
         """Listen, and return the port. With no address, on every interface; with no port, on a free one."""
-        loop = asyncio.get_running_loop()
         try:
-            self._server = await loop.create_server(lambda: _Connection(self), address, port or 0, ssl=tls)
-            ports: list[int] = [socket.getsockname()[1] for socket in self._server.sockets]
-            if len(set(ports)) > 1:
-                # Each address family was given a free port of its own, and only one can be announced.
-                self._server.close()
-                return await self.start(address, ports[0], tls)
+            sockets = listen(address, port or 0)
         except OSError as error:
             raise TidewheelError(
-                f"The webhook server cannot listen on {address or '*'}:{port or 0}: {error.strerror or error}. "
+                f"The webhook server cannot listen on {host_and_port(address or '*', port or 0)}: {error.strerror}. "
                 "Give it another address or port."
             ) from error
-        return ports[0]
+        loop = asyncio.get_running_loop()
+        for each in sockets:
+            self._servers.append(await loop.create_server(lambda: _Connection(self), sock=each, ssl=tls))
+        return int(sockets[0].getsockname()[1])
 
     async def close(self) -> None:
         """Stop listening, give the calls in progress a moment to finish, and drop all connections."""
         self._closing = True
-        if self._server is not None:
-            self._server.close()
+        for server in self._servers:
+            server.close()
         try:
             await end_tasks(self._calls, _GRACE)
         finally:
