@@ -1,10 +1,10 @@
 import ssl
 import stat
-from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
+from tests.support.tls import strict_handshake
 from tidewheel.client.certificates import Authority
 from tidewheel.objects.errors import TidewheelError
 
@@ -12,22 +12,13 @@ LONG = f"{'a' * 60}.{'b' * 60}.svc"
 
 
 def handshake(authority, pair, host):
-    """Return the certificate that a strict client accepts from a server with this pair."""
-    trust = ssl.create_default_context(cadata=authority.certificate.decode())
-    trust.verify_flags |= ssl.VERIFY_X509_STRICT
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    client = trust.wrap_bio(down, up, server_hostname=host)
-    server = pair.server_context().wrap_bio(up, down, server_side=True)
-    for side in (client, server) * 3:
-        with suppress(ssl.SSLWantReadError):
-            side.do_handshake()
-    return client.getpeercert()
+    return strict_handshake(authority.certificate, pair.server_context(), host)
 
 
 @pytest.mark.parametrize("host", [LONG, "localhost", "127.0.0.1", "::1"])
 def test_a_strict_client_accepts_each_host(host):
     authority = Authority("test")
-    assert handshake(authority, authority.issue_server([LONG, "localhost", "127.0.0.1", "::1"]), host)
+    assert handshake(authority, authority.issue_server([LONG, "localhost", "127.0.0.1", "[::1]"]), host)
 
 
 @pytest.mark.parametrize(("host", "minutes", "problem"), [("other", 5, "mismatch"), ("localhost", -5, "expired")])

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from tidewheel.client.pem import load_key_pair
 from tidewheel.objects.errors import TidewheelError
 
 _LIFETIME = timedelta(days=3650)
@@ -38,9 +39,7 @@ class KeyPair:
     def server_context(self) -> ssl.SSLContext:
         """Return a TLS context that serves this certificate."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        # The ssl module loads keys only from files.
-        with tempfile.TemporaryDirectory() as folder:
-            context.load_cert_chain(*self.write(Path(folder), "server"))
+        load_key_pair(context, self.certificate, self.key)
         return context
 
 

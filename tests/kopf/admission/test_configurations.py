@@ -1,10 +1,13 @@
 """Managed configurations, as kinds, other writers and other replicas come and go."""
 
+from base64 import b64encode
+
 import pytest
 
 from tests.support import eventually
 from tests.support.admission import refusal
 from tidewheel import kopf
+from tidewheel.client.certificates import Authority
 from tidewheel.kopf._admission.configurations import build_entries, merge_entries, service_path
 from tidewheel.kopf._registry.handlers import WebhookHandler, registered
 from tidewheel.objects.resources import ApiResource
@@ -191,3 +194,14 @@ def test_an_injected_bundle_is_kept():
     wanted = entries(("pods", {"id": "a"}))
     stored = [wanted[0].content | {"clientConfig": {"url": "https://operator/a", "caBundle": "aW5qZWN0ZWQ="}}]
     assert merge_entries(wanted, stored) == stored
+
+
+@pytest.mark.parametrize(("url", "is_kept"), [("https://operator/a", True), ("https://other/a", False)])
+def test_the_certificate_of_the_replica_before_stays_trusted_at_the_same_address(url, is_kept):
+    old, new = (Authority("test").certificate for _ in range(2))
+    [entry] = entries(("pods", {"id": "a"}))
+    stored = [entry.content | {"clientConfig": {"url": url, "caBundle": b64encode(old).decode()}}]
+    entry.content["clientConfig"]["caBundle"] = b64encode(new).decode()
+    merged = merge_entries([entry], stored)
+    assert merged[0]["clientConfig"]["caBundle"] == b64encode(new + old * is_kept).decode()
+    assert merge_entries([entry], merged) == merged

@@ -15,6 +15,7 @@ from tidewheel import kopf
 from tidewheel.client.certificates import Authority
 from tidewheel.kopf._admission.servers import host_for, served_cluster
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.runtime.webhook.tls import ServerTls
 
 
 async def echo(request, *, webhook, headers, sslpeer):
@@ -55,7 +56,8 @@ async def test_each_server_announces_its_host_and_has_a_certificate_for_it(kind,
 
 
 @pytest.mark.parametrize("own_context", [False, True])
-async def test_changed_files_are_served_and_broken_ones_are_not(tmp_path, caplog, own_context):
+async def test_changed_files_are_served_and_broken_ones_are_not(tmp_path, caplog, monkeypatch, own_context):
+    monkeypatch.setattr(ServerTls, "propagation_seconds", 0)
     first, second = Authority("first"), Authority("second")
     certfile, pkeyfile = first.issue_server(["127.0.0.1"]).write(tmp_path, "server")
     cafile, _ = first.pair.write(tmp_path, "ca")
@@ -71,7 +73,10 @@ async def test_changed_files_are_served_and_broken_ones_are_not(tmp_path, caplog
         assert await post(old["url"], trusting(old))
         pkeyfile.write_bytes(renewed.key)
         cafile.write_bytes(second.certificate)
-        new = await waiting
+        both = await waiting
+        assert base64.b64decode(both["caBundle"]) == second.certificate + first.certificate
+        assert await post(old["url"], trusting(old))
+        new = await anext(configs)
         assert new == {"url": old["url"], "caBundle": base64.b64encode(second.certificate).decode()}
         assert await post(new["url"], trusting(new))
 

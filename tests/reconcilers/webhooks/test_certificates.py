@@ -1,8 +1,12 @@
 """The renewal of the certificate that replicas share."""
 
+import math
 from datetime import UTC, datetime, timedelta
 
-from tidewheel.reconcilers.webhooks.certificates import merge_bundles, renew_secret_data
+from tests.support.tls import strict_handshake
+from tidewheel.client.pem import merge_bundles
+from tidewheel.reconcilers.webhooks.address import WebhookAddress
+from tidewheel.reconcilers.webhooks.certificates import ServingCertificate, renew_secret_data
 
 HOST = "operator.system.svc"
 
@@ -38,3 +42,35 @@ def test_replicas_with_different_files_settle_on_one_bundle():
     both = merge_bundles(merge_bundles(b"", one), two)
     assert merge_bundles(both, one) == merge_bundles(both, two) == two + one
     assert merge_bundles(both, three) == three + two
+
+
+async def test_after_the_secret_is_emptied_every_replica_stays_trusted_and_the_old_authority_goes():
+    secret, stored = {}, b""
+    replicas = [ServingCertificate(WebhookAddress.parse("service:system/operator")) for _ in range(2)]
+
+    async def patch(change):
+        secret.update(change["data"])
+
+    async def step(replica, now):
+        nonlocal stored
+        await replica.load_secret(dict(secret), patch)
+        stored = replica.bundle_for(stored)
+        return replica.note_published(now)
+
+    def served(bundle):
+        return [strict_handshake(bundle, each.tls.context, HOST)["serialNumber"] for each in replicas]
+
+    for now in (0, 30, 30):
+        waits = [await step(each, now) for each in replicas]
+    assert waits == [math.inf] * 2
+    old, first = stored, served(stored)
+    secret.clear()
+    # The second replica sees the change late, and the API server keeps the old bundle for a moment.
+    assert [await step(replicas[0], 100), await step(replicas[1], 103)] == [5, 5]
+    assert served(old) == served(stored) == first
+    for now in range(104, 145):
+        for each in replicas:
+            await step(each, now)
+            served(stored)
+    assert len({*served(stored)} - {*first}) == 1
+    assert old not in stored

@@ -18,11 +18,13 @@ from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import Authority
 from tidewheel.manifests.crds import crds_of
 from tidewheel.manifests.webhooks import service_manifests, webhook_permissions
+from tidewheel.reconcilers.webhooks import certificates as certificates_module
 from tidewheel.reconcilers.webhooks import server as server_module
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
 from tidewheel.reconcilers.webhooks.configurations import webhook_configurations
 from tidewheel.reconcilers.webhooks.server import HookServer
 from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.webhook.tls import ServerTls
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -38,7 +40,9 @@ def sites(site, api, namespace, made_kinds):
 
 
 @pytest.fixture
-def serve(site, sites, cluster):
+def serve(site, sites, cluster, monkeypatch):
+    monkeypatch.setattr(ServerTls, "propagation_seconds", 0.05)
+    monkeypatch.setattr(certificates_module, "_SETTLE_SECONDS", 0.3)
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()

@@ -17,6 +17,7 @@ from pathlib import Path
 from tidewheel.client.auth.credentials import ClusterConfig, Credentials, CredentialsError, Endpoint, Pem, read_file
 from tidewheel.client.auth.exec_plugin import ExecCredential, run_plugin
 from tidewheel.client.auth.tls import build_context
+from tidewheel.client.pem import read_together
 
 logger = logging.getLogger(__name__)
 
@@ -167,7 +168,7 @@ def read_tls_files(config: ClusterConfig) -> tuple[bytes | None, bytes | None, b
         return read_file(pem, what, config.origin) if isinstance(pem, Path) else pem
 
     ca = None if config.insecure else read(config.ca, "certificate authority")
-    return ca, read(config.certificate, "client certificate"), read(config.key, "client key")
+    return ca, *read_together(lambda: (read(config.certificate, "client certificate"), read(config.key, "client key")))
 
 
 def read_token(config: ClusterConfig) -> str | None:

@@ -1,16 +1,9 @@
 """TLS contexts from PEM text, trusting what kubectl trusts and keeping private keys off the disk."""
 
-import os
-import re
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 from tidewheel.client.auth.credentials import CredentialsError
-
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
-_PIPE_CAPACITY = 16_384
+from tidewheel.client.pem import certificates_in, load_key_pair
 
 
 def build_context(
@@ -28,7 +21,7 @@ def build_context(
         context.load_default_certs()
     else:
         try:
-            context.load_verify_locations(cadata=b"\n".join(_CERTIFICATE.findall(ca)).decode())
+            context.load_verify_locations(cadata=b"".join(certificates_in(ca)).decode())
         except (ssl.SSLError, ValueError):
             raise CredentialsError(
                 f"The certificate authority of {origin} is not a PEM certificate. Get it from the cluster again."
@@ -47,8 +40,7 @@ def _load_identity(context: ssl.SSLContext, certificate: bytes | None, key: byte
         raise CredentialsError(f"The client key of {origin} is encrypted. Give one without a passphrase.")
 
     try:
-        with _as_path(certificate) as certificate_path, _as_path(key) as key_path:
-            context.load_cert_chain(certificate_path, key_path, refuse_password)
+        load_key_pair(context, certificate, key, refuse_password)
     except ssl.SSLError as error:
         if error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
             problem = "do not belong together"
@@ -57,24 +49,3 @@ def _load_identity(context: ssl.SSLContext, certificate: bytes | None, key: byte
         raise CredentialsError(f"The client certificate and key of {origin} {problem}. Get a new pair.") from None
 
 
-@contextmanager
-def _as_path(data: bytes) -> Iterator[str]:
-    """Give bytes a path for a moment, since `ssl` loads a client certificate from nothing else."""
-    if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
-        with os.fdopen(os.memfd_create("pem"), "wb") as memory:
-            memory.write(data)
-            memory.flush()
-            yield f"/proc/self/fd/{memory.fileno()}"
-    elif Path("/dev/fd").is_dir() and len(data) <= _PIPE_CAPACITY:
-        reader, writer = os.pipe()
-        with os.fdopen(reader, "rb"):
-            with os.fdopen(writer, "wb") as pipe:
-                pipe.write(data)
-            yield f"/dev/fd/{reader}"
-    else:
-        import tempfile
-
-        with tempfile.TemporaryDirectory() as private:
-            path = Path(private, "pem")
-            path.write_bytes(data)
-            yield str(path)

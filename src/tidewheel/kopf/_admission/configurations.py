@@ -13,6 +13,7 @@ watch, the configuration is read again at intervals.
 """
 
 import asyncio
+import base64
 import hashlib
 import logging
 import re
@@ -24,6 +25,7 @@ from urllib.parse import quote
 
 from tidewheel.client.api import MERGE_PATCH
 from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError
+from tidewheel.client.pem import merge_bundles
 from tidewheel.client.watch import WatchEvent
 from tidewheel.kopf._api.bodies import annotations_of
 from tidewheel.kopf._api.types import WebhookClientConfig
@@ -99,12 +101,19 @@ def merge_entries(desired: Iterable[WebhookEntry], stored: Sequence[Json]) -> li
     result = []
     for content, _ in desired:
         found = by_name.get(content["name"], {})
-        client = content["clientConfig"]
-        if bundle := client.get("caBundle") or found.get("clientConfig", {}).get("caBundle"):
-            client = {**client, "caBundle": bundle}
+        client = _with_bundle(content["clientConfig"], found.get("clientConfig", {}))
         unmanaged = {key: found[key] for key in _UNMANAGED_FIELDS if key in found}
         result.append({**unmanaged, **content, "clientConfig": client})
     return result
+
+
+def _with_bundle(own: Json, found: Json) -> Json:
+    """Replicas at one address do not all change their certificate at once, so the one before stays trusted there."""
+    bundle, stored = own.get("caBundle"), found.get("caBundle")
+    if bundle and stored and {**found, "caBundle": bundle} == own:
+        with suppress(ValueError):  # The API server will say that it is not base64.
+            bundle = base64.b64encode(merge_bundles(base64.b64decode(stored), base64.b64decode(bundle))).decode()
+    return {**own, "caBundle": bundle or stored} if bundle or stored else own
 
 
 @cache
@@ -194,6 +203,11 @@ class ManagedConfiguration(Subscriber):
 
     def __str__(self) -> str:
         return f"{self._resource.kind} {self._name}"
+
+    @property
+    def has_synced(self) -> bool:
+        """Whether the entries have been stored once."""
+        return self._synced is not None
 
     def set_desired(self, entries: list[WebhookEntry]) -> None:
         """Set the entries that `run` is to keep in the configuration."""

@@ -16,10 +16,11 @@ from tidewheel.client.api import Client
 from tidewheel.client.auth.credentials import Endpoint
 from tidewheel.client.errors import RequestError
 from tidewheel.client.network import host_and_port
+from tidewheel.client.pem import Password
 from tidewheel.kopf._api.types import WebhookClientConfig, WebhookFn
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.webhook.server import Call, WebhookListener, logger
-from tidewheel.runtime.webhook.tls import FilePath, Password, ServerTls, TlsOptions
+from tidewheel.runtime.webhook.tls import FilePath, ServerTls, TlsOptions
 
 K3D = "host.k3d.internal"
 MINIKUBE = "host.minikube.internal"
@@ -133,7 +134,15 @@ class WebhookServer:
             yield self._client_config(url, bundle)
             while True:
                 await asyncio.sleep(max(self.file_check_interval, _MIN_CHECK_INTERVAL))
-                if tls is not None and tls.reload() and tls.bundle != bundle:
+                if tls is None:
+                    continue
+                tls.reload()
+                if tls.has_pending:
+                    # The API server must trust the new certificate before it meets it.
+                    yield self._client_config(url, bundle := tls.bundle)
+                    await asyncio.sleep(tls.propagation_seconds)
+                    tls.serve_pending()
+                if tls.bundle != bundle:
                     yield self._client_config(url, bundle := tls.bundle)
         finally:
             self._listeners.discard(listener)

@@ -62,7 +62,10 @@ class AdmissionService(Runnable):
         engine.discovery.subscribe(self._configure)
 
     def waiting_for(self) -> list[str]:
-        return ["its webhook server"] if self._client_config is None else []
+        if self._client_config is None:
+            return ["its webhook server"]
+        # Or a Service would send calls to a replica whose certificate the API server does not trust yet.
+        return [f"the {each}" for each in self._configurations.values() if not each.has_synced]
 
     async def close(self) -> None:
         """Remove our entries from the configurations, and then stop the server."""

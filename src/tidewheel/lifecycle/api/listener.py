@@ -9,6 +9,7 @@ from pathlib import Path
 
 import tidewheel as tw
 from tidewheel.client.network import host_and_port, is_wildcard, local_host
+from tidewheel.client.pem import load_key_pair, read_together
 from tidewheel.helpers import Json, dig
 from tidewheel.lifecycle.names import ROUTE, SECRET, TLS_SECRET
 from tidewheel.lifecycle.settings import SERVICE, Settings, SettingsError
@@ -88,7 +89,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     def load() -> tuple[list[int], ssl.SSLContext]:
         stamps = [file.stat().st_mtime_ns for file in files]
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(*files, password="")
+        load_key_pair(context, *read_together(lambda: (files[0].read_bytes(), files[1].read_bytes())))
         return stamps, context
 
     try:

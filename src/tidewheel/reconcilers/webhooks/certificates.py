@@ -2,32 +2,34 @@
 
 A certificate is trusted before it is served. Its successor waits in the Secret for an hour, with both authorities in
 the bundle, and the old authority stays there until the renewal after. No authority's key is kept.
+
+A certificate that replaces another without that notice, as when the Secret is emptied, waits in each replica until its
+bundle has reached the API server. The old authority is then dropped once all replicas have had time to do the same.
 """
 
 import base64
-import re
-import tempfile
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from tidewheel.client.certificates import Authority, write_private
+from tidewheel.client.certificates import Authority
+from tidewheel.client.pem import certificates_in, merge_bundles
 from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.patches import create_merge_patch
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
-from tidewheel.runtime.webhook.tls import ServerTls, TlsOptions
+from tidewheel.runtime.webhook.tls import ServerIdentity, ServerTls, TlsOptions
 
 _LIFETIME = timedelta(days=365)
 _RENEW_BEFORE = timedelta(days=120)
 _TRUST_BEFORE_SERVING = timedelta(hours=1)
+_SETTLE_SECONDS = 30.0
 
 _FILES = ("tls.crt", "tls.key", "ca.crt")
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 def renew_secret_data(data: Mapping[str, bytes], host: str, now: datetime) -> dict[str, bytes]:
@@ -51,16 +53,8 @@ def renew_secret_data(data: Mapping[str, bytes], host: str, now: datetime) -> di
     }
 
 
-def merge_bundles(present: bytes, own: bytes) -> bytes:
-    """Return a bundle that trusts `own`, and the latest others too, since replicas see new files at different times."""
-    had, needed = _certificates(present), _certificates(own)
-    if set(needed) <= set(had):
-        return present
-    return b"".join(needed + [each for each in had if each not in needed][: len(needed)])
 
 
-def _certificates(bundle: bytes) -> list[bytes]:
-    return [each + b"\n" for each in _CERTIFICATE.findall(bundle)]
 
 
 def _usable(data: Mapping[str, bytes], stem: str, host: str, now: datetime) -> tuple[x509.Certificate, bytes] | None:
@@ -74,7 +68,7 @@ def _usable(data: Mapping[str, bytes], stem: str, host: str, now: datetime) -> t
     fits = host in names.get_values_for_type(x509.DNSName) and key.public_key() == certificate.public_key()
     if not fits or certificate.not_valid_after_utc <= now:
         return None
-    for authority in _certificates(data.get("ca.crt", b"")):
+    for authority in certificates_in(data.get("ca.crt", b"")):
         try:
             certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(authority))
         except (ValueError, TypeError, InvalidSignature):
@@ -95,48 +89,58 @@ class ServingCertificate:
 
     def __init__(self, address: WebhookAddress) -> None:
         self._host = address.called_host
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self.is_shared = isinstance(address.target, ServiceReference) and address.certificates is None
-        if self.is_shared:
-            try:
-                self._folder = tempfile.TemporaryDirectory(prefix="tidewheel-webhooks-")
-            except OSError as error:
-                raise TidewheelError(
-                    f"The webhooks' certificate needs a writable temporary folder: {error}."
-                ) from error
-            # Nothing trusts this one. It lets the server listen while the Secret is being read.
-            self._write(renew_secret_data({}, self._host, datetime.now(UTC)))
-        folder = Path(self._folder.name) if self._folder else address.certificates
-        if folder is None:
+        self._identity: ServerIdentity | None = None
+        """The last one read from the Secret."""
+        self._published: tuple[bytes, float] | None = None
+        """The last bundle that was stored wherever it is needed, and since when."""
+        self._settled: bytes | None = None
+        """The shared bundle, once every replica has had time to serve a certificate that it trusts."""
+        if address.certificates is None:
+            # Behind a Service nothing trusts this one. It lets the server listen while the Secret is being read.
             self.tls = ServerTls(TlsOptions(hosts=[self._host]))
         else:
-            certificate, key, bundle = (folder / name for name in _FILES)
+            certificate, key, bundle = (address.certificates / name for name in _FILES)
             given = bundle if bundle.exists() else None
             self.tls = ServerTls(TlsOptions(certificate_file=certificate, key_file=key, bundle_file=given))
 
     async def load_secret(self, stored: Mapping[str, str], patch_secret: Callable[[Json], Awaitable[object]]) -> bool:
-        """Serve the certificate in the shared Secret's data, after filling or renewing it if due. Say if it wrote."""
+        """Take the certificate in the shared Secret's data, after filling or renewing it if due. Say if it wrote."""
         data = {key: base64.b64decode(value) for key, value in stored.items()}
         # Not the engine's clock, which a test may set: TLS goes by the real one.
         wanted = renew_secret_data(data, self._host, datetime.now(UTC))
         if wanted != data:
             if "next.crt" in wanted:
-                self._serve(data)  # It is still good, and must be served even if the renewal cannot be written.
+                self._take(data)  # It is still good, and must be served even if the renewal cannot be written.
             encoded = {key: base64.b64encode(value).decode() for key, value in wanted.items()}
             await patch_secret({"data": create_merge_patch(dict(stored), encoded)})
-        self._serve(wanted)
+        self._take(wanted)
         return wanted != data
 
-    def close(self) -> None:
-        """Remove the temporary files."""
-        if self._folder is not None:
-            self._folder.cleanup()
+    def bundle_for(self, present: bytes) -> bytes:
+        """Return the bundle to store where `present` is stored now."""
+        own = self.tls.bundle
+        return own if own == self._settled else merge_bundles(present, own)
 
-    def _serve(self, data: Mapping[str, bytes]) -> None:
-        self._write(data)
-        self.tls.reload()
+    def note_published(self, now: float) -> float:
+        """Note that the bundle is stored wherever it is needed. Return the seconds after which to store it again."""
+        bundle = self.tls.bundle
+        if self._published is None or self._published[0] != bundle:
+            self._published, self._settled = (bundle, now), None
+        age = now - self._published[1]
+        if self.tls.has_pending:
+            if (left := self.tls.propagation_seconds - age) <= 0:
+                self.tls.serve_pending()
+        elif self.is_shared and self._settled is None:
+            if (left := _SETTLE_SECONDS - age) <= 0:
+                self._settled = bundle
+        else:
+            return math.inf
+        return max(left, 0)
 
-    def _write(self, data: Mapping[str, bytes]) -> None:
-        assert self._folder is not None
-        for name in _FILES:
-            write_private(Path(self._folder.name, name), data[name])
+    def _take(self, data: Mapping[str, bytes]) -> None:
+        if (identity := ServerIdentity(*(data[name] for name in _FILES))) != self._identity:
+            self.tls.replace(identity)
+            if self._identity is None:
+                self.tls.serve_pending()
+            self._identity = identity

@@ -9,7 +9,7 @@ import asyncio
 import base64
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ from tidewheel.objects.selectors import name_selector
 from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
 from tidewheel.reconcilers.webhooks.admission import call_hook
-from tidewheel.reconcilers.webhooks.certificates import ServingCertificate, merge_bundles
+from tidewheel.reconcilers.webhooks.certificates import ServingCertificate
 from tidewheel.reconcilers.webhooks.configurations import (
     CONFIGURATION_RESOURCES,
     crd_conversions,
@@ -107,7 +107,6 @@ class HookServer(Runnable):
         self._listener = WebhookListener(self._routes)
         engine.callers[call_hook.__code__] = lambda variables: f"Hook {function_name(variables['hook'].function)!r}"
         self._writer = Writer(engine.client, engine.informers, "tidewheel")
-        self._cleanups = ExitStack()
         self._watched: dict[tuple[ApiResource, str], WatchedObject] = {}
         self._written: dict[WatchedObject, Record] = {}
         self._wake, self._attempted = asyncio.Event(), asyncio.Event()
@@ -120,7 +119,6 @@ class HookServer(Runnable):
             return
         address = self._address
         self._certificate = ServingCertificate(address)
-        self._cleanups.callback(self._certificate.close)
         self.port = await self._listener.start(address.host, address.port, self._certificate.tls.context)
         target = address.target or f"https://{host_and_port(address.called_host, self.port)}"
         logger.info("Serving webhooks on %s.", host_and_port(address.host or "*", self.port))
@@ -140,7 +138,6 @@ class HookServer(Runnable):
             while self._watched:
                 self._watched.popitem()[1].close()
             await self._listener.close()
-            self._cleanups.close()
 
     async def _keep_configured(self, target: ServiceReference | str) -> None:
         interval = _FILES_INTERVAL if self._address.certificates else _EXPIRY_INTERVAL
@@ -153,14 +150,16 @@ class HookServer(Runnable):
                 self._certificate.tls.reload()
                 errors = await self._configure(target, configurations, conversions)
                 is_synced = all(each.is_synced for each in self._watched.values())
-                self.ready = self.ready or (is_synced and not errors)
+                pause = interval
+                if is_synced and not errors:
+                    self.ready, pause = True, self._certificate.note_published(self._engine.clock.monotonic())
                 lost_race = any(isinstance(each, Conflict) for each in errors)
                 is_answered = all(each.is_synced or each.has_failed for each in self._watched.values())
                 failures = failures + 1 if errors else 0
                 if (is_answered and not lost_race) or failures > 3:
                     self._attempted.set()
                 longest = min((each.longest_backoff for each in errors if isinstance(each, RequestError)), default=30)
-                pause = jittered(backoff(failures, 0.5, longest)) if failures else interval
+                pause = jittered(backoff(failures, 0.5, longest)) if failures else pause
                 await self._engine.timers.wait(self._wake, min(pause, interval))
         finally:
             self._attempted.set()
@@ -263,9 +262,7 @@ class HookServer(Runnable):
 
     def _with_bundle(self, config: Json, present: Json) -> Json:
         """Return the client configuration with a `caBundle` that trusts the certificate being served."""
-        bundle = self._certificate.tls.bundle
-        if not self._certificate.is_shared:
-            bundle = merge_bundles(base64.b64decode(present.get("caBundle") or ""), bundle)
+        bundle = self._certificate.bundle_for(base64.b64decode(present.get("caBundle") or ""))
         return config | {"caBundle": base64.b64encode(bundle).decode()}
 
     async def _withdraw(self) -> None:
