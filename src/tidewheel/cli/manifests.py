@@ -49,7 +49,7 @@ _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
     "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set in the pod, and while the code is imported."
 )
 @click.option(
-    "--replicas", type=click.IntRange(1), default=1, show_default=True, metavar="N", help="They elect a leader."
+    "--replicas", type=click.IntRange(1), metavar="N", help="They elect a leader. Default: 1, or 2 with webhooks."
 )
 @click.option(
     "--shards", type=click.IntRange(1, MOST_SHARDS), default=1, metavar="N", help="Above 1, all replicas work."

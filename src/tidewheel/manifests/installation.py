@@ -34,7 +34,8 @@ class Installation:
     kinds: Sequence[ApiResource]
     """Descriptions of kinds that are neither built in nor declared."""
     env: Mapping[str, str]
-    replicas: int
+    replicas: int | None
+    """By default 1, or 2 for an operator with webhooks."""
     shards: int
 
     @property
@@ -89,8 +90,11 @@ def _objects(installation: Installation, registry: Registry, rules: dict[RoleNam
             taken.add(name)
             _add_ports(ports, exposed, service.name)
             services.append(_service(installation, name, exposed))
-    deployment = _deployment(installation, address, ports)
-    return [*crds, account, *_roles(installation, rules), *webhook_objects, *services, deployment]
+    # Writes fail while no replica serves the webhooks, so one must be left when another's node is drained.
+    replicas = installation.replicas or (2 if address else 1)
+    budgets = [_disruption_budget(installation)] if replicas > 1 else []
+    deployment = _deployment(installation, address, ports, replicas)
+    return [*crds, account, *_roles(installation, rules), *webhook_objects, *services, *budgets, deployment]
 
 
 def _add_ports(ports: dict[str, int], exposed: Mapping[str, int], declarer: str) -> None:
@@ -124,8 +128,17 @@ def _roles(installation: Installation, rules: Mapping[RoleNamespace, list[Json]]
         }
 
 
-def _deployment(installation: Installation, address: WebhookAddress | None, ports: Mapping[str, int]) -> Json:
-    pod = {
+def _disruption_budget(installation: Installation) -> Json:
+    selector = {"matchLabels": installation.labels}
+    spec = {"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector}
+    metadata = installation.metadata(installation.namespace)
+    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
+
+
+def _deployment(
+    installation: Installation, address: WebhookAddress | None, ports: Mapping[str, int], replicas: int
+) -> Json:
+    pod: Json = {
         "serviceAccountName": installation.name,
         "enableServiceLinks": False,
         "securityContext": {
@@ -137,8 +150,11 @@ def _deployment(installation: Installation, address: WebhookAddress | None, port
         "containers": [_container(installation, address, ports)],
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     }
+    if replicas > 1:
+        spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
+        pod["topologySpreadConstraints"] = [spread | {"labelSelector": {"matchLabels": installation.labels}}]
     spec = {
-        "replicas": installation.replicas,
+        "replicas": replicas,
         "selector": {"matchLabels": installation.labels},
         "template": {"metadata": {"labels": installation.labels}, "spec": pod},
     }

@@ -71,9 +71,8 @@ def service_manifests(registry: Registry, address: WebhookAddress, pod_labels: M
         return []
     port = {"name": "webhooks", "port": service.port, "targetPort": address.port}
     metadata = {"name": service.name, "namespace": service.namespace}
-    # A pod is ready once its caches are filled, and filling them may take its own conversions.
-    unready = {"publishNotReadyAddresses": True} if Converter(registry).crds else {}
-    spec = {"selector": dict(pod_labels), "ports": [port]} | unready
+    # With publishNotReadyAddresses, calls would go to pods that do not listen yet, and to pods that are stopping.
+    spec = {"selector": dict(pod_labels), "ports": [port]}
     bodies: list[Json] = [{"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}]
     if address.certificates is None:
         bodies.append({"apiVersion": "v1", "kind": "Secret", "metadata": metadata | {"name": service.secret_name}})

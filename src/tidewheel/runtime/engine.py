@@ -10,6 +10,7 @@ from tidewheel.client.api import Client
 from tidewheel.client.clock import Clock
 from tidewheel.runtime.cache.discovery import DiscoveryCache
 from tidewheel.runtime.cache.informers import Informers
+from tidewheel.runtime.drain import Drain
 from tidewheel.runtime.election.shards import Shards
 from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.observability.events import Events
@@ -42,6 +43,8 @@ class Runnable:
     """
 
     stop_order = StopOrder.CONTROLLERS
+    is_behind_service = False
+    """Whether, in a pod, requests reach it through a Kubernetes Service. The operator then drains before it stops."""
 
     async def start(self) -> None:
         """Begin to work, and return. The served kinds are known by now, but the served namespaces are not."""
@@ -55,6 +58,10 @@ class Runnable:
     def waiting_for(self) -> Iterable[str]:
         """Name what is still needed before the operator is ready, such as "the list of v1/Pod"."""
         return ()
+
+    def needs_service(self) -> bool:
+        """Whether the operator can finish starting only once its own Service sends requests to it."""
+        return False
 
     def stalls(self) -> Mapping[str, float]:
         """Describe each kind of work that can get stuck, with the seconds for which it has made no progress."""
@@ -97,6 +104,7 @@ class Engine:
         """The runnables that have been started."""
         self.callers: dict[CodeType, Callable[[Mapping[str, Any]], str]] = {}
         """The functions that call the user's code. Each has a way to name that code, given its local variables."""
+        self.drain = Drain(self.timers)
         self.stopping = asyncio.Event()
         self.failure: BaseException | None = None
         """Why the operator stops, if it was not asked to."""

@@ -1,7 +1,8 @@
 """The `ControllerManager`, which owns an operator's process from its login to its exit.
 
 It starts in this order: the startup hook, the login, the first discovery, the election, each runnable, and then the
-watches. It stops in the order of `StopOrder`, runs the cleanup hook, and sends the last Events.
+watches. It stops in the order of `StopOrder`, runs the cleanup hook, and sends the last Events. Behind a Service, a
+`Drain` comes between SIGTERM and the stop.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from tidewheel.client.api import Client
+from tidewheel.client.auth.in_cluster import in_pod
 from tidewheel.client.transport.batching import ReplyBatcher
 from tidewheel.objects.backoff import backoff
 from tidewheel.objects.errors import TidewheelError
@@ -261,11 +263,22 @@ class ControllerManager:
 
     def _on_signal(self, number: signal.Signals) -> None:
         """Stop in good order. A second SIGINT, or the shutdown timeout, ends the process."""
-        if self._engine.stopping.is_set():
+        engine = self._engine
+        if engine.stopping.is_set():
             if number is signal.SIGINT:
                 _exit_now("Interrupted again, so the operator exits at once.")
-            return
-        logger.info("Signal %s is received. Operator is stopping.", number.name)
+        elif number is signal.SIGINT or not (in_pod(os.environ) and any(r.is_behind_service for r in engine.runnables)):
+            logger.info("Signal %s is received. Operator is stopping.", number.name)
+            self._stop_in_time()
+        elif not engine.drain.has_begun:
+            logger.info("Signal %s is received. Operator is stopping once requests no longer reach it.", number.name)
+            engine.spawn(self._drain(), "drain")
+
+    async def _drain(self) -> None:
+        await self._engine.drain.run()
+        self._stop_in_time()
+
+    def _stop_in_time(self) -> None:
         self._engine.stop()
         if (limit := self._hooks.shutdown_timeout()) is not None:
             deadline = threading.Timer(limit, _exit_now, [f"The operator did not stop within {limit} s."])

@@ -1,6 +1,8 @@
 """In a cluster, runner pods reach the API over TLS with no setting, and other callers go on using plain HTTP."""
 
 import base64
+import os
+import signal
 import socket
 import ssl
 from urllib.parse import urlsplit
@@ -59,5 +61,9 @@ def test_pods_trust_a_certificate_that_the_operator_makes(bare_lifecycle):
     assert ask(stored(SECRET, "ca.crt")).status == 403
     with pytest.raises(urllib3.exceptions.SSLError):
         ask(authority)
-    assert lifecycle.operator.stop() == 0
+    # The Service goes on sending requests for a moment after SIGTERM.
+    os.kill(lifecycle.operator.pid, signal.SIGTERM)
+    lifecycle.operator.until_logged("Signal SIGTERM is received")
+    assert lifecycle.send("POST", "/action/none", {}).status == 404
+    assert lifecycle.operator.stop(signal=signal.SIGINT) == 0
     lifecycle.empty(runners)

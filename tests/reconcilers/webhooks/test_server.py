@@ -24,6 +24,7 @@ from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddr
 from tidewheel.reconcilers.webhooks.configurations import webhook_configurations
 from tidewheel.reconcilers.webhooks.server import HookServer
 from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.webhook.server import _Connection
 from tidewheel.runtime.webhook.tls import ServerTls
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
@@ -160,6 +161,22 @@ def test_an_applier_can_move_between_versions(serve, sites, api):
         )
         assert applied["spec"].items() >= spec.items()
         sites["v2"].patch("a", {"status": {"requests": 1}}, "status")
+
+
+def test_the_api_server_repeats_a_call_that_crosses_the_closing_of_its_connection(serve, sites, monkeypatch):
+    serve()
+    await_hooks(sites)
+    receive, crossed = _Connection.data_received, []
+
+    def cross_once(connection, data):
+        if not crossed:
+            crossed.append(connection.send_away())
+        receive(connection, data)
+
+    monkeypatch.setattr(_Connection, "data_received", cross_once)
+    for number in range(3):
+        assert sites["v2"].create(f"a{number}", {"host": "h", "port": 80})["spec"]["owner"]
+    assert crossed
 
 
 def test_a_deleted_configuration_returns_and_a_later_process_takes_over(serve, sites, api, site):

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.runtime.drain import Drain
+from tidewheel.runtime.timers import Timers
 from tidewheel.runtime.webhook.http import RequestReader
 from tidewheel.runtime.webhook.reviews import WebhookHttpError
 from tidewheel.runtime.webhook.server import WebhookListener
@@ -145,6 +147,20 @@ async def test_a_stalled_connection_is_dropped_and_a_call_in_progress_outlasts_t
         asyncio.get_running_loop().call_soon(served.may_end.set)
         assert await reply(slow) == {"slow": True}
         await closing
+
+
+@pytest.mark.parametrize(("last_call", "end"), [(0, 5), (7, 9), (99, 15)])
+async def test_a_drain_closes_each_connection_after_its_reply_and_lasts_while_calls_come(clock, last_call, end):
+    drain = Drain(Timers(clock))
+    async with Served(drain=drain) as served:
+        draining = asyncio.create_task(drain.run())
+        for second in range(end):
+            if second <= last_call:
+                assert b"Connection: close" in await (await served.send(request())).read()
+            assert not draining.done()
+            await clock.advance(1.001)
+        await clock.advance(0.1)
+        await asyncio.wait_for(draining, 10)
 
 
 async def test_a_taken_port_is_a_clear_error():

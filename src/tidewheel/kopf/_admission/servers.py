@@ -19,6 +19,7 @@ from tidewheel.client.network import host_and_port
 from tidewheel.client.pem import Password
 from tidewheel.kopf._api.types import WebhookClientConfig, WebhookFn
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.runtime.drain import Drain
 from tidewheel.runtime.webhook.server import Call, WebhookListener, logger
 from tidewheel.runtime.webhook.tls import FilePath, ServerTls, TlsOptions
 
@@ -32,6 +33,8 @@ _CONNECT_TIMEOUT = 5.0
 
 served_cluster: ContextVar[Client] = ContextVar("served_cluster")
 """Set for the task in which an operator runs its webhook server."""
+current_drain: ContextVar[Drain] = ContextVar("current_drain")
+"""Set for the same task."""
 
 
 async def guess_host() -> str | None:
@@ -124,7 +127,7 @@ class WebhookServer:
         path = f"/{self.path.lstrip('/')}" if self.path else ""
         options = self._tls_options(host)
         tls = None if self.insecure and self.context is None else ServerTls(options)
-        listener = WebhookListener({f"{path.rstrip('/')}/": review})
+        listener = WebhookListener({f"{path.rstrip('/')}/": review}, drain=current_drain.get(None))
         self._listeners.add(listener)
         try:
             port = await listener.start(self.addr or None, self.port, tls.context if tls else None)

@@ -12,7 +12,7 @@ from tidewheel.client.errors import RequestError
 from tidewheel.client.limiter import URGENT, set_priority
 from tidewheel.kopf._admission.configurations import ManagedConfiguration, build_entries
 from tidewheel.kopf._admission.reviews import AdmissionReviewer, logger, metered_review
-from tidewheel.kopf._admission.servers import served_cluster
+from tidewheel.kopf._admission.servers import current_drain, served_cluster
 from tidewheel.kopf._api.types import WebhookClientConfig, WebhookFn
 from tidewheel.kopf._controller.controller_set import ControllerSet
 from tidewheel.kopf._operator import Operator
@@ -45,6 +45,7 @@ class AdmissionService(Runnable):
     """The runnable that holds the webhook server and the managed configurations."""
 
     stop_order = StopOrder.WEBHOOKS
+    is_behind_service = True
 
     def __init__(self, operator: Operator, controllers: ControllerSet) -> None:
         self._operator = operator
@@ -79,6 +80,7 @@ class AdmissionService(Runnable):
     async def _serve(self, server: Any) -> None:
         set_priority(URGENT)
         served_cluster.set(self._engine.client)
+        current_drain.set(self._engine.drain)
         review: WebhookFn = self._reviewer.review
         if self._engine.metrics is not None:
             review = metered_review(review, self._operator.registry, self._engine.metrics)

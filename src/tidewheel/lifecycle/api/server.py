@@ -38,7 +38,7 @@ async def serve(ctx: tw.ServiceContext, store: Store) -> None:
     """Serve the API until the operator stops."""
     settings, dispatcher = store.settings, Dispatcher(ctx, store)
     tls = tls_context(settings)
-    runner = web.AppRunner(_Routes(store, dispatcher, ctx).application(), access_log=None, shutdown_timeout=0.5)
+    runner = web.AppRunner(_Routes(store, dispatcher, ctx).application(), access_log=None, shutdown_timeout=2)
     await runner.setup()
     listener = None
     try:

@@ -59,6 +59,7 @@ class ServiceRunner(Runnable):
 
     def __init__(self, shared: SharedState, spec: ServiceSpec) -> None:
         self.spec = spec
+        self.is_behind_service = bool(spec.exposes)
         self.subscribers: dict[str, list[Subscriber]] = {}
         watched = [Source(shared.engine, watch, self._changed, self._start_if_cached) for watch in spec.watches]
         self.sources = SourceSet(shared, "service", spec.name, watched)

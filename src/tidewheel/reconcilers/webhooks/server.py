@@ -104,7 +104,8 @@ class HookServer(Runnable):
         self._routes = webhook_routes(registry)
         if (metrics := engine.metrics) is not None:
             self._routes = {path: partial(_metered, metrics, path, route) for path, route in self._routes.items()}
-        self._listener = WebhookListener(self._routes)
+        self._listener = WebhookListener(self._routes, drain=engine.drain)
+        self.is_behind_service = bool(self._routes) and isinstance(address.target, ServiceReference)
         engine.callers[call_hook.__code__] = lambda variables: f"Hook {function_name(variables['hook'].function)!r}"
         self._writer = Writer(engine.client, engine.informers, "tidewheel")
         self._watched: dict[tuple[ApiResource, str], WatchedObject] = {}
@@ -127,6 +128,14 @@ class HookServer(Runnable):
 
     def waiting_for(self) -> list[str]:
         return [] if self.ready else ["its webhooks to be trusted"]
+
+    def needs_service(self) -> bool:
+        """Whether a list has failed that may need our conversions, as it does when no other replica serves them."""
+        converted = {name for resource, name in self._watched if resource == CRDS}
+        return (self.is_behind_service and self.ready) and any(
+            each.resource.qualified_name in converted and not each.synced and each.failure and not each.was_forbidden
+            for each in self._engine.informers.running()
+        )
 
     async def close(self) -> None:
         try:

@@ -9,7 +9,7 @@ from contextlib import aclosing, suppress
 from typing import Protocol
 
 from tidewheel.client.api import Client
-from tidewheel.client.errors import NotFound, RequestError, Unreachable
+from tidewheel.client.errors import Forbidden, NotFound, RequestError, Unreachable
 from tidewheel.client.fence import current_fence
 from tidewheel.client.limiter import NORMAL, set_priority
 from tidewheel.client.watch import PAGE_SIZE, ListStarted, Snapshot, WatchEvent, WatchStarted, list_and_watch
@@ -54,6 +54,8 @@ class Informer:
         self.synced = False
         self.failure: str | None = None
         """The last error of a watch that has failed and has yet to recover. Its cache may be behind or wrong."""
+        self.was_forbidden = False
+        """Whether the last failure was a refusal to let us list or watch."""
         self.failures = 0
         """How many attempts in a row have failed, leaving out those in an outage of the whole server that is over."""
         self.discontinuity: str | None = None
@@ -282,6 +284,7 @@ class Informers:
         # A kind that is not served may never come back, and nothing is to wait for it.
         if not isinstance(error, NotFound):
             informer.failure, informer.failures = str(error), informer.failures + 1
+            informer.was_forbidden = isinstance(error, Forbidden)
             for listener in self.on_failure if informer.failures == _FAILURE_THRESHOLD else ():
                 listener()
 

@@ -53,6 +53,9 @@ class Health:
 
         async def check() -> Response:
             if missing := self._engine.waiting_for():
+                # A Service sends requests only to a pod that is ready.
+                if any(each.needs_service() for each in self._engine.runnables):
+                    return _OK
                 return _failure(f"The operator is waiting for {'; '.join(missing)}.")
             self._was_ready = True
             return _OK

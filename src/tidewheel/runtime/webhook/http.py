@@ -15,6 +15,8 @@ from tidewheel.runtime.webhook.reviews import WebhookHttpError
 HEADERS_LIMIT = 64 * 1024
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 _REPLY = b"HTTP/1.1 %b\r\nContent-Type: %b\r\nContent-Length: %d\r\n%b\r\n%b"
+TRY_AGAIN = _REPLY % (b"503 Service Unavailable", b"text/plain", 0, b"Retry-After: 0\r\nConnection: close\r\n", b"")
+"""The reply after which the API server repeats its call at once."""
 
 
 class HttpRequest(msgspec.Struct):

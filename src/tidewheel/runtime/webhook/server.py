@@ -8,6 +8,7 @@ import contextvars
 import logging
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias, cast
 
 import msgspec
@@ -15,8 +16,9 @@ import msgspec
 from tidewheel.client.network import host_and_port, listen
 from tidewheel.objects.codec import Json, decode_json, encode_json
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.runtime.drain import Drain
 from tidewheel.runtime.tasks import end_tasks
-from tidewheel.runtime.webhook.http import CONTINUE, HttpRequest, RequestReader, error_reply, json_reply
+from tidewheel.runtime.webhook.http import CONTINUE, TRY_AGAIN, HttpRequest, RequestReader, error_reply, json_reply
 from tidewheel.runtime.webhook.reviews import WebhookHttpError
 
 BODY_LIMIT = 16 * 2**20
@@ -25,6 +27,7 @@ BODY_LIMIT = 16 * 2**20
 # Longer than the 90 s for which the API server keeps an idle connection, so that it never picks one as we close it.
 _IDLE_TIMEOUT = 120.0
 _GRACE = 2.0
+_LAST_REPLY_TIMEOUT = 0.5
 
 logger = logging.getLogger("tidewheel.webhooks")
 
@@ -51,10 +54,18 @@ class WebhookListener:
     dropped if it has brought no whole request for between `idle` seconds and twice that.
     """
 
-    def __init__(self, routes: Mapping[str, Route], body_limit: int = BODY_LIMIT, idle: float = _IDLE_TIMEOUT) -> None:
+    def __init__(
+        self,
+        routes: Mapping[str, Route],
+        body_limit: int = BODY_LIMIT,
+        idle: float = _IDLE_TIMEOUT,
+        drain: Drain | None = None,
+    ) -> None:
         self._routes = sorted(routes.items(), key=lambda item: -len(item[0]))
         self._body_limit = body_limit
         self._idle = idle
+        self._drain = drain
+        self._disconnected = asyncio.Event()
         self._context = contextvars.copy_context()
         self._connections: set[_Connection] = set()
         self._calls: set[asyncio.Task[None]] = set()
@@ -76,15 +87,29 @@ class WebhookListener:
         return int(sockets[0].getsockname()[1])
 
     async def close(self) -> None:
-        """Stop listening, give the calls in progress a moment to finish, and drop all connections."""
+        """Stop listening, give the calls in progress a moment to finish, and send all other callers elsewhere."""
         self._closing = True
         for server in self._servers:
             server.close()
         try:
             await end_tasks(self._calls, _GRACE)
+            for connection in list(self._connections):
+                connection.send_away()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_REPLY_TIMEOUT):
+                    while self._connections:
+                        self._disconnected.clear()
+                        await self._disconnected.wait()
         finally:
             for connection in list(self._connections):
                 connection.transport.abort()
+
+    def _keeps_connections(self) -> bool:
+        """Whether a connection may stay open after the reply that is about to be sent."""
+        if self._drain is not None and self._drain.has_begun:
+            self._drain.note_call()
+            return False
+        return not self._closing
 
     async def _answer(self, request: HttpRequest, peer: dict[str, Any]) -> bytes:
         path = request.path
@@ -118,13 +143,22 @@ class _Connection(asyncio.Protocol):
         self._timer = self._loop.call_later(self._listener._idle, self._drop_if_idle)
         self._listener._connections.add(self)
         if self._listener._closing:
-            self.transport.abort()
+            self.send_away()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._finished = True
         self._reader.close()
         self._timer.cancel()
         self._listener._connections.discard(self)
+        self._listener._disconnected.set()
+
+    def send_away(self) -> None:
+        """Tell the client to call again on a new connection, whether or not it has a call under way on this one.
+
+        The API server may be sending one at this moment. It fails the write if the connection is merely closed.
+        """
+        if not self._finished:
+            self._finish(TRY_AGAIN)
 
     def data_received(self, data: bytes) -> None:
         if self._finished:
@@ -164,7 +198,7 @@ class _Connection(asyncio.Protocol):
         try:
             content = await listener._answer(request, self._peer.copy())
             if not self.transport.is_closing():
-                keep_alive = request.keep_alive and not listener._closing
+                keep_alive = listener._keeps_connections() and request.keep_alive
                 self.transport.write(json_reply(content, keep_alive))
                 if not keep_alive:
                     self._finished = True
@@ -182,9 +216,12 @@ class _Connection(asyncio.Protocol):
 
     def _refuse(self, error: WebhookHttpError) -> None:
         logger.debug("A webhook call got the status %d: %s", error.status, error)
+        self._finish(error_reply(error))
+
+    def _finish(self, reply: bytes) -> None:
         self._finished = True
         if not self.transport.is_closing():
-            self.transport.write(error_reply(error))
+            self.transport.write(reply)
             # To close on a client that is still sending would reset the connection, and it would never see the reply.
             self.transport.resume_reading()
             self._timer.cancel()
