@@ -152,16 +152,28 @@ def test_hooks_and_a_clean_up_run_with_their_own_permissions(deploy, proxy, writ
         tw.conversion(Thing, Old)(lambda new: Old(new.metadata.name, None))
         tw.validator(Thing, operations=["DELETE"])(lambda thing, admission: None)
 
+        class Pod(tw.Resource[None, None], group="", version="v1", external=True): pass
+        class ReplicaSet(tw.Resource[None, None], group="apps", version="v1", external=True): pass
+
+        # Nothing answers at the Service here, and the operator's pods are made all the same.
+        tw.validator(Pod)(lambda pod, admission: None)
+        tw.validator(ReplicaSet)(lambda replica_set, admission: None)
+
         @tw.reconciler(Thing)
         async def things(thing, ctx): pass
 
         @things.cleanup
         async def clean(thing, ctx): pass
     """)
-    result = deploy(file, extra=["--webhooks-listen=127.0.0.1:0"])
-    made_kinds.append(eventually(lambda: served_kind(api, f"{group}/v1", "things", tw_client.namespace)))
     configuration = ("admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration", f"op.{deploy.home}")
     request.addfinalizer(lambda: tw_client.delete(*configuration))
+    result = deploy(file, extra=["--webhooks-listen=127.0.0.1:0"])
+    made_kinds.append(eventually(lambda: served_kind(api, f"{group}/v1", "things", tw_client.namespace)))
+    assert f"Writes of Pod are not reviewed in the namespaces kube-system, {deploy.home}," in result.stderr
+    [validating] = bodies(result, "ValidatingWebhookConfiguration")
+    assert ["namespaceSelector" in each for each in validating["webhooks"]] == [False, True, True]
+    assert [each["spec"]["replicas"] for each in bodies(result, "Deployment")] == [2]
+    assert bodies(result, "PodDisruptionBudget")
     assert bodies(result, "Service")[0]["spec"]["ports"][0]["targetPort"] == 9443
     eventually(lambda: tw_client.get(*configuration)["webhooks"][0]["clientConfig"]["caBundle"])
     eventually(lambda: api.get(f"{CRDS}/things.{group}")["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"])

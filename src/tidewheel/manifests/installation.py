@@ -13,8 +13,8 @@ from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.specs import ServiceSpec
-from tidewheel.reconcilers.webhooks.address import WebhookAddress
-from tidewheel.reconcilers.webhooks.configurations import crd_conversions, webhook_routes
+from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
+from tidewheel.reconcilers.webhooks.configurations import crd_conversions, exemption_notes, webhook_routes
 
 _RBAC = "rbac.authorization.k8s.io"
 _METRICS_PORT = 8080
@@ -64,7 +64,8 @@ def generate_manifests(installation: Installation, registry: Registry) -> tuple[
         has_kopf_handlers = add_kopf_handlers(permissions)
     if not registry.declarations and not has_kopf_handlers:
         raise TidewheelError("This code declares no resource, reconciler, hook or handler.")
-    return _objects(installation, registry, permissions.rules()), permissions.notes
+    exemptions = exemption_notes(registry, ServiceReference(installation.namespace, installation.name))
+    return _objects(installation, registry, permissions.rules()), [*permissions.notes, *exemptions]
 
 
 def _objects(installation: Installation, registry: Registry, rules: dict[RoleNamespace, list[Json]]) -> list[Json]:

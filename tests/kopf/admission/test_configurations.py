@@ -1,5 +1,6 @@
 """Managed configurations, as kinds, other writers and other replicas come and go."""
 
+import os
 from base64 import b64encode
 
 import pytest
@@ -156,14 +157,59 @@ def test_the_permissions_that_kopf_needs_are_enough(run_operator, webhooks, widg
     assert webhooks.entries() == {}
 
 
-KINDS = [ApiResource("", "v1", "pods", "Pod"), ApiResource("apps", "v1", "deployments", "Deployment")]
+KINDS = [
+    ApiResource(group, "v1", f"{kind.lower()}s", kind, namespaced=kind != "Node", verbs=frozenset(["list", "watch"]))
+    for group, kind in [
+        ("", "Pod"),
+        ("apps", "Deployment"),
+        ("coordination.k8s.io", "Lease"),
+        ("", "Node"),
+        ("example.com", "Widget"),
+    ]
+]
 
 
-def entries(*declarations):
+def entries(*declarations, client=None):
     registry = kopf.OperatorRegistry()
     for resource, options in declarations:
         kopf.on.validate(resource, registry=registry, **options)(print)
-    return build_entries(registered(registry, WebhookHandler), KINDS, {"url": "https://operator"}, "op.example.com")
+    client = client or {"url": "https://operator"}
+    return build_entries(registered(registry, WebhookHandler), KINDS, client, "op.example.com")
+
+
+def left_out(entry):
+    expressions = entry.get("namespaceSelector", {}).get("matchExpressions", ())
+    return [value for each in expressions for value in each["values"] if value != "tidewheel.dev"]
+
+
+@pytest.mark.parametrize(
+    ("client", "environment", "own"),
+    [
+        (None, {}, []),
+        (None, {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "POD_NAMESPACE": "ops"}, ["ops"]),
+        ({"service": {"namespace": "ops", "name": "operator"}}, {}, ["ops"]),
+    ],
+)
+def test_a_wildcard_leaves_out_namespaces_only_for_the_kinds_that_could_lock_the_cluster(client, environment, own):
+    os.environ.update(environment)
+    found = [each.content for each in entries((kopf.EVERYTHING, {"id": "a"}), client=client)]
+    assert [([rule["resources"][0] for rule in each["rules"]], left_out(each)) for each in found] == [
+        (["nodes", "widgets"], []),
+        (["leases"], ["kube-node-lease", "kube-system", *own]),
+        (["pods", "deployments"], ["kube-system", *own]),
+    ]
+    [lenient] = entries((kopf.EVERYTHING, {"id": "a", "ignore_failures": True}), client=client)
+    assert left_out(lenient.content) == []
+
+
+def test_only_our_own_expression_of_a_namespace_selector_is_changed():
+    pods, widgets = (entries((each, {"id": "a"})) for each in ("pods", "widgets"))
+    added = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", "legacy"]}
+    stored = [widgets[0].content | {"namespaceSelector": {"matchLabels": {"a": "b"}, "matchExpressions": [added]}}]
+    merged = merge_entries(pods, stored)
+    assert left_out(merged[0]) == ["kube-system", "legacy", "kube-system"]
+    assert merge_entries(pods, merged) == merged
+    assert merge_entries(widgets, merged) == stored
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,11 @@ def own_namespace(environ: Mapping[str, str] = os.environ) -> str:
     return environ.get("OPERATOR_NAMESPACE") or (in_pod(environ) and _pod_namespace(environ)) or "default"
 
 
+def home_namespaces(environ: Mapping[str, str] = os.environ) -> set[str]:
+    """Return the namespaces of the operator's pod and of its Leases, which are usually one. Outside a pod, none."""
+    return {own_namespace(environ), _pod_namespace(environ) or own_namespace(environ)} if in_pod(environ) else set()
+
+
 def own_service_account(environ: Mapping[str, str] = os.environ) -> str:
     """Return the pod's user name, such as `system:serviceaccount:shop:operator`. Outside a pod it is empty."""
     file = SERVICE_ACCOUNT / "token"

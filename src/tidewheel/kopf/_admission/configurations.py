@@ -1,6 +1,7 @@
 """The managed webhook configurations: the entries that handlers call for, and how replicas keep them in place.
 
-Whatever Kopf would write and the API server would accept is written the same.
+Whatever Kopf would write and the API server would accept is written the same, but for the namespaces that
+an entry leaves out so that it cannot lock the cluster.
 
 An annotation names the holder: the replica that started last, or whose entries changed last. Only the holder repairs
 the configuration and cleans it at exit. So replicas that disagree do not fight, and the old replica of a rolling update
@@ -24,6 +25,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from tidewheel.client.api import MERGE_PATCH
+from tidewheel.client.auth.in_cluster import home_namespaces
 from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError
 from tidewheel.client.pem import merge_bundles
 from tidewheel.client.watch import WatchEvent
@@ -32,19 +34,22 @@ from tidewheel.kopf._api.types import WebhookClientConfig
 from tidewheel.kopf._registry.filters import ABSENT, PRESENT
 from tidewheel.kopf._registry.handlers import WebhookHandler
 from tidewheel.objects.backoff import backoff, jittered
-from tidewheel.objects.codec import Json, decode_json
+from tidewheel.objects.codec import Json, decode_json, omit_none
 from tidewheel.objects.paths import get_path
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.selectors import name_selector, parse_labels
 from tidewheel.runtime.cache.informers import Subscriber
 from tidewheel.runtime.engine import Engine
+from tidewheel.runtime.webhook.exemptions import leaving_out
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SERVICE_PATH = re.compile(rf"{_LABEL}([./]{_LABEL})*")
 _MAX_NAME = 253
 _OPERATORS = {"in": "In", "notin": "NotIn", "exists": "Exists", "absent": "DoesNotExist"}
 _UNMANAGED_FIELDS = ("namespaceSelector", "matchConditions", "reinvocationPolicy")
+# No namespace can have this name. It tells our expression in a namespaceSelector from those that others have added.
+_OWN_EXPRESSION = "tidewheel.dev"
 _HOLDER = "tidewheel.dev/holder"
 # Kopf creates a configuration empty. The server then records no field managers on it until it is given a first one.
 _FIRST_MANAGER = {
@@ -75,12 +80,13 @@ def build_entries(
     unnamed: list[tuple[str, WebhookEntry]] = []
     rules: list[list[Json]] = []
     for handler in handlers:
-        key = (handler.id, WebhookEntry(_content(handler, client), bool(handler.persistent)))
-        if key not in unnamed:
-            unnamed.append(key)
-            rules.append([])
-        known = rules[unnamed.index(key)]
-        known.extend(rule for rule in _rules(handler, resources) if rule not in known)
+        for exempt, selected in group_by_exemption(handler, resources, client).items():
+            key = (handler.id, WebhookEntry(_content(handler, client, exempt), bool(handler.persistent)))
+            if key not in unnamed:
+                unnamed.append(key)
+                rules.append([])
+            known = rules[unnamed.index(key)]
+            known.extend(rule for rule in _rules(handler, selected) if rule not in known)
     named: dict[str, WebhookEntry] = {}
     for (handler_id, entry), own in zip(unnamed, rules, strict=True):
         stem = _slug(handler_id, _MAX_NAME - len(suffix) - 5)
@@ -90,6 +96,19 @@ def build_entries(
             name = f"{stem}-{count}.{suffix}"
         named[name] = WebhookEntry({"name": name, **entry.content, **({"rules": own} if own else {})}, entry.persistent)
     return list(named.values())
+
+
+def group_by_exemption(
+    handler: WebhookHandler, resources: Sequence[ApiResource], client: WebhookClientConfig
+) -> dict[tuple[str, ...], list[ApiResource]]:
+    """Group the resources that a handler selects by the namespaces that its entry for them must leave out."""
+    own = home_namespaces()
+    if (service := client.get("service")) and service.get("namespace"):
+        own.add(service["namespace"])
+    groups: dict[tuple[str, ...], list[ApiResource]] = {}
+    for resource in handler.selector.select(resources) if handler.selector else ():
+        groups.setdefault(() if handler.ignore_failures else exempt_namespaces(resource, own), []).append(resource)
+    return dict(sorted(groups.items())) or {(): []}
 
 
 def merge_entries(desired: Iterable[WebhookEntry], stored: Sequence[Json]) -> list[Json]:
@@ -103,8 +122,23 @@ def merge_entries(desired: Iterable[WebhookEntry], stored: Sequence[Json]) -> li
         found = by_name.get(content["name"], {})
         client = _with_bundle(content["clientConfig"], found.get("clientConfig", {}))
         unmanaged = {key: found[key] for key in _UNMANAGED_FIELDS if key in found}
-        result.append({**unmanaged, **content, "clientConfig": client})
+        entry = {**unmanaged, **content, "clientConfig": client}
+        if "namespaceSelector" in found:
+            entry["namespaceSelector"] = _merge_selectors(content.get("namespaceSelector", {}), found["namespaceSelector"])
+        result.append(entry)
     return result
+
+
+def _merge_selectors(own: Json, found: Json) -> Json:
+    """Return the selector that was found, with our expression in place of any that we wrote earlier."""
+    wanted = own.get("matchExpressions", [])
+    kept = [each for each in found.get("matchExpressions", ()) if each in wanted or not _is_own(each)]
+    expressions = kept + [each for each in wanted if each not in kept]
+    return omit_none({**found, "matchExpressions": expressions or None})
+
+
+def _is_own(expression: Json) -> bool:
+    return _OWN_EXPRESSION in expression.get("values", ())
 
 
 def _with_bundle(own: Json, found: Json) -> Json:
@@ -130,13 +164,14 @@ def _slug(handler_id: str, longest: int) -> str:
     return ".".join(filter(None, (label.strip("-") for label in text.split(".")))) or "webhook"
 
 
-def _content(handler: WebhookHandler, client: WebhookClientConfig) -> Json:
+def _content(handler: WebhookHandler, client: WebhookClientConfig, exempt: Sequence[str]) -> Json:
     """Defaults are spelled out, so that the entry compares equal to what the server stores."""
     expressions = list(_expressions(handler))
     return {
         "clientConfig": _client_config(client, handler.id),
         "failurePolicy": "Ignore" if handler.ignore_failures else "Fail",
         "matchPolicy": "Equivalent",
+        **({"namespaceSelector": {"matchExpressions": [leaving_out([*exempt, _OWN_EXPRESSION])]}} if exempt else {}),
         "objectSelector": {"matchExpressions": expressions} if expressions else {},
         "sideEffects": "NoneOnDryRun" if handler.side_effects else "None",
         "timeoutSeconds": 30,
@@ -171,7 +206,7 @@ def _expressions(handler: WebhookHandler) -> Iterable[Json]:
 
 def _rules(handler: WebhookHandler, resources: Sequence[ApiResource]) -> Iterable[Json]:
     operations = handler.operations or ["*"]
-    for resource in handler.selector.select(resources) if handler.selector else ():
+    for resource in resources:
         yield {
             # A set's order differs from one replica to the next.
             "operations": sorted(operations) if isinstance(operations, Set) else list(dict.fromkeys(operations)),

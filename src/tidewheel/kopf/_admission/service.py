@@ -10,7 +10,7 @@ from typing import Any
 
 from tidewheel.client.errors import RequestError
 from tidewheel.client.limiter import URGENT, set_priority
-from tidewheel.kopf._admission.configurations import ManagedConfiguration, build_entries
+from tidewheel.kopf._admission.configurations import ManagedConfiguration, build_entries, group_by_exemption
 from tidewheel.kopf._admission.reviews import AdmissionReviewer, logger, metered_review
 from tidewheel.kopf._admission.servers import current_drain, served_cluster
 from tidewheel.kopf._api.types import WebhookClientConfig, WebhookFn
@@ -21,6 +21,7 @@ from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import MUTATING, VALIDATING
 from tidewheel.runtime.engine import Runnable, StopOrder
 from tidewheel.runtime.tasks import end_tasks
+from tidewheel.runtime.webhook.exemptions import describe_exemption
 
 _CLEANUP_TIMEOUT = 5.0
 # The API server learns of a changed configuration through a watch, and calls the old address until then.
@@ -107,6 +108,10 @@ class AdmissionService(Runnable):
             if handler.selector and not handler.selector.select(resources):
                 text = f"The cluster does not serve {str(handler.selector)!r}. Until it does, {handler.id!r} is idle."
                 self._engine.log_once(logger, logging.WARNING, text)
+            for exempt, selected in group_by_exemption(handler, resources, self._client_config).items():
+                if exempt and self._configurations:
+                    text = describe_exemption((each.kind or each.plural for each in selected), exempt)
+                    self._engine.log_once(logger, logging.INFO, text)
         for mutating, configuration in self._configurations.items():
             own = [handler for handler in handlers if handler.mutating == mutating]
             configuration.set_desired(build_entries(own, resources, self._client_config, self._name))

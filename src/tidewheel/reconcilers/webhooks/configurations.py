@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tidewheel.client.auth.in_cluster import home_namespaces
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.resources import MUTATING, VALIDATING
 from tidewheel.reconcilers.registry import Registry
@@ -14,6 +15,7 @@ from tidewheel.reconcilers.webhooks.admission import admit, guard, guard_conditi
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
 from tidewheel.reconcilers.webhooks.declarations import AdmissionHook, hooks_by_path
 from tidewheel.reconcilers.webhooks.kept_fields import KEPT_ANNOTATIONS
+from tidewheel.runtime.webhook.exemptions import describe_exemption, exempt_namespaces, leaving_out
 
 if TYPE_CHECKING:
     from tidewheel.runtime.webhook.server import Call, Route
@@ -42,7 +44,8 @@ def webhook_configurations(
     grouped, converted = hooks_by_path(registry), Converter(registry).crds
     config, bodies = partial(_client_config, target, bundle=bundle), []
     for phase, resource in zip(("default", "validate"), CONFIGURATION_RESOURCES.values(), strict=True):
-        webhooks = [_admission_webhook(each, config(path)) for path, each in grouped.items() if each[0].phase == phase]
+        of_phase = {path: hooks for path, hooks in grouped.items() if hooks[0].phase == phase}
+        webhooks = [_admission_webhook(hooks, target, config(path)) for path, hooks in of_phase.items()]
         if phase == "default":
             # Defaulters must see the whole spec. The conversions for them work from the sent status, not the stored.
             before = [_guard_webhook(each, "spec", config(guard_path("spec"))) for each in converted.values()]
@@ -54,6 +57,17 @@ def webhook_configurations(
             head = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name}}
             bodies.append(head | {"webhooks": webhooks})
     return bodies
+
+
+def exemption_notes(registry: Registry, target: ServiceReference | str) -> list[str]:
+    """Say, for each kind that has hooks, in which namespaces they are not called, if in any."""
+    exempt = {hook.definition.kind: _exempt(hook.definition, target) for hook in registry.all(AdmissionHook)}
+    return [describe_exemption([kind], namespaces) for kind, namespaces in exempt.items() if namespaces]
+
+
+def _exempt(definition: Definition, target: ServiceReference | str) -> tuple[str, ...]:
+    own = [target.namespace] if isinstance(target, ServiceReference) else home_namespaces()
+    return exempt_namespaces(definition.resource, own)
 
 
 def crd_conversions(registry: Registry, target: ServiceReference | str, bundle: bytes | None = None) -> dict[str, Json]:
@@ -71,12 +85,15 @@ def _client_config(target: ServiceReference | str, path: str, bundle: bytes | No
     return config | ({"caBundle": base64.b64encode(bundle).decode()} if bundle else {})
 
 
-def _admission_webhook(hooks: Sequence[AdmissionHook], client_config: Json) -> Json:
+def _admission_webhook(hooks: Sequence[AdmissionHook], target: ServiceReference | str, client_config: Json) -> Json:
     definition = hooks[0].definition
     operations = sorted({operation for hook in hooks for operation in hook.operations})
     name = f"{definition.plural}.{definition.version}.{definition.group or 'core'}"
+    webhook = _webhook(name, [definition], [definition.plural], operations, client_config)
+    if exempt := _exempt(definition, target):
+        webhook["namespaceSelector"] = {"matchExpressions": [leaving_out(exempt)]}
     # A write in another version is converted for the hook, so it is no way round.
-    return _webhook(name, [definition], [definition.plural], operations, client_config) | {"matchPolicy": "Equivalent"}
+    return webhook | {"matchPolicy": "Equivalent"}
 
 
 def _guard_webhook(versions: Sequence[Definition], part: str, client_config: Json) -> Json:

@@ -30,6 +30,7 @@ from tidewheel.reconcilers.webhooks.certificates import ServingCertificate
 from tidewheel.reconcilers.webhooks.configurations import (
     CONFIGURATION_RESOURCES,
     crd_conversions,
+    exemption_notes,
     webhook_configurations,
     webhook_routes,
 )
@@ -123,6 +124,8 @@ class HookServer(Runnable):
         self.port = await self._listener.start(address.host, address.port, self._certificate.tls.context)
         target = address.target or f"https://{host_and_port(address.called_host, self.port)}"
         logger.info("Serving webhooks on %s.", host_and_port(address.host or "*", self.port))
+        for note in exemption_notes(self._registry, target):
+            logger.info("%s", note)
         self._task = self._engine.spawn(self._keep_configured(target), "webhook configurations")
         await self._attempted.wait()
 
