@@ -270,6 +270,8 @@ def test_a_vague_selector_gets_no_permissions_and_a_note(write):
     assert granted(result) == {
         **DISCOVERY,
         "deployments.apps": {"list", "watch"},
+        "deployments/finalizers.apps": {"update"},
+        "things/finalizers.example.com": {"update"},
         "things.example.com": READ | {"patch"},
         "things/status.example.com": {"patch"},
         "events": {"create", "patch"},

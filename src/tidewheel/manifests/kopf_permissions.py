@@ -33,6 +33,9 @@ def add_kopf_handlers(permissions: Permissions) -> bool:
             for resource in _selected_resources(permissions, handler.selector, handler):
                 permissions.grant(resource, ("list", "watch"))
                 permissions.grant_events(resource)
+                if not isinstance(handler, IndexHandler):
+                    # kopf.adopt sets blockOwnerDeletion, which some clusters allow only with this.
+                    permissions.grant(resource, ["update"], "finalizers")
                 if _writes(handler):
                     permissions.grant(resource, ("get", "patch"))
                     if "status" in resource.subresources:
