@@ -154,6 +154,7 @@ async def test_a_manager_that_was_stopped_beforehand_makes_no_request(proxy):
         ({"metrics": 8080}, "must be text, .* not 8080"),
         ({"namespaces": ["a", 1]}, "must be text, .* not 1"),
         ({"webhooks_listen": ":9443"}, "need webhooks="),
+        ({"webhooks": "bogus"}, "address cannot be 'bogus'"),
         ({"reconcilers": [print]}, "has no @tw.reconciler or @tw.service"),
     ],
 )

@@ -206,6 +206,11 @@ def add_declarations(
 
     The last three arguments are the flags of Kopf's peering. To ask for peering brings in Kopf even without handlers.
     """
+    address = None
+    if webhooks is not None and webhooks != "off":
+        from tidewheel.reconcilers.webhooks.address import WebhookAddress
+
+        address = WebhookAddress.parse(webhooks, webhooks_listen, webhooks_certificates)
     if metrics is not None:
         manager.serve_metrics(*metrics)
     manager.make_hooks = _HooksWithoutKopf
@@ -223,16 +228,14 @@ def add_declarations(
         return
     from tidewheel.reconcilers import runnables
     from tidewheel.reconcilers.options import MetricsAddress
-    from tidewheel.reconcilers.webhooks.address import WebhookAddress
     from tidewheel.reconcilers.webhooks.configurations import webhook_routes
 
     if webhooks != "off" and webhook_routes(registry):
-        if webhooks is None:
+        if address is None:
             needed = "--webhooks, or webhooks= in Python"
             raise TidewheelError(f"This operator has hooks or conversions, so it needs {needed}: {WEBHOOK_TARGETS}.")
         from tidewheel.reconcilers.webhooks.server import HookServer
 
-        address = WebhookAddress.parse(webhooks, webhooks_listen, webhooks_certificates)
         manager.add(lambda engine: [HookServer(engine, registry, address)])
     chosen = registry if only is None else runnables.select(registry, only)
     manager.add(partial(runnables.make_runnables, registry=chosen))

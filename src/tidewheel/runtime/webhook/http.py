@@ -46,11 +46,13 @@ class RequestReader:
     def __init__(self, body_limit: int) -> None:
         import httptools  # Every Kopf operator imports this module, and few have webhooks.
 
+        self._httptools = httptools
         self.requests: deque[HttpRequest | WebhookHttpError] = deque()
         """The whole requests that have arrived, oldest first. After an error, nothing more is read."""
         self.expects_continue = False
         """Set when the client waits for `CONTINUE` before it sends the body."""
         self._body_limit = body_limit
+        self._declined_upgrade = b""
         self._last_fields: tuple[bytes, ...] = ()
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         self._reset()
@@ -62,7 +64,7 @@ class RequestReader:
         # The parser would collect a header without end, and report nothing until then.
         self._unreported += len(data)
         try:
-            self._parser.feed_data(data)
+            self._parse(data)
             if self._unreported > HEADERS_LIMIT:
                 raise _too_large("headers are", HEADERS_LIMIT, 431)
         except Exception as error:
@@ -71,6 +73,17 @@ class RequestReader:
             self.close()
             malformed = WebhookHttpError("This is not a well-formed HTTP/1.1 request.")
             self.requests.append(ours if isinstance(ours, WebhookHttpError) else malformed)
+
+    def _parse(self, data: bytes) -> None:
+        while self._parser is not None:
+            try:
+                return self._parser.feed_data(data)
+            except self._httptools.HttpParserUpgrade as upgrade:
+                if not self._declined_upgrade:
+                    raise
+                # The parser takes the body for another protocol's. A new one reads the request without the offer.
+                data, self._declined_upgrade = self._declined_upgrade + data[upgrade.args[0] :], b""
+                self._parser = self._httptools.HttpRequestParser(self)
 
     def close(self) -> None:
         """Stop parsing, and free what has been read. The parser and this object refer to each other."""
@@ -110,7 +123,12 @@ class RequestReader:
         # An HTTP/1.0 client keeps a connection only if the reply says so, and ours never does.
         keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
         method = parser.get_method().decode()
-        self.requests.append(HttpRequest(method, self._head.path, headers, bytes(self._body), keep_alive))
+        if parser.should_upgrade() and method != "CONNECT":
+            fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items() if name.lower() != "upgrade")
+            line = f"{method} {self._url.decode('latin-1')} HTTP/{parser.get_http_version()}"
+            self._declined_upgrade = f"{line}\r\n{fields}\r\n".encode("latin-1")
+        else:
+            self.requests.append(HttpRequest(method, self._head.path, headers, bytes(self._body), keep_alive))
         self._reset()
 
     def _reset(self) -> None:
