@@ -48,7 +48,7 @@ def _listen_on_all(host: str | None, port: int) -> list[socket.socket]:
     listeners: list[socket.socket] = []
     absent = errno.EADDRNOTAVAIL
     with ExitStack() as opened:
-        for family, address, *scope in _addresses(host):
+        for family, address, scope in _addresses(host):
             try:
                 listener = opened.enter_context(socket.create_server((address, port, *scope), family=family))
             except OSError as error:
@@ -68,12 +68,12 @@ def _listen_on_all(host: str | None, port: int) -> list[socket.socket]:
     return listeners
 
 
-def _addresses(host: str | None) -> list[tuple[socket.AddressFamily, *tuple[object, ...]]]:
+def _addresses(host: str | None) -> list[tuple[socket.AddressFamily, object, tuple[object, ...]]]:
     """Return the family and the address of each socket, followed for IPv6 by its flow label and scope, if known."""
     if is_wildcard(host):
-        return list(_WILDCARDS.items())
+        return [(family, address, ()) for family, address in _WILDCARDS.items()]
     try:
         found = socket.getaddrinfo(str(host).strip("[]"), None, type=socket.SOCK_STREAM)
     except UnicodeError:
         raise OSError(errno.EINVAL, "This is not a host name") from None
-    return list(dict.fromkeys((family, address[0], *address[2:]) for family, _, _, _, address in found))
+    return list(dict.fromkeys((family, address[0], address[2:]) for family, _, _, _, address in found))

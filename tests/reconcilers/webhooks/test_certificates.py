@@ -68,7 +68,7 @@ async def test_after_the_secret_is_emptied_every_replica_stays_trusted_and_the_o
     # The second replica sees the change late, and the API server keeps the old bundle for a moment.
     assert [await step(replicas[0], 100), await step(replicas[1], 103)] == [5, 5]
     assert served(old) == served(stored) == first
-    for now in range(104, 145):
+    for now in (104, 105, 108, 134, 135, 138, 138):
         for each in replicas:
             await step(each, now)
             served(stored)

@@ -200,10 +200,17 @@ def test_requests_read_the_same_however_they_are_split(size):
 @given(st.integers(1, 200))
 def test_an_offer_to_upgrade_the_protocol_is_ignored(size):
     offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n"
-    data, reader = request(headers=offer) + CHUNKED.replace(b"Transfer", offer + b"Transfer") + request(), RequestReader(100)
+    data, reader = (
+        request(headers=offer) + CHUNKED.replace(b"Transfer", offer + b"Transfer") + request(),
+        RequestReader(100),
+    )
     for start in range(0, len(data), size):
         reader.feed(data[start : start + size])
-    assert [(each.path, each.body) for each in reader.requests] == [("/echo/", b"{}"), ("/a b", b"{}"), ("/echo/", b"{}")]
+    assert [(each.path, each.body) for each in reader.requests] == [
+        ("/echo/", b"{}"),
+        ("/a b", b"{}"),
+        ("/echo/", b"{}"),
+    ]
 
 
 @given(st.sampled_from([CHUNKED, request()]), st.integers(0, 90), st.integers(0, 3), st.binary(max_size=4))

@@ -15,7 +15,11 @@ from tidewheel.runtime.webhook.tls import ServerTls, TlsOptions
 @pytest.mark.parametrize("server", ["starting", "running", "lifecycle"])
 def test_files_that_are_rotated_between_two_reads_are_never_mixed(tmp_path, monkeypatch, caplog, server, reads):
     certificate, key, bundle = (tmp_path / name for name in ("tls.crt", "tls.key", "ca.crt"))
-    options, read_bytes, issued = TlsOptions(certificate_file=certificate, key_file=key, bundle_file=bundle), Path.read_bytes, []
+    options, read_bytes, issued = (
+        TlsOptions(certificate_file=certificate, key_file=key, bundle_file=bundle),
+        Path.read_bytes,
+        [],
+    )
 
     def rotate():
         issued.append(authority := Authority("test"))

@@ -47,5 +47,3 @@ def _load_identity(context: ssl.SSLContext, certificate: bytes | None, key: byte
         else:
             problem = f"are not usable ({error.reason or 'not in PEM form'})"
         raise CredentialsError(f"The client certificate and key of {origin} {problem}. Get a new pair.") from None
-
-

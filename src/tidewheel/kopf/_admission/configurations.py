@@ -41,7 +41,7 @@ from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.selectors import name_selector, parse_labels
 from tidewheel.runtime.cache.informers import Subscriber
 from tidewheel.runtime.engine import Engine
-from tidewheel.runtime.webhook.exemptions import leaving_out
+from tidewheel.runtime.webhook.exemptions import exempt_namespaces, leaving_out
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SERVICE_PATH = re.compile(rf"{_LABEL}([./]{_LABEL})*")
@@ -103,8 +103,8 @@ def group_by_exemption(
 ) -> dict[tuple[str, ...], list[ApiResource]]:
     """Group the resources that a handler selects by the namespaces that its entry for them must leave out."""
     own = home_namespaces()
-    if (service := client.get("service")) and service.get("namespace"):
-        own.add(service["namespace"])
+    if (service := client.get("service")) and (namespace := service.get("namespace")):
+        own.add(namespace)
     groups: dict[tuple[str, ...], list[ApiResource]] = {}
     for resource in handler.selector.select(resources) if handler.selector else ():
         groups.setdefault(() if handler.ignore_failures else exempt_namespaces(resource, own), []).append(resource)
@@ -124,7 +124,9 @@ def merge_entries(desired: Iterable[WebhookEntry], stored: Sequence[Json]) -> li
         unmanaged = {key: found[key] for key in _UNMANAGED_FIELDS if key in found}
         entry = {**unmanaged, **content, "clientConfig": client}
         if "namespaceSelector" in found:
-            entry["namespaceSelector"] = _merge_selectors(content.get("namespaceSelector", {}), found["namespaceSelector"])
+            entry["namespaceSelector"] = _merge_selectors(
+                content.get("namespaceSelector", {}), found["namespaceSelector"]
+            )
         result.append(entry)
     return result
 

@@ -19,7 +19,6 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from tidewheel.client.certificates import Authority
 from tidewheel.client.pem import certificates_in, merge_bundles
 from tidewheel.objects.codec import Json
-from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.patches import create_merge_patch
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
 from tidewheel.runtime.webhook.tls import ServerIdentity, ServerTls, TlsOptions
@@ -51,10 +50,6 @@ def renew_secret_data(data: Mapping[str, bytes], host: str, now: datetime) -> di
         "next.key": pair.key,
         "next.at": (now + _TRUST_BEFORE_SERVING).isoformat().encode(),
     }
-
-
-
-
 
 
 def _usable(data: Mapping[str, bytes], stem: str, host: str, now: datetime) -> tuple[x509.Certificate, bytes] | None:

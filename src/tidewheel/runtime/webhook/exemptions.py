@@ -33,6 +33,6 @@ def leaving_out(namespaces: Iterable[str]) -> Json:
 def describe_exemption(kinds: Iterable[str], namespaces: Iterable[str]) -> str:
     """Tell the user which writes are not reviewed, and why."""
     return (
-        f"Writes of {', '.join(sorted(set(kinds)))} are not reviewed in the namespaces {', '.join(namespaces)}, so that "
-        "the operator and the cluster can start while the webhooks are down. Give the operator a namespace of its own."
+        f"Writes of {', '.join(sorted(set(kinds)))} are not reviewed in the namespaces {', '.join(namespaces)}, "
+        "so that the operator and the cluster can start while the webhooks are down."
     )

@@ -77,7 +77,8 @@ class RequestReader:
     def _parse(self, data: bytes) -> None:
         while self._parser is not None:
             try:
-                return self._parser.feed_data(data)
+                self._parser.feed_data(data)
+                return
             except self._httptools.HttpParserUpgrade as upgrade:
                 if not self._declined_upgrade:
                     raise
