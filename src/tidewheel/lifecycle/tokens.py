@@ -58,12 +58,6 @@ def parse_header(header: str | None) -> BearerToken | None:
     return BearerToken(*found.groups()) if found else None
 
 
-def token_variable(pod: Json) -> Json:
-    """The first container's entry for RUNNER_TOKEN. Of two the last counts, as for the kubelet."""
-    entries = pod["spec"]["containers"][0].get("env") or ()
-    return next((entry for entry in reversed(entries) if entry["name"] == "RUNNER_TOKEN"), {})
-
-
 def pod_secret_name(pod_name: str) -> str:
     """The name of the Secret with a pod's token."""
     return f"{pod_name}-token"

@@ -18,6 +18,7 @@ DOMAIN = "pods.example.com"
 RUNNER = f"{DOMAIN}/runner"
 TERMINATING = f"{DOMAIN}/runner-terminating"
 IMAGE = "example.com/tidewheel:1"
+SIDECAR = {"name": "proxy", "image": "example.com/proxy"}
 
 _SOURCE = """
 import asyncio, dataclasses, os
@@ -132,10 +133,10 @@ class Harness:
         assert result.exit_code == code, result.output
         return result.output
 
-    def pod_by_hand(self, name, runner, token, **container):
+    def pod_by_hand(self, name, runner, token, *, before=(), restart="Always", **container):
         env = [] if token is None else [{"name": "RUNNER_TOKEN", "value": token}]
         container = {"name": "runner", "image": IMAGE, "env": env, **container}
-        spec = {"serviceAccountName": "by-hand", "containers": [container]}
+        spec = {"serviceAccountName": "by-hand", "restartPolicy": restart, "containers": [*before, container]}
         return self.pods.create(name, spec, labels=runner and {RUNNER: runner})
 
     def pods_of(self, runner, *more):
@@ -181,3 +182,11 @@ def name_of(body):
 
 def simulating(what):
     return {"metadata": {"annotations": {"tidewheel.dev/simulate": what}}}
+
+
+def outlived_by_sidecar():
+    """The status of a pod whose runner has crashed, while `SIDECAR` goes on."""
+    states = {SIDECAR["name"]: {"running": {}}, "runner": {"terminated": {"exitCode": 3}}}
+    common = {"image": IMAGE, "imageID": "", "ready": False, "restartCount": 0}
+    statuses = [{"name": name, "state": state, **common} for name, state in states.items()]
+    return {"status": {"phase": "Running", "containerStatuses": statuses}}

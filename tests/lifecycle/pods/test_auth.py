@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.lifecycle.pods.harness import name_of
+from tests.lifecycle.pods.harness import SIDECAR, name_of, outlived_by_sidecar
 from tests.support import eventually
 from tidewheel.lifecycle.controllers.runners import declare
 from tidewheel.lifecycle.settings import Settings
@@ -41,6 +41,14 @@ def test_a_pod_with_a_literal_token_is_known_while_it_lives(harness):
     harness.pods.patch("mine", {"status": {"phase": "Failed"}}, "status")
     eventually(lambda: not harness.ask(pod="mine"))
     assert harness.authenticate("default", "mine", "literal") is None
+
+
+def test_a_runner_behind_a_sidecar_is_known_until_it_exits_for_good(harness):
+    harness.pod_by_hand("meshed", "default", "literal", before=[SIDECAR], restart="Never")
+    eventually(lambda: harness.authenticate("default", "meshed", "literal"))
+    harness.pods.patch("meshed", outlived_by_sidecar(), "status")
+    eventually(lambda: not harness.ask(pod="meshed"))
+    assert harness.authenticate("default", "meshed", "literal") is None
 
 
 def test_a_pod_needs_the_label_a_token_and_a_name_that_is_no_state(harness):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lifecycle.pods.harness import RUNNER, TERMINATING, name_of
+from tests.lifecycle.pods.harness import RUNNER, SIDECAR, TERMINATING, name_of, outlived_by_sidecar
 from tests.support import eventually
 
 
@@ -54,11 +54,22 @@ def test_a_retiring_pod_that_never_asks_for_work_is_deleted_after_a_restart(own_
     eventually(lambda: harness.pods.get("silent") is None)
 
 
+def test_a_pod_whose_sidecar_outlives_its_runner_is_replaced(own_harness):
+    harness, spec = own_harness, {"restartPolicy": "Never", "containers": [SIDECAR, {"name": "runner"}]}
+    harness.runners.create("default", {"podTemplate": {"spec": spec}})
+    harness.start()
+    [old] = harness.serving("default", 1)
+    harness.pods.patch(name_of(old), outlived_by_sidecar(), "status")
+    harness.serving("default", 1, without=[old])
+    assert harness.status("default")["backOff"]["message"].endswith("ended: its runner exited with code 3.")
+
+
 @pytest.mark.parametrize("in_a_pod", [True, False])
 def test_the_image_is_by_default_the_operators_own(own_harness, in_a_pod):
     harness = own_harness
     if in_a_pod:
-        harness.pod_by_hand("operator-0", None, None, image="example.com/operator:7")
+        operator = {"image": "example.com/operator:7", "command": ["tidewheel", "run"]}
+        harness.pod_by_hand("operator-0", None, None, before=[SIDECAR], **operator)
     harness.runners.create("default", {})
     harness.start(RUNNER_IMAGE=None, HOSTNAME="operator-0")
     if in_a_pod:

@@ -41,6 +41,17 @@ def test_a_template_wins_except_over_who_the_pod_is():
     assert len({each["name"] for each in made["env"]}) == len(made["env"])
 
 
+def test_a_container_named_runner_is_the_runner_wherever_it_is():
+    sidecar = {"name": "proxy", "image": "proxy"}
+    given = runner({"spec": {"containers": [sidecar, {"name": "runner"}]}})
+    template = template_of(SETTINGS, given, {"metadata": {"uid": "certificate"}})
+    assert template.image is None
+    first, second = pod_for(SETTINGS, given, template.with_image("ours"), 1)["spec"]["containers"]
+    assert first == sidecar
+    assert (second["image"], second["command"]) == ("ours", ["tidewheel", "runner"])
+    assert (second["env"][0]["name"], second["volumeMounts"][0]["mountPath"]) == ("RUNNER_TOKEN", "/var/run/tidewheel")
+
+
 def test_pods_use_https_if_the_api_does():
     env = template_of(Settings(tls_certificate="tls.crt"), runner()).spec["containers"][0]["env"]
     assert {"name": "ANARCHY_URL", "value": "https://anarchy.default.svc:5000"} in env
@@ -54,6 +65,7 @@ def test_pods_use_https_if_the_api_does():
         ({"metadata": {"labels": {"d.example/runner-terminating": ""}}}, "Remove it"),
         ({"spec": {"containers": {}}}, "spec.containers must be a list"),
         ({"spec": {"containers": [{"env": ["A=b"]}]}}, "containers[0].env must be an object"),
+        ({"spec": {"containers": [{}, {"name": "runner", "env": {}}]}}, "containers[1].env must be a list"),
     ],
 )
 def test_a_misshapen_template_is_explained(template, named):

@@ -14,7 +14,8 @@ from tidewheel.helpers import Json, dig
 from tidewheel.lifecycle import tokens
 from tidewheel.lifecycle.local_runners import LOCAL, LocalRunners
 from tidewheel.lifecycle.names import POD, SECRET, all_in_one_name, can_be_pod, remote_name
-from tidewheel.lifecycle.pods.scaling import has_ended, is_retiring
+from tidewheel.lifecycle.pods.containers import has_ended, token_variable
+from tidewheel.lifecycle.pods.scaling import is_retiring
 from tidewheel.lifecycle.resources import annotations_of, labels_of, reference
 from tidewheel.lifecycle.settings import Settings
 from tidewheel.lifecycle.tokens import BearerToken
@@ -100,7 +101,7 @@ async def _pod(ctx: tw.ServiceContext, settings: Settings, bearer: BearerToken, 
         return None
     if labels_of(pod).get(settings.runner_label) != bearer.runner or has_ended(pod):
         return None
-    variable = tokens.token_variable(pod)
+    variable = token_variable(pod)
     if source := dig(variable, "valueFrom", "secretKeyRef"):
         secret = await fetch(SECRET, source["name"])
         is_genuine = secret is not None and tokens.matches_pod_secret(settings, secret, source["key"], bearer.token)

@@ -16,6 +16,7 @@ from tidewheel.lifecycle.controllers.usage import Usage, UsageViews, in_grace_pe
 from tidewheel.lifecycle.local_runners import run_local_runners
 from tidewheel.lifecycle.names import POD, SECRET, SERVICE_ACCOUNT, TLS_SECRET, account_name, can_be_pod
 from tidewheel.lifecycle.pods import scaling
+from tidewheel.lifecycle.pods.containers import end_reason, has_ended, operator_image
 from tidewheel.lifecycle.pods.retirement import pod_watches
 from tidewheel.lifecycle.pods.scaling import BackOff, ScalingHistory, ScalingInput, ScalingPlan, ScalingPolicy
 from tidewheel.lifecycle.pods.template import PodTemplate, account_for, pod_for, template_of
@@ -207,7 +208,7 @@ class _PodSync:
         own, hostname = self._ctx.shared(_OwnImage), self._settings.hostname
         if not own.is_read and can_be_pod(hostname):
             pod = await self._ctx.read(POD, hostname)
-            own.image, own.is_read = pod["spec"]["containers"][0]["image"] if pod else None, True
+            own.image, own.is_read = operator_image(pod) if pod else None, True
         return own.image
 
     def _cached_pods(self) -> dict[str, Json]:
@@ -236,7 +237,7 @@ class _PodSync:
     async def _ensure_tokens(self) -> None:
         for name, pod in self._cached_pods().items():
             secret = pod_secret_name(name)
-            if self._settings.serial_annotation not in annotations_of(pod) or scaling.has_ended(pod):
+            if self._settings.serial_annotation not in annotations_of(pod) or has_ended(pod):
                 continue
             if self._ctx.get(SECRET, secret) is not None:
                 continue
@@ -261,15 +262,15 @@ class _PodSync:
             await self._add(self._template, plan.add)
 
     async def _delete(self, pod: Json) -> bool:
-        name = pod["metadata"]["name"]
+        name, ended = pod["metadata"]["name"], end_reason(pod)
         # The cache of runs may not show an assignment that another replica made.
         labels = {self._settings.runner_label: name}
-        if not scaling.has_ended(pod) and await self._ctx.read_all(self._settings.run_kind, labels=labels):
+        if not ended and await self._ctx.read_all(self._settings.run_kind, labels=labels):
             self._ctx.requeue_after(1)
             return False
         await self._ctx.delete(pod, if_unchanged=True)
-        if scaling.has_ended(pod):
-            self._fail(f"The pod {name} ended: {pod['status'].get('reason') or pod['status']['phase']}.")
+        if ended:
+            self._fail(f"The pod {name} ended: {ended}.")
         return True
 
     async def _add(self, template: PodTemplate, count: int) -> None:

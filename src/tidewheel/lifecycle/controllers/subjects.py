@@ -11,8 +11,8 @@ import tidewheel as tw
 from tidewheel.helpers import Json
 from tidewheel.lifecycle.metrics import record_outcome
 from tidewheel.lifecycle.names import POD
+from tidewheel.lifecycle.pods.containers import has_ended
 from tidewheel.lifecycle.pods.retirement import pod_exists, runner_watches
-from tidewheel.lifecycle.pods.scaling import has_ended
 from tidewheel.lifecycle.resources import Action, AnarchyRun, Governor, Subject, subject_names, text
 from tidewheel.lifecycle.settings import Settings
 from tidewheel.lifecycle.state.attempts import heartbeat_state

@@ -7,7 +7,8 @@ result is stored already, and the reconciler of runners deletes a retiring pod t
 import tidewheel as tw
 from tidewheel.helpers import Json
 from tidewheel.lifecycle.names import POD, SECRET, all_in_one_name
-from tidewheel.lifecycle.pods.scaling import RetirementLimits, counter, has_ended, is_retiring
+from tidewheel.lifecycle.pods.containers import has_ended
+from tidewheel.lifecycle.pods.scaling import RetirementLimits, counter, is_retiring
 from tidewheel.lifecycle.resources import labels_of
 from tidewheel.lifecycle.settings import Settings
 

@@ -11,12 +11,10 @@ from typing import Self
 
 from tidewheel import TidewheelError
 from tidewheel.helpers import ConditionValue, Json, backoff, format_timestamp, parse_interval, timestamp_or_none
+from tidewheel.lifecycle.pods.containers import has_ended, runner_state, stuck_reason
 from tidewheel.lifecycle.resources import annotations_of, labels_of
 from tidewheel.lifecycle.settings import Settings
 
-_STUCK_REASONS = frozenset(
-    {"CrashLoopBackOff", "ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName"}
-)
 _MAX_DELAY = timedelta(days=3650)
 _START_TIMEOUT = timedelta(minutes=2)
 """For how long a pod that is not ready is still expected to take a run."""
@@ -97,19 +95,16 @@ def pod_state(settings: Settings, runner: Json, pod: Json, *, busy: bool) -> Pod
     """Read a pod's state. `busy` says whether it holds a run."""
     metadata, status = pod["metadata"], pod.get("status") or {}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
-    first = pod["spec"]["containers"][0]["name"]
-    state = next((each.get("state") for each in status.get("containerStatuses") or () if each["name"] == first), None)
-    is_running = status.get("phase") == "Running"
+    state, is_running = runner_state(pod), status.get("phase") == "Running"
     ready = conditions.get("Ready") or {"status": str(is_running)}
     since = ready.get("lastTransitionTime") or metadata["creationTimestamp"]
-    waiting = ((state or {}).get("waiting") or {}).get("reason")
     unschedulable = conditions.get("PodScheduled", {}).get("reason") == "Unschedulable"
     return PodState(
         name=metadata["name"],
         own=any(owner["uid"] == runner["metadata"]["uid"] for owner in metadata.get("ownerReferences") or ()),
         template=annotations_of(pod).get(settings.template_annotation),
         unready_since=None if ready["status"] == "True" else timestamp_or_none(since),
-        problem=waiting if waiting in _STUCK_REASONS else "Unschedulable" if unschedulable else None,
+        problem=stuck_reason(pod) or ("Unschedulable" if unschedulable else None),
         alive="running" in state if state else is_running,
         ended=has_ended(pod),
         retiring=is_retiring(settings, pod),
@@ -117,11 +112,6 @@ def pod_state(settings: Settings, runner: Json, pod: Json, *, busy: bool) -> Pod
         runs=counter(pod, settings.runs_annotation),
         failures=counter(pod, settings.failures_annotation),
     )
-
-
-def has_ended(pod: Json) -> bool:
-    """Whether a pod's containers have ended for good."""
-    return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
 
 
 def is_retiring(settings: Settings, pod: Json) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from tidewheel import TidewheelError
 from tidewheel.helpers import Json
 from tidewheel.lifecycle.names import TLS_SECRET, account_name, pod_name
+from tidewheel.lifecycle.pods.containers import RUNNER_CONTAINER, runner_index
 from tidewheel.lifecycle.resources import owned_by
 from tidewheel.lifecycle.settings import Settings
 from tidewheel.lifecycle.tokens import CA_KEY, TOKEN_KEY, pod_secret_name
@@ -29,12 +30,13 @@ class PodTemplate:
 
     @property
     def image(self) -> str | None:
-        image: str | None = self.spec["containers"][0].get("image")
+        image: str | None = _runner_of(self.spec).get("image")
         return image
 
     def with_image(self, image: str) -> "PodTemplate":
-        first, *others = self.spec["containers"]
-        return PodTemplate(self.metadata, {**self.spec, "containers": [{**first, "image": image}, *others]})
+        spec = copy.deepcopy(self.spec)
+        _runner_of(spec)["image"] = image
+        return PodTemplate(self.metadata, spec)
 
 
 def template_of(settings: Settings, runner: Json, tls_secret: Json | None = None) -> PodTemplate:
@@ -45,19 +47,19 @@ def template_of(settings: Settings, runner: Json, tls_secret: Json | None = None
     given = copy.deepcopy(runner["spec"].get("podTemplate") or {})
     metadata, spec = _part(given, "metadata", dict, ""), _part(given, "spec", dict, "")
     labels, annotations = (_part(metadata, key, dict, "metadata.") for key in ("labels", "annotations"))
-    first, *others = _objects(spec, "containers", "spec.") or [{}]
-    env = [each for each in _objects(first, "env", "spec.containers[0].") if each.get("name") not in _IDENTITY]
+    spec["containers"] = _objects(spec, "containers", "spec.") or [{}]
+    container, path = _runner_of(spec), f"spec.containers[{runner_index(spec['containers'])}]."
+    env = [each for each in _objects(container, "env", path) if each.get("name") not in _IDENTITY]
     given_names, ca_file = [each.get("name") for each in env], None
     if tls_secret is not None and "ANARCHY_URL" not in given_names and "TIDEWHEEL_RUNNER_CA" not in given_names:
-        ca_file = _mount_ca(spec, first)
+        ca_file = _mount_ca(spec, container, path)
         # A runner reads the file once, so a new certificate must change the template.
         annotations[f"{settings.domain}/certificate"] = tls_secret["metadata"]["uid"]
     # Ours come first, so that the template's can refer to them.
     ours = [each for each in _environment(settings, runner, ca_file) if each["name"] not in given_names]
-    first["env"] = [*ours, *env]
-    first["name"] = first.get("name") or "runner"
-    first["command"] = first.get("command") or ["tidewheel", "runner"]
-    spec["containers"] = [first, *others]
+    container["env"] = [*ours, *env]
+    container["name"] = container.get("name") or RUNNER_CONTAINER
+    container["command"] = container.get("command") or ["tidewheel", "runner"]
     account = spec.get("serviceAccountName") or spec.get("serviceAccount")
     spec["serviceAccountName"] = account or account_name(runner)
     if settings.runner_terminating_label in labels:
@@ -70,7 +72,7 @@ def pod_for(settings: Settings, runner: Json, template: PodTemplate, serial: int
     """The runner's pod with this serial number."""
     name, spec = pod_name(runner, serial), copy.deepcopy(template.spec)
     source = {"secretKeyRef": {"name": pod_secret_name(name), "key": TOKEN_KEY}}
-    spec["containers"][0]["env"].insert(0, {"name": "RUNNER_TOKEN", "valueFrom": source})
+    _runner_of(spec)["env"].insert(0, {"name": "RUNNER_TOKEN", "valueFrom": source})
     marks = {settings.template_annotation: template.hash, settings.serial_annotation: str(serial)}
     metadata = {**_child(runner, name), **template.metadata, "annotations": template.metadata["annotations"] | marks}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -81,16 +83,21 @@ def account_for(runner: Json) -> Json:
     return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _child(runner, account_name(runner))}
 
 
+def _runner_of(spec: Json) -> Json:
+    containers: list[Json] = spec["containers"]
+    return containers[runner_index(containers)]
+
+
 def _child(runner: Json, name: str) -> Json:
     return {"name": name, "namespace": runner["metadata"]["namespace"], "ownerReferences": owned_by(runner)}
 
 
-def _mount_ca(spec: Json, container: Json) -> str:
+def _mount_ca(spec: Json, container: Json, path: str) -> str:
     """Give the container the authority's certificate, and not the key beside it. Return the file's path."""
     name, folder = TLS_SECRET, "/var/run/tidewheel"
     volume = {"name": name, "secret": {"secretName": name, "items": [{"key": CA_KEY, "path": CA_KEY}]}}
     spec["volumes"] = [*_objects(spec, "volumes", "spec."), volume]
-    mounts = _objects(container, "volumeMounts", "spec.containers[0].")
+    mounts = _objects(container, "volumeMounts", path)
     container["volumeMounts"] = [*mounts, {"name": name, "mountPath": folder, "readOnly": True}]
     return f"{folder}/{CA_KEY}"
 
