@@ -12,6 +12,9 @@ import msgspec
 from tidewheel.helpers import Json, dig, encode_json
 from tidewheel.lifecycle.resources import mappings
 
+API_HEADER = "Tidewheel-Api"
+"""The header that tells the API's own responses from those of a proxy in front of it."""
+
 GRACE_SECONDS = 10.0
 """The time between a handler's SIGTERM and SIGKILL. It is shorter only if the lease would run out first."""
 HEARTBEAT_SECONDS = 5.0

@@ -28,7 +28,15 @@ def subject(lifecycle, governor, fake_runner):
 @pytest.mark.parametrize("token", [None, "nonsense", "default:nobody:token", "a:b"])
 def test_an_unknown_caller_is_refused_everywhere(lifecycle, token):
     paths = ["GET /run", "POST /run/a", "POST /run/a/heartbeat", "PATCH /run/subject/a", "POST /run/subject/a/actions"]
-    assert {lifecycle.send(*path.split(), token=token).status for path in paths} == {403}
+    responses = [lifecycle.send(*path.split(), token=token) for path in paths]
+    assert {(each.status, each.headers["Tidewheel-Api"]) for each in responses} == {(403, "1")}
+
+
+def test_responses_are_marked_unless_a_proxy_has_changed_the_path(lifecycle, fake_runner):
+    headers = fake_runner.send("GET", "/run").headers
+    assert (headers["Tidewheel-Api"], headers["Cache-Control"]) == ("1", "no-store")
+    astray = fake_runner.send("POST", "/prefix/run/a/heartbeat")
+    assert (astray.status, astray.headers.get("Tidewheel-Api")) == (404, None)
 
 
 def test_an_assignment_has_the_whole_objects_with_their_secrets_merged_in(lifecycle, fake_runner, make_namespace):

@@ -60,9 +60,26 @@ class Request:
     body: object
 
 
+@dataclass(frozen=True)
+class FromProxy:
+    """A response that lacks the API's header."""
+
+    status: int
+    content_type: str = "text/html"
+    body: str = "<html>This is the ingress.</html>"
+
+
+PROXY_RESPONSES = [
+    *map(FromProxy, (200, 302, 400, 401, 403, 409, 429)),
+    FromProxy(200, "application/json", '{"message": "ok"}'),
+    FromProxy(400, "text/plain", "Bad Request"),
+    FromProxy(404, "text/plain; charset=utf-8", "404 page not found\n"),
+]
+
+
 @dataclass
 class Script:
-    """What to answer instead of 200: each of `once` one time, and then `always`."""
+    """What to answer instead of 200: each of `once` one time, and then `always`, which may depend on the request."""
 
     once: deque = field(default_factory=deque)
     always: object = None
@@ -84,6 +101,7 @@ class FakeApi(ThreadingHTTPServer):
     def reset(self):
         self.requests = []
         self.script = defaultdict(Script)
+        self.marks = True
 
     def seen(self, kind):
         return [request for request in self.requests if request.kind == kind]
@@ -121,14 +139,26 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(kind, self.path, dict(self.headers), json.loads(data or "null"))
         script = self.server.script[kind]
         status = script.once.popleft() if script.once else script.always
+        status = status(request) if callable(status) else status
         self.server.requests.append(request)
         if status == HANG:
             self.rfile.read(1)
         if status in (DROP, HANG):
             self.close_connection = True
             return
-        data = f"refused with {status}".encode() if status else json.dumps(self._answer(request)).encode()
-        self.send_response(status or 200)
+        if isinstance(status, FromProxy):
+            self._send(status.status, status.content_type, status.body, marked=False)
+        elif status:
+            self._send(status, "text/plain; charset=utf-8", f"refused with {status}", self.server.marks)
+        else:
+            self._send(200, "application/json", json.dumps(self._answer(request)), self.server.marks)
+
+    def _send(self, status, content_type, text, marked):
+        data = text.encode()
+        self.send_response(status)
+        if marked:
+            self.send_header("Tidewheel-Api", "1")
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)

@@ -24,7 +24,7 @@ from tidewheel.lifecycle.api.secrets import response_body
 from tidewheel.lifecycle.local_runners import LocalRunners, stop_local_runners
 from tidewheel.lifecycle.metrics import CALLBACKS
 from tidewheel.lifecycle.names import POD
-from tidewheel.lifecycle.protocol import GRACE_SECONDS, HEARTBEAT_SECONDS
+from tidewheel.lifecycle.protocol import API_HEADER, GRACE_SECONDS, HEARTBEAT_SECONDS
 from tidewheel.lifecycle.resources import AnarchyRun, Subject
 from tidewheel.lifecycle.store import Store
 
@@ -105,6 +105,8 @@ class _Routes:
                 response = web.Response(status=503, text=text, headers={"Retry-After": "1"})
         if request.path.startswith("/action/"):
             self._ctx.measure(CALLBACKS, code=str(response.status))
+        # The router's own 404 and 405 pass by here unmarked: they mean that a proxy has changed the path.
+        response.headers.update({API_HEADER: "1", "Cache-Control": "no-store"})
         return response
 
     async def _callback(self, request: web.Request) -> web.Response:

@@ -5,6 +5,7 @@ All that a handler prints or returns passes through here, and is redacted before
 
 import itertools
 import logging
+import math
 import os
 import secrets
 import select
@@ -29,6 +30,8 @@ _MAX_LOG_LINE = 4000
 # How long a draining runner goes on offering a result to a server that gave it no lease.
 _DRAIN_RETRY_SECONDS = 30
 _MAX_BODY = 1 << 20
+# If a proxy lets so many heartbeats through while it refuses another request, it objects to that request.
+_HEARTBEATS_TO_BLOCK = 3
 
 
 class Attempt:
@@ -172,15 +175,25 @@ class Attempt:
     def _post(self, result: Json, is_draining: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _DRAIN_RETRY_SECONDS
 
-        def pause(seconds: float) -> bool:
+        def pause(seconds: float, last: Response) -> bool:
             may_count = self._lease.is_held if self._assignment.terms.lease_seconds else time.monotonic() < deadline
-            if self._lease.revoked or (is_draining() and not may_count):
+            # A proxy may put its own page in place of the API's 400, which would then never be recognised.
+            if self._lease.revoked or ((is_draining() or last.status == 400) and not may_count):
                 return False
             time.sleep(seconds)
             return True
 
-        response = self._repeat("post the result", "POST", self._lease.path, {"result": result}, {}, pause)
-        if response.status != 200:
+        sent = result
+        while True:
+            response, is_blocked = self._repeat(
+                "post the result", "POST", self._lease.path, {"result": sent}, {}, pause
+            )
+            if not is_blocked:
+                break
+            # To give up would have the handler executed again. A size limit or a firewall may let the outcome pass.
+            self._warn("The result is refused on its way, and is sent again without its details", response)
+            sent = _outcome_only(result)
+        if not response.is_success:
             self._warn("The result was not accepted", response)
         elif result["status"] == "successful":
             logger.info("[%s] Succeeded.", self._name)
@@ -215,8 +228,8 @@ class Attempt:
         """Send a handler's request, for as long as the handler lives, and return the object in the answer."""
         if len(encode_json(body)) > _MAX_BODY:
             raise Failed(f"Could not {purpose}: the request is larger than the API's limit of 1 MiB.")
-        response = self._repeat(purpose, method, path, body, headers, self._pause)
-        if response.status != 200:
+        response, _ = self._repeat(purpose, method, path, body, headers, lambda seconds, _: self._pause(seconds))
+        if not response.is_success:
             raise Failed(f"Could not {purpose}: {response}")
         try:
             return dig(decode_json(response.body), "result") or {}
@@ -224,16 +237,34 @@ class Attempt:
             raise Failed(f"Could not {purpose}: the API's answer is not JSON.") from None
 
     def _repeat(
-        self, purpose: str, method: str, path: str, body: Json, headers: Json, pause: Callable[[float], bool]
-    ) -> Response:
-        """Send a request until it is answered, or until `pause` returns False instead of waiting for the next try."""
+        self, purpose: str, method: str, path: str, body: Json, headers: Json, pause: Callable[[float, Response], bool]
+    ) -> tuple[Response, bool]:
+        """Send a request until the API answers it, a proxy blocks it, or `pause` returns False instead of waiting.
+
+        Return the last response, and whether the request is blocked.
+        """
+        blocked_at = math.inf
         for failures in itertools.count(1):
+            # Read first, since heartbeats that get through during the request may only show that an outage has ended.
+            acknowledged = self._lease.acknowledged
             response = self._api.request(method, path, body, headers=self._lease.headers | headers)
-            if failures == 1 and not response.is_final:
+            if response.is_decisive and (response.is_from_api or acknowledged >= blocked_at):
+                return response, not response.is_from_api
+            blocked_at = min(blocked_at, acknowledged + _HEARTBEATS_TO_BLOCK) if response.is_decisive else math.inf
+            if failures == 1:
                 self._warn(f"Trying again to {purpose}", response)
-            if response.is_final or not pause(retry_pause(failures)):
+            if not pause(retry_pause(failures), response):
                 break
-        return response
+        return response, False
 
     def _warn(self, message: str, response: Response) -> None:
         logger.warning("[%s] %s: %s", self._name, message, self._redactor.text(str(response)))
+
+
+def _outcome_only(result: Json) -> Json:
+    """A result without its record of tasks and its message, which hold whatever the handler's commands printed."""
+    stand_ins = {
+        "ansibleRun": {"plays": [], "truncated": True},
+        "statusMessage": "The run failed, and a proxy refused its message. The runner's log has it.",
+    }
+    return {key: stand_ins.get(key, value) for key, value in result.items()}

@@ -6,12 +6,14 @@ import math
 import ssl
 import threading
 import time
+from contextlib import suppress
+from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from tidewheel import TidewheelError
-from tidewheel.helpers import Json, backoff, encode_json, jittered
-from tidewheel.lifecycle.protocol import GRACE_SECONDS, HEARTBEAT_SECONDS, LEASE_MARGIN, Assignment
+from tidewheel.helpers import Json, backoff, decode_json, dig, encode_json, jittered
+from tidewheel.lifecycle.protocol import API_HEADER, GRACE_SECONDS, HEARTBEAT_SECONDS, LEASE_MARGIN, Assignment
 from tidewheel.lifecycle.runner._channel import Channel
 from tidewheel.lifecycle.runner.settings import RunnerSettings
 
@@ -26,19 +28,30 @@ def retry_pause(failures: int, longest: float = 2) -> float:
 
 
 class Response(NamedTuple):
-    """The API's answer to a request, or the reason why none came."""
+    """The response to a request, which may be that of a proxy in front of the API, or the reason why none came."""
 
     status: int
-    """0 if no answer came. The body then says why."""
-    body: bytes
+    """0 if no response came."""
+    body: bytes = b""
+    reason: str = ""
+    is_from_api: bool = False
 
     @property
-    def is_final(self) -> bool:
-        return 0 < self.status < 500
+    def is_decisive(self) -> bool:
+        """Whether it accepts or refuses the request, and does not just ask for it to be sent again later."""
+        return 0 < self.status < 500 and self.status not in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
+    @property
+    def is_success(self) -> bool:
+        return self.is_from_api and self.status == HTTPStatus.OK
 
     def __str__(self) -> str:
-        text = self.body.decode(errors="replace").strip()
-        return f"{self.status} {text}".strip() if self.status else text
+        if not self.status:
+            return self.reason
+        if self.is_from_api:
+            return f"{self.status} {self.body.decode(errors='replace').strip()}".strip()
+        # A proxy's page is long, and may quote the request with its token.
+        return f"{self.status} {self.reason:.80}, without the header {API_HEADER}, so probably from a proxy"
 
 
 class ApiClient:
@@ -49,6 +62,8 @@ class ApiClient:
         self._settings = settings
         self._tls = tls or (_tls(settings) if url.scheme == "https" else None)
         self._prefix = url.path
+        self._expects_mark = False
+        """Whether the last answer to a request for work had the API's header."""
         self._headers = {
             "Authorization": f"Bearer {settings.runner}:{settings.pod}:{settings.token}",
             "Content-Type": "application/json",
@@ -62,7 +77,9 @@ class ApiClient:
 
     def clone(self) -> "ApiClient":
         """A second connection, for another thread. It is opened by its first request."""
-        return ApiClient(self._settings, self._tls)
+        other = ApiClient(self._settings, self._tls)
+        other._expects_mark = self._expects_mark
+        return other
 
     def request(
         self, method: str, path: str, body: Json | None = None, *, headers: Json, timeout: float | None = None
@@ -74,17 +91,36 @@ class ApiClient:
         try:
             data = None if body is None else encode_json(body)
             connection.request(method, self._prefix + path, data, {**self._headers, **headers})
-            response = connection.getresponse()
-            return Response(response.status, response.read())
+            reply = connection.getresponse()
+            content = reply.read()
         except (OSError, http.client.HTTPException) as error:
             connection.close()
             # The server may have closed an idle connection. Every request here is safe to repeat.
             if reused and not isinstance(error, TimeoutError):
                 return self.request(method, path, body, headers=headers, timeout=timeout)
-            return Response(0, f"{type(error).__name__}: {error}".encode())
+            return Response(0, reason=f"{type(error).__name__}: {error}")
+        is_marked = API_HEADER in reply.headers
+        if method == "GET" and reply.status == HTTPStatus.OK:
+            self._expects_mark = is_marked
+        elif not is_marked and reply.status != HTTPStatus.OK:
+            # The next connection may reach a replica of the proxy that is in order.
+            connection.close()
+        return Response(reply.status, content, reply.reason, is_marked or self._has_api_form(reply, content))
 
     def close(self) -> None:
         self._connection.close()
+
+    def _has_api_form(self, reply: http.client.HTTPResponse, content: bytes) -> bool:
+        """Whether a response without the API's header is the API's all the same.
+
+        A proxy may strip the header, and not every server of this API sends it. A success shows in its body. A refusal
+        has only its status and type to go by, which count only if the run came without the header too.
+        """
+        if reply.status == HTTPStatus.OK:
+            with suppress(ValueError, RecursionError):
+                return dig(decode_json(content), "success") is True
+        is_text = reply.getheader("Content-Type", "").startswith("text/plain")
+        return not self._expects_mark and reply.status == HTTPStatus.BAD_REQUEST and is_text
 
 
 def _tls(settings: RunnerSettings) -> ssl.SSLContext:
@@ -104,6 +140,8 @@ class RunLease:
 
     def __init__(self, assignment: Assignment, received: float, api: ApiClient, supervisor: Channel) -> None:
         terms = assignment.terms
+        self.acknowledged = 0
+        """The number of heartbeats that have got through."""
         self.headers = {"Tidewheel-Attempt": terms.attempt} if terms.attempt else {}
         self.path = f"/run/{quote(assignment.name, safe='')}"
         self._name, self._api, self._supervisor = assignment.name, api, supervisor
@@ -165,10 +203,11 @@ class RunLease:
             # Once the lease is released, the supervisor's channel may be closed.
             if self._released.is_set():
                 return
-            if response.status in (400, 404):
-                self._revoked_at = min(self._revoked_at, time.monotonic())
-            elif response.status != 200:
+            if not response.is_from_api or response.status not in (200, 400):
                 logger.warning("[%s] A heartbeat was not acknowledged: %s", self._name, response)
+            elif response.status == 400:
+                self._revoked_at = min(self._revoked_at, time.monotonic())
             elif self.is_held:  # A lease that has run out stays so, since the supervisor has acted on it.
+                self.acknowledged += 1
                 self._renewed = max(self._renewed, sent)
             self._send_deadlines()

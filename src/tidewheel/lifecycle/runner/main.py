@@ -23,7 +23,7 @@ from tidewheel.helpers import encode_json
 from tidewheel.lifecycle.protocol import Assignment, read_assignment
 from tidewheel.lifecycle.runner._ansible import PLUGINS, prepare_ansible
 from tidewheel.lifecycle.runner._attempt import Attempt
-from tidewheel.lifecycle.runner._client import ApiClient, retry_pause
+from tidewheel.lifecycle.runner._client import ApiClient, Response, retry_pause
 from tidewheel.lifecycle.runner._fork_server import ForkServer
 from tidewheel.lifecycle.runner._functions import execute_function
 from tidewheel.lifecycle.runner._processes import reap
@@ -139,7 +139,7 @@ def _next_assignment(settings: RunnerSettings, api: ApiClient, stop: _StopSignal
             assignment = read_assignment(response.body)
         except ValueError as error:
             if reported != response.status:
-                logger.error("%s Trying again until that changes.", _poll_error(settings, response.status, error))
+                logger.error("%s Trying again until that changes.", _poll_error(settings, response, error))
             failures, reported = failures + 1, response.status
             delay = retry_pause(failures, 5 if response.status == 403 else 2)
         else:
@@ -153,13 +153,13 @@ def _next_assignment(settings: RunnerSettings, api: ApiClient, stop: _StopSignal
             time.sleep(max(0, delay))
 
 
-def _poll_error(settings: RunnerSettings, status: int, error: ValueError) -> str:
-    if status == 403:
+def _poll_error(settings: RunnerSettings, response: Response, error: ValueError) -> str:
+    if response.status == 403 and response.is_from_api:
         return (
             f"{settings.url} refuses the token of {settings.pod} (runner {settings.runner}). "
             "Check RUNNER_NAME, POD_NAME and RUNNER_TOKEN, and that the token has not been revoked."
         )
-    if status == 200:
+    if response.status == 200:
         return f"{settings.url} answered with something that is not a run ({error}). Check ANARCHY_URL."
     return f"{settings.url} gives no runs ({error})."
 
