@@ -8,6 +8,7 @@ from collections.abc import Awaitable
 
 from tidewheel.helpers import Json
 from tidewheel.lifecycle.protocol import failure, success
+from tidewheel.lifecycle.runner._ansible import why_no_playbooks
 from tidewheel.lifecycle.runner._operations import Failed, HandlerContext
 from tidewheel.lifecycle.runner._requirements import use_python_requirements
 from tidewheel.lifecycle.runner._variables import layered_vars
@@ -15,14 +16,13 @@ from tidewheel.lifecycle.runner.handlers import REGISTERED, Run
 
 
 def execute_function(context: HandlerContext) -> Json:
-    """Call a run's registered function. If Ansible is not installed, this also gets the runs that have none."""
+    """Call a run's registered function. If Ansible cannot be used, this also gets the runs that have none."""
     name = context.assignment.function
     if context.assignment.steps:
         raise Failed(
             f"The handler has both the function {name!r} and Ansible tasks or roles. It can have only one of them."
             if name
-            else "The handler has Ansible tasks or roles, and this runner has no Ansible. "
-            "Install Tidewheel with its 'lifecycle' extra: tidewheel[lifecycle]."
+            else f"The handler has Ansible tasks or roles, and {why_no_playbooks()}"
         )
     if name is None:
         return success()

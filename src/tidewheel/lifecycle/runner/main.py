@@ -6,7 +6,6 @@
 SIGTERM lets the current run finish. However else this process ends, the supervisors see their channels close and stop.
 """
 
-import importlib.util
 import itertools
 import logging
 import os
@@ -21,7 +20,7 @@ from tidewheel import TidewheelError
 from tidewheel.client.auth.in_cluster import in_cluster_config
 from tidewheel.helpers import encode_json
 from tidewheel.lifecycle.protocol import Assignment, read_assignment
-from tidewheel.lifecycle.runner._ansible import PLUGINS, prepare_ansible
+from tidewheel.lifecycle.runner._ansible import PLUGINS, has_ansible, prepare_ansible, why_no_playbooks
 from tidewheel.lifecycle.runner._attempt import Attempt
 from tidewheel.lifecycle.runner._client import ApiClient, Response, retry_pause
 from tidewheel.lifecycle.runner._fork_server import ForkServer
@@ -49,11 +48,16 @@ def serve(settings: RunnerSettings, load_code: Callable[[], None]) -> None:
         api = stack.enter_context(closing(ApiClient(settings)))
         stop = _StopSignal()
         # Forked before the user's code is loaded, which could otherwise change what a playbook does.
-        ansible = None
-        if importlib.util.find_spec("ansible"):
+        ansible, problem = None, why_no_playbooks()
+        if problem is None:
             ansible = stack.enter_context(closing(ForkServer(settings, prepare_ansible)))
         with stop.interruptible():
             load_code()
+        if problem is not None and has_ansible():
+            # It would take runs from other runners only to fail them.
+            if not REGISTERED:
+                raise TidewheelError(f"No playbook can be run: {problem}")
+            logger.warning("Only Python handlers can be run: %s", problem)
         functions = stack.enter_context(closing(ForkServer(settings, lambda _: execute_function, sibling=ansible)))
         if settings.parent_fd is not None:
             threading.Thread(target=_exit_with_operator, args=[settings.parent_fd], daemon=True).start()

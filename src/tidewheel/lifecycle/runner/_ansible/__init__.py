@@ -1,6 +1,9 @@
 """Runs Ansible handlers. Ansible reads its configuration when it is imported, so only the modules below import it."""
 
+import importlib.metadata
+import importlib.util
 import os
+import re
 import warnings
 from functools import partial
 from pathlib import Path
@@ -8,6 +11,9 @@ from pathlib import Path
 from tidewheel.lifecycle.runner._operations import Executor
 
 PLUGINS = Path(__file__).parent
+
+# The upper bound is that of pyproject.toml, which gives its reason. An image need not have been built from that file.
+_OLDEST, _TOO_NEW = (2, 19), (2, 23)
 
 _DEFAULTS = {
     # Governors were written for versions in which `when: some_text` was true.
@@ -19,6 +25,25 @@ _DEFAULTS = {
     "ANSIBLE_PIPELINING": "true",
     "ANSIBLE_NO_TARGET_SYSLOG": "true",
 }
+
+
+def has_ansible() -> bool:
+    """Whether any version of Ansible is installed."""
+    return importlib.util.find_spec("ansible") is not None
+
+
+def why_no_playbooks() -> str | None:
+    """Why this runner cannot run playbooks, if it cannot."""
+    if not has_ansible():
+        return "this runner has no Ansible. Install Tidewheel with its 'lifecycle' extra: tidewheel[lifecycle]."
+    try:
+        version = importlib.metadata.version("ansible-core")
+    except importlib.metadata.PackageNotFoundError:
+        return None  # A checkout of its source has no version to go by.
+    if _OLDEST <= tuple(int(part) for part in re.findall(r"\d+", version)[:2]) < _TOO_NEW:
+        return None
+    wanted = "ansible-core>={}.{},<{}.{}".format(*_OLDEST, *_TOO_NEW)
+    return f"this runner has ansible-core {version}, which Tidewheel cannot run. Install '{wanted}' in its image."
 
 
 def prepare_ansible(folder: Path, /) -> Executor:
