@@ -15,6 +15,6 @@ spec:
 apiVersion: anarchy.gpte.redhat.com/v1
 kind: AnarchySubject
 metadata:
-  name: alice
+  name: trial
 spec:
   governor: sandbox

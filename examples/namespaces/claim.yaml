@@ -1,7 +1,7 @@
 apiVersion: poolboy.gpte.redhat.com/v1
 kind: ResourceClaim
 metadata:
-  name: alice
+  name: trial
 spec:
   provider:
     name: sandbox

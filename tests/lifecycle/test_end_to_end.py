@@ -54,9 +54,9 @@ def test_the_example_goes_from_creation_to_deletion(lifecycle):
     ready = lifecycle.until(subject, lambda body: condition(body, "Ready")["status"] == "True")
     assert (ready["spec"]["vars"], ready["status"]["address"]) == (
         {"current_state": "started"},
-        "https://alice.example.com",
+        "https://trial.example.com",
     )
-    assert [each["name"][:11] for each in ready["status"]["pendingActions"]] == ["alice-stop-"]
+    assert [each["name"][:11] for each in ready["status"]["pendingActions"]] == ["trial-stop-"]
     assert label(ready, "governor") == name_of(governor)
     lifecycle.delete(subject)
     lifecycle.until_gone(subject)

@@ -31,9 +31,9 @@ def record(name, spec, **metadata):
 @pytest.mark.parametrize(
     ("reconciler", "obj", "key"),
     [
-        ("subjects", record("alice", {}, ownerReferences=OWNED), "alice"),
-        ("orphaned-actions", record("start", {"subjectRef": {"name": "alice"}}), "alice"),
-        ("orphaned-runs", record("run", {"subject": {"name": "alice"}}, ownerReferences=OWNED), "alice"),
+        ("subjects", record("trial", {}, ownerReferences=OWNED), "trial"),
+        ("orphaned-actions", record("start", {"subjectRef": {"name": "trial"}}), "trial"),
+        ("orphaned-runs", record("run", {"subject": {"name": "trial"}}, ownerReferences=OWNED), "trial"),
         ("orphaned-runs", record("run", {"subject": {}}), "run"),
     ],
 )

@@ -30,8 +30,8 @@ def test_a_claim_gets_a_warm_namespace_that_its_account_can_use(pools, api):
     eventually(lambda: pools.pools.get("sandboxes")["status"]["resourceHandleCount"] == full, timeout=90)
     warm = [each["name"] for each in pools.pools.get("sandboxes")["status"]["resourceHandles"]]
     create(pools.claims, "claim.yaml")
-    eventually(lambda: conditions(pools.claims.get("alice"))["Ready"][0] == "True", timeout=90)
-    status = pools.ready("alice")["status"]
+    eventually(lambda: conditions(pools.claims.get("trial"))["Ready"][0] == "True", timeout=90)
+    status = pools.ready("trial")["status"]
     name = status["resourceHandle"]["name"].replace("guid-", "sandbox-")
     assert status["resourceHandle"]["name"] in warm
     assert status["summary"] == {"namespace": name, "pods": 20, "serviceAccount": "developer"}
@@ -41,8 +41,8 @@ def test_a_claim_gets_a_warm_namespace_that_its_account_can_use(pools, api):
     assert not may("create", "pods", pools.namespace)
     assert not may("delete", "resourcequotas", name)
 
-    pools.ask("alice", pods=51)
-    pools.shows("alice", "Stalled", "True", "Invalid")
+    pools.ask("trial", pods=51)
+    pools.shows("trial", "Stalled", "True", "Invalid")
     parts = ("namespace", "quota", "account", "role", "binding")
     pools.claim("listed", resources=[{"provider": {"name": f"sandbox-{part}"}} for part in parts])
     refused = pools.shows("listed", "Bound", "False", "Invalid")["status"]["resources"]
@@ -53,7 +53,7 @@ def test_a_claim_gets_a_warm_namespace_that_its_account_can_use(pools, api):
         pools.shows(part, "Bound", "False", "Forbidden")
 
     pools.pools.delete("sandboxes")
-    pools.claims.delete("alice")
+    pools.claims.delete("trial")
     namespaces = served_kind(api, "v1", "namespaces", None)
     eventually(lambda: (left := namespaces.get(name)) is None or left["status"]["phase"] == "Terminating")
     pools.gone(pools.pools, "sandboxes")
