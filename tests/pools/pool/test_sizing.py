@@ -43,7 +43,8 @@ def names(free):
 @pytest.mark.parametrize(
     ("spec", "policy"),
     [
-        ({"minAvailable": 2, "deleteUnhealthyResourceHandles": True}, PoolPolicy(2, None, None, None, None)),
+        ({"minAvailable": 2, "deleteUnhealthyResourceHandles": False}, PoolPolicy(2, None, None, None, None)),
+        ({"deleteUnhealthyResourceHandles": True}, PoolPolicy(0, None, None, None, BackoffPolicy(5, 600))),
         (
             {"autoscaling": {"maxAvailable": 5}},
             PoolPolicy(0, AutoscalingPolicy(5, 1800), 300, None, BackoffPolicy(5, 600)),

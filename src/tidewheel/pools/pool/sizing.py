@@ -74,7 +74,7 @@ class PoolPolicy:
             delay = seconds("scaleDownDelay", "5m")
         if "rollingRefresh" in spec:
             refresh = RefreshPolicy(spec["rollingRefresh"].get("maxSurge", 1), seconds("rollingRefresh.timeout", "30m"))
-        if any(field in spec for field in _FIELDS_WITH_BACKOFF):
+        if spec.get("deleteUnhealthyResourceHandles") or any(field in spec for field in _FIELDS_WITH_BACKOFF):
             backoff = BackoffPolicy(seconds("backOff.initial", "5s"), seconds("backOff.maximum", "10m"))
         return cls(int(spec.get("minAvailable", 0)), autoscaling, delay, refresh, backoff)
 
