@@ -3,24 +3,59 @@
 #   docker build -f deploy/Dockerfile -t registry.example.com/tidewheel:0.1.0 .
 
 ARG BASE=python:3.13-slim
-
-FROM ${BASE} AS build
 # "pools" alone leaves out Ansible, which only runners of playbooks need.
 ARG EXTRAS=pools,lifecycle
+# The collections to keep from the Ansible distribution, with commas between them, or "all".
+ARG COLLECTIONS=kubernetes.core,community.general
+
+# This stage does not read the source, so a change there leaves its layer as it is.
+FROM ${BASE} AS dependencies
+RUN apt-get update && apt-get install -y --no-install-recommends binutils
+ARG EXTRAS
+ARG COLLECTIONS
+ENV PATH=/opt/tidewheel/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
-COPY src src
+COPY pyproject.toml constraints.txt ./
 RUN python -m venv /opt/tidewheel \
-    && /opt/tidewheel/bin/pip install --no-cache-dir -c constraints.txt ".[${EXTRAS}]"
+    && mkdir -p src/tidewheel \
+    && touch src/tidewheel/__init__.py README.md LICENSE \
+    && pip install --no-compile -c constraints.txt ".[${EXTRAS}]" \
+    && pip uninstall --yes tidewheel
+RUN cd /opt/tidewheel/lib/python3.*/site-packages \
+    && if [ -d ansible_collections ] && [ "${COLLECTIONS}" != all ]; then \
+        mkdir -p /kept/ansible_collections \
+        && for name in $(echo "${COLLECTIONS}" | tr , ' '); do \
+            cp -a --parents "ansible_collections/$(echo "${name}" | tr . /)" /kept \
+                || { echo "COLLECTIONS names ${name}, which the Ansible distribution does not have." >&2; exit 1; }; \
+        done \
+        && rm -r ansible_collections ansible-*.dist-info /opt/tidewheel/bin/ansible-community \
+        && mv /kept/ansible_collections .; \
+    fi
+# Debugging symbols are most of the size of the extension modules. The root file system is read-only, so a module
+# without bytecode would be compiled at every start. Pygments' lexers are never imported.
+RUN find /opt/tidewheel/lib -name '*.so' -exec strip --strip-unneeded {} + \
+    && python -m compileall -q -j 0 -x '/ansible_collections/|/pygments/lexers/' /opt/tidewheel/lib
+
+FROM dependencies AS build
+COPY README.md LICENSE ./
+COPY src src
+RUN pip install --no-deps --root /staged .
 
 FROM ${BASE}
+ARG EXTRAS
 # Galaxy fetches roles with git. Ansible writes under the home that /etc/passwd gives, and only /tmp is writable.
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends git openssh-client \
-    && rm -rf /var/lib/apt/lists/* \
+RUN case ",${EXTRAS}," in *,lifecycle,*|*,all,*) \
+        apt-get update \
+        && apt-get install -y --no-install-recommends git openssh-client \
+        && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin;; \
+    esac \
     && groupadd --gid 65532 tidewheel \
-    && useradd --uid 65532 --gid 65532 --home-dir /tmp --no-create-home tidewheel
-COPY --from=build /opt/tidewheel /opt/tidewheel
+    && useradd --uid 65532 --gid 65532 --home-dir /tmp --no-create-home --no-log-init tidewheel
+# The official Python images have no bytecode for the standard library either.
+RUN python -m compileall -q -j 0 -x '/(site-packages|tests?|idlelib|tkinter|turtledemo|pydoc_data)/' \
+    "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
+COPY --from=dependencies /opt/tidewheel /opt/tidewheel
+COPY --from=build /staged/opt/tidewheel /opt/tidewheel
 ENV PATH=/opt/tidewheel/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1
 # Copy your handlers here, in an image that is built from this one.
 WORKDIR /app
