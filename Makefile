@@ -9,13 +9,23 @@ DEV := .venv
 LEAN := .venv-bench
 DEMO := .venv-demo
 
-.PHONY: test docs api soak differential lint demo demo-databases bench chart constraints clean
+.PHONY: test e2e docs api soak differential lint demo demo-databases bench chart constraints clean
 
 # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE each operator under test would compile it anew.
 # Tests spend much of their time waiting, so it takes four workers to fill two cores.
 test: lint docs
 	$(DEV)/bin/python -m compileall -q src
 	$(DEV)/bin/pytest -n 4 $(ARGS)
+
+# The tests that need real containers. CONTRIBUTING.md describes the variables.
+e2e: $(DEV)/.installed
+	$(DEV)/bin/python -m compileall -q src
+	$(DEV)/bin/python -m tests.e2e $(if $(CLUSTER),--cluster '$(CLUSTER)') $(if $(REGISTRY),--registry '$(REGISTRY)') \
+		$(if $(IP_FAMILY),--ip-family '$(IP_FAMILY)') $(ARGS)
+
+# A variable of the environment that happens to have one of these names must not choose a cluster.
+CLUSTER :=
+REGISTRY :=
 
 # Every fault of the replays, more seeds of the model tests, and then three replicas under chaos for MINUTES.
 soak: $(DEV)/.installed

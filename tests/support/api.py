@@ -28,7 +28,8 @@ class Api:
         config = yaml.safe_load(Path(kubeconfig).read_text())
         cluster = config["clusters"][0]["cluster"]
         token = config["users"][0]["user"]["token"] if token is None else token
-        context = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
+        authority = base64.b64decode(cluster.get("certificate-authority-data", "")).decode()
+        context = ssl.create_default_context(cadata=authority or None)
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._pool = urllib3.connection_from_url(
             cluster["server"], ssl_context=context, maxsize=16, retries=False, timeout=timeout, **tls
