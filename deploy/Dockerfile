@@ -16,12 +16,14 @@ ARG COLLECTIONS
 ENV PATH=/opt/tidewheel/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
+# This is one step, so that no layer stores the collections that are dropped. Debugging symbols are most of the size of
+# the extension modules. The root file system is read-only, so a module without bytecode would be compiled at every start.
 RUN python -m venv /opt/tidewheel \
     && mkdir -p src/tidewheel \
     && touch src/tidewheel/__init__.py README.md LICENSE \
     && pip install --no-compile -c constraints.txt ".[${EXTRAS}]" \
-    && pip uninstall --yes tidewheel
-RUN cd /opt/tidewheel/lib/python3.*/site-packages \
+    && pip uninstall --yes tidewheel \
+    && cd /opt/tidewheel/lib/python3.*/site-packages \
     && if [ -d ansible_collections ] && [ "${COLLECTIONS}" != all ]; then \
         mkdir -p /kept/ansible_collections \
         && for name in $(echo "${COLLECTIONS}" | tr , ' '); do \
@@ -30,11 +32,9 @@ RUN cd /opt/tidewheel/lib/python3.*/site-packages \
         done \
         && rm -r ansible_collections ansible-*.dist-info /opt/tidewheel/bin/ansible-community \
         && mv /kept/ansible_collections .; \
-    fi
-# Debugging symbols are most of the size of the extension modules. The root file system is read-only, so a module
-# without bytecode would be compiled at every start. Pygments' lexers are never imported.
-RUN find /opt/tidewheel/lib -name '*.so' -exec strip --strip-unneeded {} + \
-    && python -m compileall -q -j 0 -x '/ansible_collections/|/pygments/lexers/' /opt/tidewheel/lib
+    fi \
+    && find . -name '*.so' -exec strip --strip-unneeded {} + \
+    && python -m compileall -q -j 0 -x '/ansible_collections/|/pygments/lexers/' .
 
 FROM dependencies AS build
 COPY README.md LICENSE ./
