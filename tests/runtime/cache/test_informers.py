@@ -194,6 +194,14 @@ async def test_an_outage_is_logged_once_and_so_is_its_end(subscribe, proxy, capl
     assert caplog.messages[1:] == ["Watching secrets.v1 again."]
 
 
+@pytest.mark.parametrize(("times", "levels"), [(3, []), (4, ["ERROR"])])
+async def test_a_429_is_an_error_only_if_it_lasts(subscribe, proxy, caplog, times, levels):
+    proxy.answer(429, retry_after=0, times=times)
+    subscribe(listener := Listener())
+    await listener.hears("synced")
+    assert (len(listener.errors), [each.levelname for each in caplog.records]) == (times, levels)
+
+
 async def test_a_subscriber_can_keep_a_failure_out_of_the_log(subscribe, proxy, caplog):
     proxy.answer(403, times=1)
     subscribe(Listener(quiet=True))

@@ -9,7 +9,7 @@ from contextlib import aclosing, suppress
 from typing import Protocol
 
 from tidewheel.client.api import Client
-from tidewheel.client.errors import Forbidden, NotFound, RequestError, Unreachable
+from tidewheel.client.errors import ApiError, Forbidden, NotFound, RequestError, Unreachable
 from tidewheel.client.fence import current_fence
 from tidewheel.client.limiter import NORMAL, set_priority
 from tidewheel.client.watch import PAGE_SIZE, ListStarted, Snapshot, WatchEvent, WatchStarted, list_and_watch
@@ -266,7 +266,12 @@ class Informers:
                 else:
                     was_unreachable |= isinstance(item, Unreachable)
                     self._note_failure(informer, item)
-                    if not any([subscriber.failed(item) for subscriber in informer.subscribers]):  # noqa: C419
+                    if any([subscriber.failed(item) for subscriber in informer.subscribers]):  # noqa: C419
+                        continue
+                    # A server answers 429 while it fills its cache of a kind, as it does just after a CRD is created.
+                    if isinstance(item, ApiError) and item.code == 429 and not informer.keeps_failing:
+                        logger.debug("%s Tidewheel keeps trying.", item)
+                    else:
                         reported = self._report(item)
 
     async def _await_server(self, seconds: float) -> None:
