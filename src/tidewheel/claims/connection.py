@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -96,11 +95,8 @@ async def connect(location: ClaimLocation) -> AsyncIterator[ClusterConnection]:
 
 async def _clock_skew(client: Client) -> timedelta:
     """How far the server's clock is ahead of ours. A proxy may not let us find out."""
-    with suppress(Forbidden, NotFound, ValueError, TypeError):
-        date = (await with_retries(lambda: client.send("GET", "/version"), _CONNECT_TIMEOUT)).headers.get("Date", "")
-        # The header has whole seconds, and has been on its way for a while.
-        if abs(skew := parsedate_to_datetime(date) - datetime.now(UTC)) > timedelta(seconds=2):
-            return skew
+    with suppress(Forbidden, NotFound):
+        return (await with_retries(lambda: client.send("GET", "/version"), _CONNECT_TIMEOUT)).clock_skew()
     return timedelta()
 
 

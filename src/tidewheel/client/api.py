@@ -7,8 +7,10 @@ waiting out an outage is left to the caller, who knows whether the request is st
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import NamedTuple, Self
 from urllib.parse import urlencode
@@ -54,6 +56,15 @@ class Reply(NamedTuple):
     code: int
     headers: Mapping[str, str]
     content: bytes
+
+    def clock_skew(self) -> timedelta:
+        """How far the server's clock is ahead of ours, going by a reply that has just come. Zero if it does not say."""
+        with suppress(ValueError, TypeError):
+            skew = parsedate_to_datetime(self.headers.get("Date", "")) - datetime.now(UTC)
+            # The header has whole seconds, and has been on its way for a while.
+            if abs(skew) > timedelta(seconds=2):
+                return skew
+        return timedelta()
 
 
 class _Silent(Unreachable):

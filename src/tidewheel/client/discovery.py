@@ -4,6 +4,7 @@ import asyncio
 import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import timedelta
 
 from tidewheel.client.api import Client
 from tidewheel.client.errors import NotFound, RequestError, Unreachable
@@ -19,6 +20,8 @@ class Discovery:
     def __init__(self, client: Client) -> None:
         self.unavailable: set[tuple[str, str]] = set()
         """The groups and versions that failed to answer in the last refresh, and so may have kinds that are unknown."""
+        self.clock_skew = timedelta()
+        """How far the server's clock was ahead of ours in the last refresh."""
         self._client = client
         self._etags: dict[str, str] = {}
         self._roots: dict[str, list[ApiResource]] = {"/api": [], "/apis": []}
@@ -39,6 +42,7 @@ class Discovery:
         if root in self._etags:
             headers["If-None-Match"] = self._etags[root]
         reply = await self._client.send("GET", root, None, headers)
+        self.clock_skew = reply.clock_skew()
         if reply.code == 304:
             return
         document = _parse(reply.content, root)

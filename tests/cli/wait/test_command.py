@@ -181,7 +181,7 @@ def apply(cluster, namespace, nodes):
 
 def test_what_was_applied_is_awaited_under_the_real_controllers(apply, wait, builtin):
     apps = [workload("apps/v1", kind, replicas=2) for kind in ("Deployment", "StatefulSet")]
-    result = wait("-f -", apply(*apps, workload("apps/v1", "DaemonSet"), workload("batch/v1", "Job")))
+    result = wait("-f - --min-uptime 1s", apply(*apps, workload("apps/v1", "DaemonSet"), workload("batch/v1", "Job")))
     assert (result.exit_code, len(result.stdout.splitlines())) == (0, 4)
     assert builtin("deployments", "apps/v1").get("app")["status"]["availableReplicas"] == 2
 

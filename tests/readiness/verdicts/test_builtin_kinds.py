@@ -8,6 +8,7 @@ CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 ADDRESS = {"ingress": [{"hostname": "example.com"}]}
 ON_DELETE = {"updateStrategy": {"type": "OnDelete"}}
 PARTITION = {"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 2}}}
+ENDED = [{"restartCount": 2, "state": {"terminated": {"exitCode": 0}}}]
 EXCEEDED = "Progressing=False:ProgressDeadlineExceeded"
 
 
@@ -51,6 +52,11 @@ def daemons(wanted, updated, available, spec=None, generation=1):
             pod("Running", containerStatuses=[{"restartCount": 2, "state": {"terminated": {"exitCode": 1}}}]),
             "progressing CrashLoopBackOff!",
         ),
+        (pod("Pending", containerStatuses=waiting("ErrImageNeverPull")), "progressing ErrImageNeverPull!"),
+        (pod("Running", containerStatuses=waiting("RunContainerError")), "progressing RunContainerError!"),
+        (pod("Running", containerStatuses=ENDED, spec={"restartPolicy": "Always"}), "progressing CrashLoopBackOff!"),
+        (pod("Running", containerStatuses=ENDED, spec={"restartPolicy": "OnFailure"}), "progressing NotReady"),
+        (pod("Pending", initContainerStatuses=ENDED, spec={"restartPolicy": "Always"}), "progressing Pending"),
         (job("FailureTarget=True"), "failed JobFailed"),
         (job("SuccessCriteriaMet=True"), "progressing NotComplete"),
         (job(spec={"suspend": True}), "progressing Suspended"),

@@ -1,6 +1,7 @@
 """The library against a real API server."""
 
 import asyncio
+import math
 import time
 
 import pytest
@@ -99,6 +100,15 @@ async def test_a_kind_is_awaited_and_then_its_object(start, make_kind, namespace
     gizmos.create("g")
     gizmos.patch("g", {"status": conditions(Ready=True)}, "status")
     assert [str(each) for each in (await running.result()).findings] == [f"gizmo.{gizmos.group}/g"]
+
+
+async def test_a_kind_that_is_slow_to_come_is_watched_for_and_not_polled(start, make_kind, namespace, clock):
+    running = start(Target("gadgets", "g", namespace=namespace), timeout=math.inf)
+    await eventually_async(lambda: clock.tick(10) or any(each.when > clock.monotonic() + 60 for each in clock.alarms))
+    pause_ends = max(each.when for each in clock.alarms)
+    make_kind(kind="Gadget")
+    await eventually_async(lambda: clock.tick(0.05) or running.reasons() == {"g": "NotFound"})
+    assert clock.monotonic() < pause_ends
 
 
 async def test_a_mistyped_kind_is_awaited_with_a_hint(start):

@@ -18,7 +18,7 @@ from tidewheel.cli.wait.output import print_objects, report_absent, show_progres
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.times import parse_duration
 from tidewheel.readiness.verdicts import Rules, load_rules, parse_min_ready
-from tidewheel.readiness.waiter.options import WaitOptions, parse_until
+from tidewheel.readiness.waiter.options import DEFAULT_MIN_UPTIME, WaitOptions, parse_until
 from tidewheel.readiness.waiter.results import WaitResult
 
 _EXIT_CODES = {"ready": 0, "failed": 1, "timeout": 3}
@@ -85,6 +85,7 @@ _FILE = click.Path(readable=False, allow_dash=True)
 )
 @_duration_option("--timeout", _timeout, "By default 5m, or the chart's. 0 checks once.")
 @_duration_option("--settle", _non_negative, "How long all must stay ready and unchanged.")
+@_duration_option("--min-uptime", _non_negative, "How long a container with no probe must have run. By default 10s.")
 @_duration_option(
     "--grace", _non_negative, "Fail once a crash loop, a failing image pull or the like has lasted this long."
 )
@@ -128,6 +129,7 @@ def _run(flags: dict[str, Any]) -> WaitResult:
         **{name: flags[name] for name in ("until", "fail_fast", "grace", "strict", "rules")},
         timeout=default_timeout if flags["timeout"] is None else flags["timeout"],
         settle=flags["settle"] or 0.0,
+        min_uptime=DEFAULT_MIN_UPTIME if flags["min_uptime"] is None else flags["min_uptime"],
         whole_objects=flags["output"] in ("json", "yaml"),
     )
     import asyncio

@@ -4,6 +4,7 @@ While a lookup of related objects has not answered, the object neither passes no
 list is forbidden, the object is judged by its own body, and the verdict says what could not be checked.
 """
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
@@ -14,8 +15,11 @@ from tidewheel.objects.selectors import name_selector
 from tidewheel.readiness.targets.target import ChartTarget, Target, TransientTarget
 from tidewheel.readiness.targets.transient import is_expiring_job, verdict_from_events
 from tidewheel.readiness.verdicts import assess, revisions
+from tidewheel.readiness.verdicts.pods import assess_mounts, awaits_sandbox
+from tidewheel.readiness.verdicts.uptime import UptimeRule, unprobed_containers
+from tidewheel.readiness.verdicts.user_rules import apply_rule
 from tidewheel.readiness.verdicts.verdict import Verdict, failed, one_line, progressing, ready
-from tidewheel.readiness.verdicts.view import ObjectView
+from tidewheel.readiness.verdicts.view import ObjectView, mapping
 from tidewheel.readiness.verdicts.volume_claims import pending_class_name, waits_for_consumer
 from tidewheel.readiness.verdicts.workloads import parse_min_ready, required_pods
 from tidewheel.readiness.waiter.lookups import Lookups, claim_key, claim_template_key, name_key, owner_key
@@ -32,12 +36,17 @@ _DEPENDS_ON_CRD = ("NoStatus", "Assumed", "Exists")
 class Evaluation:
     """Makes one verdict for one target. `reader` is marked as outdated when a related object that it read changes."""
 
-    def __init__(self, target: Target, options: WaitOptions, lookups: Lookups, reader: Hashable) -> None:
+    def __init__(
+        self, target: Target, options: WaitOptions, lookups: Lookups, uptime: UptimeRule, reader: Hashable
+    ) -> None:
         self.provisional = False
         """Whether a lookup has yet to answer."""
         self.pods: dict[str, Verdict] = {}
         """The unready pods of a workload, by UID, for a grace period to apply to."""
+        self.changes_at: float | None = None
+        """The server's time at which a container that has just started will have run for long enough."""
         self._target, self._options, self._lookups, self._reader = target, options, lookups, reader
+        self._uptime = uptime
         self._unchecked = ""
 
     def existing(self, resource: ApiResource, body: Json) -> Verdict:
@@ -118,10 +127,50 @@ class Evaluation:
             if revisions.timed_out_revision(view):
                 replica_sets = self._find(view, _WORKLOADS["ReplicaSet"], owner_key(view), question)
                 verdict = assess_with(replica_sets=replica_sets)
+        if resource == PODS and not self._has_own_rule(body):
+            verdict = self._refine_pod(ObjectView(body), verdict)
+        elif resource in _WORKLOADS.values() and verdict.reason == "Available" and not self._has_own_rule(body):
+            verdict = self._with_uptime(ObjectView(body), verdict)
         if options.grace is not None:
             verdict = self._with_pods(resource, ObjectView(body), verdict)
         # A rule's message may quote what it read.
         return replace(verdict, message="") if options.rules is not None and resource.kind == "Secret" else verdict
+
+    def _has_own_rule(self, body: Json) -> bool:
+        rules = self._options.rules
+        return rules is not None and apply_rule(rules, ObjectView(body), body) is not None
+
+    def _refine_pod(self, pod: ObjectView, verdict: Verdict) -> Verdict:
+        """Add what a pod's own status does not show: that it may be about to crash, or cannot mount a volume."""
+        if verdict.state == "ready" and self._options.until.ready and (young := self._uptime.check(pod)):
+            self.changes_at = min(self.changes_at or math.inf, self._uptime.now + young[1])
+            return young[0]
+        if self._options.grace is not None and verdict.reason == "Pending" and awaits_sandbox(pod):
+            name, namespace = pod.metadata["name"], pod.metadata["namespace"]
+            return assess_mounts(pod, self._find_events("Pod", namespace, name, "whether its volumes mount")) or verdict
+        return verdict
+
+    def _with_uptime(self, workload: ObjectView, verdict: Verdict) -> Verdict:
+        """Hold back an available workload while too many of its pods are ready only because they have no probe."""
+        template = mapping(mapping(workload.spec.get("template")).get("spec"))
+        if not (self._options.until.ready and self._uptime.minimum and unprobed_containers(template)):
+            return verdict
+        if not (workload.count("replicas") or workload.count("desiredNumberScheduled")):
+            return verdict
+        bodies = self._find(workload, PODS, owner_key(workload), "whether its pods stay up")
+        if bodies is None and self._options.strict:
+            return progressing("Checking", verdict.message)
+        # A pod that has just crashed counts too, since the workload's status is a step behind.
+        unproven = []
+        for body in bodies or ():
+            own = self._refine_pod(pod := ObjectView(body), assess(body))
+            if own.state == "progressing" and own.reason != "Terminating":
+                unproven.append(
+                    progressing(own.reason if own.reason == "JustStarted" else "Unavailable", _about(pod, own))
+                )
+        if len(unproven) <= _dispensable_pods(workload, self._target):
+            return verdict
+        return min(unproven, key=lambda each: each.message)
 
     def _with_unchecked(self, verdict: Verdict) -> Verdict:
         """Add to the verdict what could not be looked up, and withhold it while the answer may still come."""
@@ -170,9 +219,9 @@ class Evaluation:
         if resource not in _WORKLOADS.values() or verdict.state != "progressing" or verdict.reason == "Terminating":
             return verdict
         for body in self._find(view, PODS, owner_key(view), "whether its pods are in trouble") or ():
-            own, pod = assess(body), ObjectView(body)
+            own = self._refine_pod(pod := ObjectView(body), assess(body))
             if own.state == "progressing" and not (own.may_heal and self._is_being_replaced(pod, view)):
-                self.pods[pod.metadata["uid"]] = replace(own, message=f"pod/{pod.metadata['name']}: {own.message}")
+                self.pods[pod.metadata["uid"]] = replace(own, message=_about(pod, own))
         troubled = [each for each in self.pods.values() if each.may_heal]
         if len(troubled) <= _dispensable_pods(view, self._target):
             self.pods = {uid: replace(each, may_heal=False) for uid, each in self.pods.items()}
@@ -217,6 +266,10 @@ class Evaluation:
             cause = lookup.error or f"{resource.qualified_name} are not listed yet"
             self._unchecked = f"cannot tell {question}: {cause}"
         return found
+
+
+def _about(pod: ObjectView, verdict: Verdict) -> str:
+    return f"pod/{pod.metadata['name']}: {verdict.message}"
 
 
 def _not_deleted(metadata: Json) -> Verdict:

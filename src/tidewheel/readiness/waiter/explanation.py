@@ -25,6 +25,8 @@ from tidewheel.readiness.waiter.options import WaitOptions
 from tidewheel.readiness.waiter.results import Finding, Outcome, describe_object, describe_verdict, has_object
 
 TIME_LIMIT = 3.0
+"""The seconds that the details may take even if the wait has no time left."""
+_LONGEST_TIME = 30.0
 DETAILED_OBJECTS = 5
 """How many objects are looked into. Each costs a list of pods, and a list of events for itself and each pod shown."""
 _PODS_SHOWN = 2
@@ -41,14 +43,15 @@ async def explain(
     outcome: Outcome,
     findings: Sequence[Finding],
     trouble: str | None,
+    seconds_left: float = 0.0,
 ) -> str:
-    """Return the text of `WaitResult.explanation`."""
+    """Return the text of `WaitResult.explanation`. A slow server may use what is left of the wait's timeout."""
     # Two targets may select the same object.
     unready = {describe_object(each): each for each in findings if each.verdict.state != "ready"}
     ordered = sorted(unready.values(), key=lambda finding: severity(finding.verdict))
     details = {finding: _Details(client, finding) for finding in ([] if trouble else _representatives(ordered))}
     if details:
-        await _fetch_all(clock, details.values())
+        await _fetch_all(clock, details.values(), min(max(seconds_left, TIME_LIMIT), _LONGEST_TIME))
     lines = [_headline(options, outcome, ordered, len({describe_object(finding) for finding in findings}), trouble)]
     for finding in ordered:
         lines.append(f"{describe_object(finding)}: {describe_verdict(finding.verdict)}")
@@ -82,13 +85,13 @@ def _representatives(ordered: list[Finding]) -> list[Finding]:
     return [finding for _, finding in sorted(ranked, key=lambda pair: pair[0])[:DETAILED_OBJECTS]]
 
 
-async def _fetch_all(clock: Clock, details: Iterable["_Details"]) -> None:
+async def _fetch_all(clock: Clock, details: Iterable["_Details"], seconds: float) -> None:
     over = asyncio.Event()
     tasks = {asyncio.create_task(each.fetch()): each for each in details}
     everything = asyncio.gather(*tasks, return_exceptions=True)
     everything.add_done_callback(lambda _: over.set())
     try:
-        await wait_for_event(over, clock, TIME_LIMIT)
+        await wait_for_event(over, clock, seconds)
     finally:
         for task, each in tasks.items():
             if task.cancel():

@@ -13,6 +13,7 @@ from tidewheel.readiness.verdicts.verdict import Verdict, progressing, ready
 from tidewheel.readiness.verdicts.view import ObjectView, mappings, not_observed, number, text
 
 DEFAULT_TIMEOUT = 300.0
+DEFAULT_MIN_UPTIME = 10.0
 
 _FORMS = "ready, create, delete, condition=TYPE[=VALUE] or jsonpath={PATH}[=VALUE]"
 # Up to the first `=` that is outside the path's brackets, and so not part of a filter.
@@ -162,6 +163,7 @@ class WaitOptions:
     until: Until = field(default_factory=Until)
     timeout: float = DEFAULT_TIMEOUT
     settle: float = 0.0
+    min_uptime: float = DEFAULT_MIN_UPTIME
     fail_fast: bool = True
     grace: float | None = None
     strict: bool = False
@@ -170,7 +172,8 @@ class WaitOptions:
     """Whether the caller wants the content of objects even where no verdict depends on it."""
 
     def __post_init__(self) -> None:
-        for name, seconds in (("timeout", self.timeout), ("settle time", self.settle), ("grace", self.grace or 0)):
+        times = {"timeout": self.timeout, "settle time": self.settle, "minimum uptime": self.min_uptime}
+        for name, seconds in (times | {"grace": self.grace or 0}).items():
             if not isinstance(seconds, int | float) or not seconds >= 0:
                 raise TidewheelError(f"The {name} must be a number of seconds, 0 or more, not {seconds!r}.")
 

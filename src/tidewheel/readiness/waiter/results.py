@@ -35,6 +35,8 @@ class Finding:
     """Whether the verdict awaits a list, of the object's own kind or of related objects."""
     _pods: Mapping[str, Verdict] | None = field(default=None, repr=False, compare=False)
     """The unready pods of a workload, by UID, if a grace applies to them."""
+    _changes_at: float | None = field(default=None, repr=False, compare=False)
+    """The server's time at which the verdict may change although no object does."""
 
     @property
     def body(self) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from tidewheel.objects.errors import TidewheelError
 from tidewheel.readiness.targets.target import Target
 from tidewheel.readiness.verdicts import Rules
 from tidewheel.readiness.waiter.explanation import explain
-from tidewheel.readiness.waiter.options import DEFAULT_TIMEOUT, WaitOptions, parse_until
+from tidewheel.readiness.waiter.options import DEFAULT_MIN_UPTIME, DEFAULT_TIMEOUT, WaitOptions, parse_until
 from tidewheel.readiness.waiter.results import Progress, WaitResult
 from tidewheel.readiness.waiter.state import WaitState
 from tidewheel.readiness.waiter.watcher import TargetWatcher
@@ -28,6 +28,7 @@ async def wait(
     until: str | Iterable[str] = "ready",
     timeout: float = DEFAULT_TIMEOUT,
     settle: float = 0.0,
+    min_uptime: float = DEFAULT_MIN_UPTIME,
     fail_fast: bool = True,
     grace: float | None = None,
     strict: bool = False,
@@ -44,6 +45,8 @@ async def wait(
             `"condition=TYPE[=VALUE]"` or `"jsonpath={PATH}[=VALUE]"`. All must hold.
         timeout: Seconds for the whole wait, requests included. 0 checks once.
         settle: Seconds for which all must stay ready and unchanged.
+        min_uptime: Seconds for which a container with no readiness or startup probe must have run, since Kubernetes
+            calls it ready as soon as it starts. 0 takes Kubernetes' word.
         fail_fast: Whether an object that has failed ends the wait.
         grace: Seconds after which a state that may heal, such as a crash loop, ends the wait as a failure. It
             covers the pods of a workload too.
@@ -64,7 +67,14 @@ async def wait(
         raise TidewheelError("Each target must be a Target, such as Target('deployment', 'web').")
     states = parse_until([until] if isinstance(until, str) else until)
     options = WaitOptions(
-        until=states, timeout=timeout, settle=settle, fail_fast=fail_fast, grace=grace, strict=strict, rules=rules
+        until=states,
+        timeout=timeout,
+        settle=settle,
+        min_uptime=min_uptime,
+        fail_fast=fail_fast,
+        grace=grace,
+        strict=strict,
+        rules=rules,
     )
     return await connect_and_wait(chosen, options, on_progress, kubeconfig, context)
 
@@ -121,5 +131,7 @@ async def run_wait(
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
     findings, elapsed = state.findings(), clock.monotonic() - state.started
-    explanation = "" if outcome == "ready" else await explain(client, clock, options, outcome, findings, trouble)
+    if outcome == "ready":
+        return WaitResult(outcome, findings, elapsed, "")
+    explanation = await explain(client, clock, options, outcome, findings, trouble, options.timeout - elapsed)
     return WaitResult(outcome, findings, elapsed, explanation)

@@ -7,6 +7,7 @@ from tidewheel.objects.records import Record
 from tidewheel.objects.times import format_duration
 from tidewheel.readiness.targets.target import Target
 from tidewheel.readiness.verdicts import Verdict
+from tidewheel.readiness.verdicts.uptime import UptimeRule
 from tidewheel.readiness.waiter.lookups import Lookup, Lookups
 from tidewheel.readiness.waiter.options import WaitOptions
 from tidewheel.readiness.waiter.results import Finding, Outcome, Progress
@@ -28,6 +29,12 @@ class WaitState:
         self.options = options
         self.lookups = Lookups()
         self.started = self._now = now
+        self.server_epoch = 0.0
+        """What to add to the wait's own time to get the API server's, in which containers' starts are given."""
+        self._uptime = UptimeRule(options.min_uptime)
+        self._rechecks: dict[FindingRef, float] = {}
+        """When each verdict that depends on the time is to be made again."""
+        self._recheck_due = math.inf
         self._unsatisfied: set[TargetTracker] = set()
         self._provisional: set[FindingRef] = set()
         self._stale: dict[Hashable, str | None] = {}
@@ -44,7 +51,8 @@ class WaitState:
         self._reported_ready = 0
         self._reported_trouble: str | None = None
         self.trackers = [
-            TargetTracker(each, options, self.lookups, self._on_finding) for each in dict.fromkeys(targets)
+            TargetTracker(each, options, self.lookups, self._uptime, self._on_finding)
+            for each in dict.fromkeys(targets)
         ]
 
     @property
@@ -54,7 +62,7 @@ class WaitState:
 
     def on_list(self, watch: TargetWatch, records: list[Record], now: float) -> None:
         """Take the whole list of a watch."""
-        self._now = now
+        self._set_time(now)
         by_key = {record.key: record for record in records}
         changes = [tracker.replace(watch.resource, records) for tracker in watch.by_selector]
         for key, trackers in watch.by_name.items():
@@ -65,7 +73,7 @@ class WaitState:
 
     def on_event(self, watch: TargetWatch, record: Record, now: float, *, deleted: bool = False) -> None:
         """Take one event of a watch."""
-        self._now = now
+        self._set_time(now)
         for tracker in (*watch.by_selector, *watch.by_name.get(record.key, ())):
             if (tracker.remove if deleted else tracker.put)(watch.resource, record):
                 self._settled_since = None
@@ -90,7 +98,10 @@ class WaitState:
 
     def decide(self, now: float) -> Outcome | None:
         """Return the outcome, or None if the wait goes on. Call this after each batch of changes and at deadlines."""
-        self._now = now
+        self._set_time(now)
+        if now >= self._recheck_due:
+            self.lookups.outdated.update({ref: None for ref, due in self._rechecks.items() if due <= now})
+            self._recheck_due = min((due for due in self._rechecks.values() if due > now), default=math.inf)
         while self.lookups.outdated:
             (tracker, key), _ = self.lookups.outdated.popitem()
             tracker.reevaluate(key)
@@ -111,7 +122,7 @@ class WaitState:
         """When `decide` may answer differently although nothing has changed."""
         if self._failures:
             return min(self._timeout_due(), self._failed_at + FAILURE_DELAY)
-        return min(self._timeout_due(), self._success_due(), self._grace_due)
+        return min(self._timeout_due(), self._success_due(), self._grace_due, self._recheck_due)
 
     def findings(self) -> tuple[Finding, ...]:
         """All findings, in the order of the targets. A failure that ended the wait stays even if its object went."""
@@ -147,6 +158,9 @@ class WaitState:
         total = len(self._reported) + sum(ref not in self._reported for ref in self._provisional)
         return Progress(tuple(changed), tuple(removed), self._reported_ready, total, self.trouble)
 
+    def _set_time(self, now: float) -> None:
+        self._now, self._uptime.now = now, now + self.server_epoch
+
     def _timeout_due(self) -> float:
         return self.started + (self.options.timeout or CHECK_ONCE_LIMIT)
 
@@ -160,6 +174,11 @@ class WaitState:
         self._unreported[ref] = None
         (self._unsatisfied.discard if tracker.satisfied else self._unsatisfied.add)(tracker)
         (self._provisional.add if finding and finding._provisional else self._provisional.discard)(ref)
+        self._rechecks.pop(ref, None)
+        if finding is not None and finding._changes_at is not None:
+            # Strictly later, or rounding could have the same verdict made again and again at one moment.
+            due = self._rechecks[ref] = max(finding._changes_at - self.server_epoch, self._now + 0.001)
+            self._recheck_due = min(self._recheck_due, due)
         if finding is None or finding.verdict.state == "ready":
             self._grace_starts.pop(ref, None)
         elif finding.verdict.state == "failed" and self.options.fail_fast:

@@ -9,6 +9,7 @@ from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness.targets.target import Target, TransientTarget, exclusion_reason
 from tidewheel.readiness.verdicts import Verdict
+from tidewheel.readiness.verdicts.uptime import UptimeRule
 from tidewheel.readiness.waiter.evaluation import Evaluation
 from tidewheel.readiness.waiter.lookups import Lookups
 from tidewheel.readiness.waiter.options import WaitOptions
@@ -32,11 +33,16 @@ class TargetTracker:
     """
 
     def __init__(
-        self, target: Target, options: WaitOptions, lookups: Lookups, on_change: Callable[[FindingRef], None]
+        self,
+        target: Target,
+        options: WaitOptions,
+        lookups: Lookups,
+        uptime: UptimeRule,
+        on_change: Callable[[FindingRef], None],
     ) -> None:
         self.target = target
         self.findings: dict[FindingKey, Finding] = {}
-        self._options, self._lookups, self._on_change = options, lookups, on_change
+        self._options, self._lookups, self._uptime, self._on_change = options, lookups, uptime, on_change
         self._kind, self._namespace = target.kind, target.namespace
         self._kind_order: dict[str, int] = {}
         self._unlisted: set[ApiResource] = set()
@@ -138,7 +144,7 @@ class TargetTracker:
         return counted
 
     def reevaluate(self, key: FindingKey) -> None:
-        """Judge an object again, since related objects have changed."""
+        """Judge an object again, since related objects or the time have changed."""
         if key in self._objects and key in self.findings:
             seen, evaluation = self._objects[key], self._evaluation(key)
             self._set(key, evaluation.existing(seen[0], decode_body(*seen)), seen, evaluation)
@@ -150,7 +156,7 @@ class TargetTracker:
         self._on_change((self, key))
 
     def _evaluation(self, key: FindingKey) -> Evaluation:
-        return Evaluation(self.target, self._options, self._lookups, (self, key))
+        return Evaluation(self.target, self._options, self._lookups, self._uptime, (self, key))
 
     def _update_placeholder(self) -> None:
         verdict, key, evaluation = self._missing_verdict(), (self._kind, self._namespace, self.target.name), None
@@ -191,7 +197,7 @@ class TargetTracker:
         self, key: FindingKey, verdict: Verdict, seen: tuple[ApiResource, Record] | None, by: Evaluation | None = None
     ) -> None:
         provisional, pods = (by.provisional, by.pods or None) if by else (verdict is NOT_LISTED, None)
-        self.findings[key] = Finding(self.target, *key, verdict, seen, provisional, pods)
+        self.findings[key] = Finding(self.target, *key, verdict, seen, provisional, pods, by.changes_at if by else None)
         (self._unready.discard if verdict.state == "ready" else self._unready.add)(key)
         self._on_change((self, key))
 

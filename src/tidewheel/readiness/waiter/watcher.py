@@ -4,6 +4,8 @@ An error that may pass is retried, and holds back success meanwhile. One that wi
 """
 
 import asyncio
+import math
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -18,7 +20,7 @@ from tidewheel.objects.codec import decode_json, encode_json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.paths import get_path
 from tidewheel.objects.records import Record, parse_record
-from tidewheel.objects.resources import CRDS, ApiResource
+from tidewheel.objects.resources import API_SERVICES, CRDS, ApiResource, Scope
 from tidewheel.objects.selectors import name_selector
 from tidewheel.readiness.targets.kinds import is_exact_custom_kind, resolve_kind, unserved_name
 from tidewheel.readiness.targets.target import check_resources
@@ -32,6 +34,9 @@ from tidewheel.readiness.waiter.watch_plan import TargetWatch, namespace_of, pla
 _FIRST_CONTACT_ATTEMPTS = 5
 _UNAUTHORIZED_ATTEMPTS = 4
 _SCHEMA_ATTEMPTS = 5
+_DEFINITIONS = (CRDS, API_SERVICES)
+# A kind that was applied just before the wait is served within these, and then needs no list of every CRD.
+_MISSES_BEFORE_WATCHING = 5
 
 
 class TargetWatcher:
@@ -47,6 +52,10 @@ class TargetWatcher:
         self._discovery_lock = asyncio.Lock()
         self._discovery_count = 0
         self._has_answered = False
+        self._needs_definitions = asyncio.Event()
+        self._watched_definitions: set[ApiResource] = set()
+        self._definition_changes = 0
+        self._sleepers: set[asyncio.Event] = set()
 
     async def run(self) -> None:
         """Watch every target, and each lookup that a verdict asks for, until cancelled."""
@@ -55,10 +64,13 @@ class TargetWatcher:
         for tracker in self._state.trackers:
             by_kind[tracker.target.kind].append(tracker)
         await self._discover(self._discovery_count)
+        self._state.server_epoch = time.time() + self._discovery.clock_skew.total_seconds() - self._clock.monotonic()
         # A verdict may ask for a lookup while a watch's error is ending the group, which then takes no new task.
         lookups = asyncio.Queue[Lookup]()
         self._state.lookups.on_new = lookups.put_nowait
         async with _task_group() as group:
+            for resource in _DEFINITIONS:
+                group.create_task(self._watch_definitions(resource))
             for kind, trackers in by_kind.items():
                 group.create_task(self._run_kind(kind, trackers, namespace))
             while True:
@@ -66,12 +78,13 @@ class TargetWatcher:
                 group.create_task(self._run_lookup(lookup))
 
     async def _run_kind(self, kind: str, trackers: list[TargetTracker], default_namespace: str) -> None:
-        """Watch a kind while it is served, and repeat discovery while it is not."""
+        """Watch a kind while it is served, and look for it in discovery while it is not."""
         # A custom kind read from a manifest, or one that was served a moment ago, is no typing slip.
         is_real_kind, misses = is_exact_custom_kind(kind), 0
+        changes = self._definition_changes
         api_versions = {kind.rpartition("/")[0]} if is_real_kind else set()
         while True:
-            seen = self._discovery_count
+            seen, outage = self._discovery_count, None
             if resources := resolve_kind(kind, self._discovery.resources):
                 is_real_kind, api_versions = True, {each.api_version for each in resources}
                 await self._watch_kind(kind, resources, trackers, default_namespace)
@@ -87,10 +100,41 @@ class TargetWatcher:
                     tracker.kind_not_served(verdict, is_real_kind=is_real_kind)
                 self._state.clear_stale(kind)
             self._wake()
-            # Watching CRDs instead needs a cluster-wide permission. An unchanged discovery costs two empty replies.
-            misses += 1
-            await self._sleep(backoff(misses, 0.1, 2.0))
+            misses = misses + 1 if changes == self._definition_changes else 1
+            changes = self._definition_changes
+            await self._await_new_kinds(misses, is_announced=not (resources or outage))
             await self._discover(seen)
+
+    async def _await_new_kinds(self, misses: int, *, is_announced: bool) -> None:
+        """Wait until discovery is worth repeating. `is_announced` if only a change of a definition can bring the kind.
+
+        Discovery cannot be watched, and trails such a change by an unknown time, so the pauses keep doubling after one.
+        They stay short if definitions may not be watched, which takes a cluster-wide permission.
+        """
+        if misses >= _MISSES_BEFORE_WATCHING:
+            self._needs_definitions.set()
+        longest = math.inf if is_announced and self._watched_definitions.issuperset(_DEFINITIONS) else 2.0
+        self._sleepers.add(changed := asyncio.Event())
+        try:
+            await wait_for_event(changed, self._clock, backoff(misses, 0.1, longest))
+        finally:
+            self._sleepers.discard(changed)
+
+    async def _watch_definitions(self, resource: ApiResource) -> None:
+        """Once a kind is slow to appear, wake those who look for one whenever a CRD or an APIService changes."""
+        await self._needs_definitions.wait()
+        async with aclosing(list_and_watch(self._client, resource, Scope(metadata_only=True))) as items:
+            async for item in items:
+                if isinstance(item, WatchStarted):
+                    self._watched_definitions.add(resource)
+                elif not isinstance(item, ListStarted):
+                    self._definition_changes += 1
+                    for sleeper in self._sleepers:
+                        sleeper.set()
+                if isinstance(item, RequestError):
+                    self._watched_definitions.discard(resource)
+                    if isinstance(item, Forbidden) or not item.transient:
+                        return
 
     async def _find_outage(self, kind: str, api_versions: set[str], trackers: list[TargetTracker]) -> str | None:
         """Say why a kind that discovery lacks may have objects all the same, or return None."""
