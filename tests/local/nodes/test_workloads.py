@@ -175,6 +175,16 @@ def test_each_fault_shows_in_the_verdict_and_an_event_and_heals_when_removed(bui
         reaches(pods, fault, "ready", "Ready")
 
 
+def test_a_pod_starts_once_its_secret_exists(builtin, pods):
+    container = {"name": "app", "image": "i", "envFrom": [{"secretRef": {"name": "late"}}]}
+    pods.create("needy", {"containers": [container]})
+    assert (
+        'secret "late" not found' in assess(reaches(pods, "needy", "progressing", "CreateContainerConfigError")).message
+    )
+    builtin("secrets").create("late")
+    reaches(pods, "needy", "ready", "Ready")
+
+
 def test_a_pod_waits_for_a_matching_node_and_for_its_gates(builtin, pods, namespace):
     spec = pod_spec(nodeSelector={namespace: "yes"}, readinessGates=[{"conditionType": "example.com/open"}])
     pods.create("picky", spec)

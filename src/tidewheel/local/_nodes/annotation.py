@@ -23,17 +23,22 @@ class Simulation:
     fault: str | None = None
     error: str | None = None
     """Why the annotation cannot be followed."""
+    in_init: bool = False
+    """Whether the delay and the fault are those of the first init container, and not of the pod's own containers."""
 
 
 def read_simulation(pod: Json) -> Simulation:
     """Parse the pod's annotation. A pod without one becomes ready at once."""
-    delay, fault = 0.0, None
+    delay, fault, in_init = 0.0, None, False
     for word in get_path(pod, ("metadata", "annotations", ANNOTATION), "").replace(",", " ").split():
         if slow := _SLOW.fullmatch(word):
             delay = parse_duration(slow[1]) if slow[1] else _DEFAULT_DELAY
         elif word in _FAULTS and fault is None:
             fault = word
+        elif word == "init" and pod["spec"].get("initContainers"):
+            in_init = True
         else:
-            advice = f"use slow, a delay such as slow=30s, and at most one of {', '.join(_FAULTS)}"
+            faults = f"at most one of {', '.join(_FAULTS)}"
+            advice = f"use slow, a delay such as slow=30s, {faults}, and init if the pod has an init container"
             return Simulation(error=f"cannot follow {word[:50]!r} in the annotation {ANNOTATION}: {advice}")
-    return Simulation(delay, fault)
+    return Simulation(delay, fault, in_init=in_init)

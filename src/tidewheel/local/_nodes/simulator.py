@@ -6,7 +6,7 @@ no request. The Node objects have no address, so the API server never tries to r
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -17,14 +17,16 @@ from tidewheel.client.errors import Conflict, NotFound, RequestError
 from tidewheel.client.limiter import BACKLOG, NORMAL
 from tidewheel.client.watch import WatchEvent
 from tidewheel.local._nodes import kubelet, scheduler
-from tidewheel.objects.codec import Json
+from tidewheel.local._nodes.references import Missing, find_missing, references_of
+from tidewheel.objects.codec import Json, decode_json
 from tidewheel.objects.records import Key, Record, parse_record
-from tidewheel.objects.resources import PODS, ApiResource, Scope
+from tidewheel.objects.resources import PODS, SECRETS, ApiResource, Scope
 from tidewheel.objects.times import format_timestamp
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.queue import WorkQueue
 
 _NODES = ApiResource("", "v1", "nodes", "Node", namespaced=False)
+_REFERENCED = {"Secret": SECRETS, "ConfigMap": ApiResource("", "v1", "configmaps", "ConfigMap", namespaced=True)}
 _NODE_NAMES = ("simulated-1", "simulated-2", "simulated-3")
 
 _NOT_READY = "node.kubernetes.io/not-ready"
@@ -87,6 +89,9 @@ class _Simulator:
         self._queue: WorkQueue[Key] = WorkQueue(self._reconcile, engine.timers)
         self._nodes: dict[str, Json] = {}
         self._unscheduled: set[Key] = set()
+        self._blocked: dict[Key, set[Key]] = {}
+        """The pods that have yet to start, with the Secrets and ConfigMaps that they need."""
+        self._watches_references = False
         # By UID. A pod's own startTime is in whole seconds, which would cut a short delay to nothing.
         self._started: dict[str, datetime] = {}
 
@@ -114,9 +119,15 @@ class _Simulator:
         if gone:
             self._queue.forget(record.key)
             self._unscheduled.discard(record.key)
+            self._blocked.pop(record.key, None)
             self._started.pop(record.uid, None)
         else:
             self._queue.add(record.key, priority)
+
+    def _reference_changed(self, record: Record, gone: bool, priority: int) -> None:
+        for key, needed in self._blocked.items():
+            if record.key in needed:
+                self._queue.add(key, priority)
 
     async def _reconcile(self, key: Key) -> None:
         self._unscheduled.discard(key)
@@ -136,28 +147,52 @@ class _Simulator:
             metadata = {"name": record.name, "uid": record.uid, "resourceVersion": record.version}
             binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
             await self._engine.client.request("POST", PODS.path(*record.key, "binding"), body=binding)
+            self._post(pod, [kubelet.Event("Normal", "Scheduled", f"Successfully assigned {record} to {node}")])
             return
         self._unscheduled.add(record.key)
         condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
         status = kubelet.with_conditions(pod, pod["status"], [condition], self._engine.clock.now())
-        await self._write_status(record, pod, status, ("FailedScheduling", message))
+        await self._write_status(record, pod, status, [kubelet.Event("Warning", "FailedScheduling", message)])
 
     async def _run(self, record: Record, pod: Json) -> None:
-        # A deleted pod's last status matters only to one who holds it with a finalizer, as a Job does.
-        if not kubelet.has_ended(pod) and (not record.deleting or pod["metadata"].get("finalizers")):
-            now = self._engine.clock.now()
-            if record.uid not in self._started:
+        if not kubelet.has_ended(pod):
+            was_blocked = record.key in self._blocked
+            missing, now = await self._find_missing(record, pod), self._engine.clock.now()
+            if was_blocked:
+                self._started[record.uid] = now
+            elif record.uid not in self._started:
                 stored = pod["status"].get("startTime")
                 self._started[record.uid] = datetime.fromisoformat(stored) if stored else now
-            state = kubelet.state_of(pod, max((now - self._started[record.uid]).total_seconds(), 0))
+            state = kubelet.state_of(pod, max((now - self._started[record.uid]).total_seconds(), 0), missing)
             if state.changes_in is not None:
                 self._queue.add_after(record.key, state.changes_in)
-            await self._write_status(record, pod, kubelet.status_for(pod, state, now), state.warning)
+            status = kubelet.status_for(pod, state, now)
+            await self._write_status(record, pod, status, kubelet.events_for(pod, state, status))
         if record.deleting and pod["metadata"].get("deletionGracePeriodSeconds"):
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": record.uid}}
             await self._engine.client.request("DELETE", PODS.path(*record.key), body=options)
 
-    async def _write_status(self, record: Record, pod: Json, status: Json, warning: tuple[str, str] | None) -> None:
+    async def _find_missing(self, record: Record, pod: Json) -> Missing:
+        """Read what a pod needs to start. A cache could lack a Secret that was made just before the pod."""
+        is_starting = pod["status"].get("phase", "Pending") == "Pending" and not record.deleting
+        needed = {(each.kind, each.name) for each in references_of(pod)} if is_starting else set()
+        # Before the reads, so that an object which is created during them wakes the pod.
+        self._blocked[record.key] = {(record.namespace, name) for _, name in needed}
+        stored = {}
+        for kind, name in needed:
+            with suppress(NotFound):
+                path = _REFERENCED[kind].path(record.namespace, name)
+                stored[kind, name] = decode_json(await self._engine.client.request("GET", path))
+        if not (missing := find_missing(pod, stored) if needed else Missing()):
+            self._blocked.pop(record.key, None)
+        elif not self._watches_references:
+            self._watches_references = True
+            for resource in _REFERENCED.values():
+                handler = _EventHandler(self._reference_changed)
+                self._engine.informers.subscribe(resource, Scope(metadata_only=True), handler)
+        return missing
+
+    async def _write_status(self, record: Record, pod: Json, status: Json, events: Iterable[kubelet.Event]) -> None:
         if status == pod["status"]:
             return
         # The body carries the version that the status was worked out from.
@@ -165,9 +200,12 @@ class _Simulator:
             "PUT", PODS.path(*record.key, "status"), body=pod | {"status": status}
         )
         self._engine.informers.learn(PODS, parse_record(reply, PODS))
-        if warning is not None:
-            involved = {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
-            self._engine.events.post({"apiVersion": "v1", "kind": "Pod", **involved}, "Warning", *warning)
+        self._post(pod, events)
+
+    def _post(self, pod: Json, events: Iterable[kubelet.Event]) -> None:
+        involved = {key: pod["metadata"][key] for key in ("namespace", "name", "uid")}
+        for event in events:
+            self._engine.events.post({"apiVersion": "v1", "kind": "Pod", **involved}, *event)
 
 
 async def _main(kubeconfig: str, ready: Path) -> None:
