@@ -1,4 +1,6 @@
 import stat
+from contextlib import nullcontext
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import psutil
@@ -7,7 +9,7 @@ import yaml
 
 from tests.support import Api, ApiError, eventually
 from tidewheel.client.certificates import Authority
-from tidewheel.local import ClusterError
+from tidewheel.local import ClusterError, Component
 
 REVIEW = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
@@ -87,3 +89,20 @@ def test_objects_survive_a_restart(cluster, builtin, part):
 def test_starting_twice_is_refused(cluster):
     with pytest.raises(ClusterError, match="already running"):
         cluster.start()
+
+
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_a_start_may_take_as_long_as_the_program_makes_progress(tmp_path, monkeypatch, is_stuck):
+    monkeypatch.setattr("tidewheel.local._cluster._STALL_SECONDS", 0)
+    lines = iter(range(5))
+
+    def is_ready():
+        line = next(lines, None)
+        with component.log.open("a") as log:
+            print(f"I0101 12:00:0{line} server.go:{1 if is_stuck else line}] Attempt {line}", file=log)
+        return line is None
+
+    component = Component(SimpleNamespace(call=lambda *_: True), ["slow"], tmp_path, is_ready)
+    with pytest.raises(ClusterError, match="made no progress") if is_stuck else nullcontext():
+        component.start()
+    assert bool(list(lines)) == is_stuck

@@ -1,13 +1,13 @@
 """A throwaway cluster: etcd, the API server and the controller manager, in a private folder."""
 
 import asyncio
+import re
 import secrets
 import socket
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -22,7 +22,9 @@ from tidewheel.local._processes import SupervisorClient
 from tidewheel.local.access import PRIVATE_KUBECONFIG, AdminAccess
 from tidewheel.objects.codec import Json
 
-_START_SECONDS = 120
+_STALL_SECONDS = 120
+# Each line that a Go program logs names its place in the source.
+_LOG_SOURCE = re.compile(rb"\w+\.go:\d+")
 _PORT_ATTEMPTS = 3
 # Below the ports that systems give to outgoing connections, one of which could take ours during a restart.
 _PORTS = range(20000, 32768)
@@ -53,17 +55,22 @@ class Component:
         self._supervisor, self._command, self._ready, self._ready_file = processes, command, ready, leftover
 
     def start(self) -> None:
-        """Start the program unless it is running, and wait until it serves."""
+        """Start the program unless it is running, and wait until it serves, or has stopped making progress."""
+        logged = self.log.stat().st_size if self.log.exists() else 0
         if not self._supervisor.call("running", self.name):
             if self._ready_file is not None:
                 self._ready_file.unlink(missing_ok=True)
             self.pid = self._supervisor.call("start", self.name, self._command)
-        deadline = time.monotonic() + _START_SECONDS
+        deadline, steps = time.monotonic() + _STALL_SECONDS, 0
         while not self._ready():
             if not self._supervisor.call("running", self.name):
                 raise self._failure("ended while starting")
             if time.monotonic() > deadline:
-                raise self._failure(f"was not ready after {_START_SECONDS} s")
+                # A slow program logs new things. One that is stuck is silent, or repeats itself.
+                earlier, steps = steps, len(set(_LOG_SOURCE.findall(self.log.read_bytes(), logged)))
+                if steps == earlier:
+                    raise self._failure(f"is not ready, and has made no progress for {_STALL_SECONDS:g} s")
+                deadline = time.monotonic() + _STALL_SECONDS
             time.sleep(0.05)
 
     def stop(self) -> None:
@@ -187,7 +194,7 @@ class Cluster:
         self.controller_manager = None
         if is_executable(program := programs / "kube-controller-manager"):
             command = _programs.controller_manager_command(program)
-            is_ready = partial(access.serves, "/api/v1/namespaces/default/serviceaccounts/default")
+            is_ready = access.probe("/api/v1/namespaces/default/serviceaccounts/default")
             self.controller_manager = Component(supervisor, command, self.folder, is_ready)
             self.controller_manager.start()
         marker = self.folder / _programs.NODES_READY
@@ -200,7 +207,7 @@ class Cluster:
         self.server = f"https://127.0.0.1:{port}"
         access = AdminAccess(self.server, self.authority.certificate, self.token)
         command = _programs.api_server_command(programs / "kube-apiserver", port)
-        is_ready = partial(access.serves, "/readyz", "/api/v1/namespaces/default")
+        is_ready = access.probe("/readyz", "/api/v1/namespaces/default")
         self.api_server = Component(supervisor, command, self.folder, is_ready)
         self.api_server.start()
         return access

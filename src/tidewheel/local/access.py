@@ -3,7 +3,8 @@
 import base64
 import http.client
 import ssl
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ import yaml
 from tidewheel.client.certificates import write_private
 
 _NAME = "tidewheel-local"
+_SHORTEST_TIMEOUT, _LONGEST_TIMEOUT = 5.0, 60.0
 PRIVATE_KUBECONFIG = "controllers.kubeconfig"
 """A copy in the cluster's folder, since the user may point `Cluster.kubeconfig` elsewhere with `kubectl config`."""
 
@@ -49,10 +51,11 @@ class AdminAccess:
         }
         return write_private(kubeconfig, yaml.safe_dump(config, sort_keys=False).encode())
 
-    def get(self, path: str) -> bytes | None:
+    def get(self, path: str, timeout: float = _SHORTEST_TIMEOUT) -> bytes | None:
         """Return the body of a successful reply, or None for any other outcome."""
         tls = ssl.create_default_context(cadata=self.ca.decode())
-        with closing(http.client.HTTPSConnection(urlsplit(self.server).netloc, context=tls, timeout=5)) as connection:
+        connection = http.client.HTTPSConnection(urlsplit(self.server).netloc, context=tls, timeout=timeout)
+        with closing(connection):
             try:
                 connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
                 response = connection.getresponse()
@@ -60,6 +63,19 @@ class AdminAccess:
             except (OSError, http.client.HTTPException):
                 return None
 
-    def serves(self, *paths: str) -> bool:
+    def serves(self, *paths: str, timeout: float = _SHORTEST_TIMEOUT) -> bool:
         """Tell whether a GET of each of these paths succeeds."""
-        return all(self.get(path) is not None for path in paths)
+        return all(self.get(path, timeout) is not None for path in paths)
+
+    def probe(self, *paths: str) -> Callable[[], bool]:
+        """Return `serves` for repeated calls. Each allows twice what the last took, so a slow server passes too."""
+        took = 0.0
+
+        def is_ready() -> bool:
+            nonlocal took
+            began = time.monotonic()
+            result = self.serves(*paths, timeout=min(max(2 * took, _SHORTEST_TIMEOUT), _LONGEST_TIMEOUT))
+            took = time.monotonic() - began
+            return result
+
+        return is_ready
