@@ -104,6 +104,7 @@ class ControllerManager:
         self.namespaces = [namespaces] if isinstance(namespaces, str) else list(namespaces)
         self.election = election
         self.make_hooks: Callable[[Engine], Hooks] = Hooks
+        self.make_client: Callable[[Login], Client] = Client
         self.prepare: Callable[[], None] = lambda: None
         """Is called as `run` begins, and may still add runnables, set the hooks and serve metrics."""
         self.metrics_server: MetricsServer | None = None
@@ -170,7 +171,7 @@ class ControllerManager:
 
     def _set_up(self) -> None:
         self.prepare()
-        client = Client(self._login)
+        client = self.make_client(self._login)
         # The batcher blocks the loop for moments, which other users of the loop would notice.
         client.reply_batcher = ReplyBatcher() if self._owns_loop else None
         self._engine = Engine(client, "tidewheel", metrics=self.metrics_server.metrics if self.metrics_server else None)

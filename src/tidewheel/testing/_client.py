@@ -1,4 +1,4 @@
-"""A blocking client for tests, which speaks only to a local cluster."""
+"""A blocking client for tests, which speaks only to the test's cluster."""
 
 import builtins
 import http.client
@@ -16,9 +16,11 @@ from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness import assess
 from tidewheel.reconcilers.kinds import KindRef, Object, body_of, kind_of, parse_kind
 from tidewheel.reconcilers.options import R, label_selector
+from tidewheel.testing._external.cluster import ExternalCluster
+from tidewheel.testing._external.crds import FIELD_MANAGER
 from tidewheel.testing._waiting import note_read, wait_for
 
-_WRITE_OPTIONS = {"fieldManager": "tidewheel-test", "fieldValidation": "Strict"}
+_WRITE_OPTIONS = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
 _TIMEOUT = 70
 JSON = "application/json"
 Query: TypeAlias = Mapping[str, str] | None
@@ -37,7 +39,7 @@ class Client:
         self.namespace = namespace
         """The namespace that is used where a call names none."""
         self._cluster = cluster
-        self._tls = ssl.create_default_context(cafile=cluster.ca_file)
+        self._tls = None if isinstance(cluster, ExternalCluster) else ssl.create_default_context(cafile=cluster.ca_file)
         self._resources: dict[str, ApiResource] = {}
 
     @overload
@@ -165,6 +167,14 @@ class Client:
     def _send(
         self, method: str, path: str, query: Query = None, body: Json | None = None, content_type: str = JSON
     ) -> Json:
+        if isinstance(self._cluster, ExternalCluster):
+            content = self._cluster.request(method, path, query, body, content_type)
+        else:
+            content = self._send_locally(method, path, query, body, content_type)
+        decoded: Json = decode_json(content)
+        return decoded
+
+    def _send_locally(self, method: str, path: str, query: Query, body: Json | None, content_type: str) -> bytes:
         headers = {"Authorization": f"Bearer {self._cluster.token}", "Content-Type": content_type}
         url = f"{path}?{urlencode(query)}" if query else path
         try:
@@ -176,8 +186,7 @@ class Client:
             raise Unreachable(f"{method} {path} got no answer from the test's cluster: {error}.") from error
         if reply.status >= 300:
             raise api_error(method, path, reply.status, content, dict(reply.headers), "the test's token")
-        decoded: Json = decode_json(content)
-        return decoded
+        return content
 
     def _connection(self) -> AbstractContextManager[http.client.HTTPSConnection]:
         return closing(self._connect())

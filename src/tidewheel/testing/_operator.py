@@ -32,6 +32,8 @@ from tidewheel.runtime.login import configure_library
 from tidewheel.runtime.manager import ControllerManager
 from tidewheel.runtime.observability.logs import TextFormatter
 from tidewheel.testing._client import Client
+from tidewheel.testing._external.cluster import ExternalCluster
+from tidewheel.testing._external.operators import confine
 from tidewheel.testing._selection import select
 from tidewheel.testing._waiting import eventually, running_operators, wait_for
 
@@ -53,13 +55,17 @@ class StartOperator:
         self._cluster, self._namespace, self._stack = cluster, namespace, stack
 
     def __call__(
-        self, *modules: ModuleType | str, crds: Iterable[CrdSource] = (), namespaces: Sequence[str] = ()
+        self,
+        *modules: ModuleType | str,
+        crds: Iterable[CrdSource] = (),
+        namespaces: Sequence[str] = (),
+        timeout: float = _TIMEOUT,
     ) -> "Operator":
         """Install the CRDs, start what these modules declare, and return once it serves.
 
         `modules` are modules, packages or their names. With none, everything that has been imported runs. `crds` are
         more CRDs to install, as YAML files or dicts. `namespaces` are names or patterns to serve in place of the test's
-        own namespace.
+        own namespace. `timeout` is the seconds that the operator may take to start, and later to stop.
         """
         __tracebackhide__ = True
         typed, handlers = select(modules)
@@ -68,9 +74,9 @@ class StartOperator:
         self._stack.callback(logging.root.setLevel, logging.root.level)
         logging.root.setLevel(min(logging.root.level, logging.INFO))
         self._stack.callback(operator.stop)
-        operator._start()
+        operator._start(timeout)
         if operator._webhook_server is not None:
-            _wait_for_webhooks(Client(self._cluster, self._namespace), operator._webhook_server.port)
+            _wait_for_webhooks(Client(self._cluster, self._namespace), operator._webhook_server.port, timeout)
         return operator
 
 
@@ -93,6 +99,9 @@ class Operator:
             from tidewheel.kopf.hooks import KopfHooks
 
             manager.make_hooks = partial(KopfHooks, clusterwide=False, registry=handlers, standalone=True)
+        self._was_refused, self._timeout = False, _TIMEOUT
+        if isinstance(cluster, ExternalCluster):
+            confine(manager, cluster.guard, typed, handlers, self._note_refusal)
         manager.add(self._make_webhook_server)
         manager.add(partial(make_runnables, registry=typed))
         manager.add(self._watch_discovery)
@@ -116,25 +125,31 @@ class Operator:
         if self not in running_operators:
             return
         self._manager.stop()
-        self._thread.join(_TIMEOUT)
+        self._thread.join(self._timeout)
         running_operators.remove(self)
         logging.root.removeHandler(self._log)
         if self._thread.is_alive():
-            raise TidewheelError(f"The operator still runs {_TIMEOUT:g} s after it was asked to stop.")
+            raise TidewheelError(f"The operator still runs {self._timeout:g} s after it was asked to stop.")
         self._check()
 
-    def _start(self) -> None:
+    def _start(self, timeout: float) -> None:
         __tracebackhide__ = True
+        self._timeout = timeout
         logging.root.addHandler(self._log)
         running_operators.append(self)
         self._thread.start()
-        wait_for("That the operator serves", lambda: self._serving.is_set(), _TIMEOUT)
+        wait_for("That the operator serves", lambda: self._serving.is_set(), timeout)
 
     def _check(self) -> None:
         __tracebackhide__ = True
         failure, self._failure = self._failure, None
         if failure is not None:
             raise TidewheelError(f"The operator has failed: {failure}") from failure
+
+    def _note_refusal(self, error: BaseException) -> None:
+        """Fail the test, once. The operator itself would only log the error and try again."""
+        if not self._was_refused:
+            self._was_refused, self._failure = True, error
 
     def _run(self) -> None:
         _current_capture.set(self._log)
@@ -188,7 +203,7 @@ def read_crds(sources: Iterable[CrdSource]) -> list[Json]:
     return bodies
 
 
-def _wait_for_webhooks(client: Client, port: int) -> None:
+def _wait_for_webhooks(client: Client, port: int, timeout: float) -> None:
     """Wait until the API server has noticed the webhook configurations that exist now, which takes it a moment.
 
     It learns of them in order, so once a later probe is in force they are too. The probe calls the operator's own
@@ -208,7 +223,7 @@ def _wait_for_webhooks(client: Client, port: int) -> None:
         head = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {"name": name}}
         client.create(head | {"webhooks": [webhook]})
         try:
-            eventually(partial(_probe_is_refused, client, name))
+            eventually(partial(_probe_is_refused, client, name), timeout)
         finally:
             client.delete(f"{resource.api_version}/{resource.kind}", name)
 

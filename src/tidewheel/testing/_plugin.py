@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
@@ -11,14 +11,37 @@ if TYPE_CHECKING:
     from tidewheel.claims import Environment
     from tidewheel.local import Cluster, Component
     from tidewheel.testing._client import Client
+    from tidewheel.testing._external.plugin import ExternalClusterPlugin
     from tidewheel.testing._operator import StartOperator
     from tidewheel.testing._replay.session import Replay, ReplayReport
 
 _REPLAYED = "tidewheel-replay"
+_EXTERNAL: "pytest.StashKey[ExternalClusterPlugin]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--tw-kopf", action="store_true", help="Run a Kopf operator's tests with Tidewheel in its place.")
+    add = parser.getgroup("tidewheel").addoption
+    add("--tw-kopf", action="store_true", help="Run a Kopf operator's tests with Tidewheel in its place.")
+    add("--tw-kubeconfig", metavar="FILE", help="Run the tests on this kubeconfig's cluster, and not on a local one.")
+    add("--tw-context", metavar="NAME", help="The context to use, if the file of --tw-kubeconfig has several.")
+    add(
+        "--tw-cleanup-timeout",
+        metavar="SECONDS",
+        type=float,
+        default=120.0,
+        help="How long to wait for the tests' objects to leave the cluster of --tw-kubeconfig. By default 120.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "tw_whole_cluster: under --tw-kubeconfig, work outside the test's namespaces.")
+    if config.getoption("tw_kubeconfig") is not None:
+        from tidewheel.testing._external.plugin import ExternalClusterPlugin
+
+        config.stash[_EXTERNAL] = plugin = ExternalClusterPlugin(config)
+        config.pluginmanager.register(plugin)
+    elif config.getoption("tw_context") is not None:
+        raise pytest.UsageError("--tw-context needs --tw-kubeconfig, which names the file that has the context.")
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
@@ -38,27 +61,41 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 @pytest.fixture(scope="session")
-def tw_cluster() -> "Iterator[Cluster]":
-    """A real control plane on loopback, shared by all the tests of this process."""
+def tw_cluster(pytestconfig: pytest.Config) -> "Iterator[Cluster]":
+    """A real control plane on loopback, shared by the tests of this process, or the cluster of `--tw-kubeconfig`."""
     from tidewheel.local import Cluster
 
-    with Cluster() as cluster:
-        yield cluster
+    if (plugin := pytestconfig.stash.get(_EXTERNAL, None)) is None:
+        with Cluster() as cluster:
+            yield cluster
+        return
+    plugin.cluster.check_access()
+    plugin.is_used = True
+    with plugin.cluster.cleaning_up():
+        yield plugin.cluster
 
 
 @pytest.fixture
-def tw_namespace(tw_cluster: "Cluster") -> str:
+def tw_namespace(tw_cluster: "Cluster") -> Iterator[str]:
     """The name of a new namespace."""
     from tidewheel.testing._client import Client
+    from tidewheel.testing._external.cluster import ExternalCluster
 
+    name = f"test-{os.urandom(4).hex()}"
+    body: dict[str, Any] = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+    if isinstance(tw_cluster, ExternalCluster):
+        body["metadata"]["labels"] = tw_cluster.run_labels
+        with tw_cluster.cleaning_up():
+            Client(tw_cluster).create(body)
+            yield name
+        return
     # An earlier test may have failed while it had one of these stopped.
     for component in (tw_cluster.etcd, tw_cluster.api_server):
         if component.pid is None:
             component.start()
     # It is left for the cluster's end: deleting a namespace costs the server a request for every kind it has.
-    name = f"test-{os.urandom(4).hex()}"
-    Client(tw_cluster).create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-    return name
+    Client(tw_cluster).create(body)
+    yield name
 
 
 @pytest.fixture
@@ -71,7 +108,12 @@ def tw_client(tw_cluster: "Cluster", tw_namespace: str) -> "Client":
 
 @pytest.fixture
 def tw_nodes(tw_cluster: "Cluster") -> "Iterator[Component]":
-    """Simulated nodes for the length of this test, so that pods become ready."""
+    """Simulated nodes for the length of this test, so that pods become ready. A named cluster uses its own nodes."""
+    from tidewheel.testing._external.cluster import ExternalCluster, RealNodes
+
+    if isinstance(tw_cluster, ExternalCluster):
+        yield cast("Component", RealNodes())
+        return
     tw_cluster.nodes.start()
     yield tw_cluster.nodes
     tw_cluster.nodes.stop()
@@ -89,8 +131,12 @@ def tw_operator(tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[StartOper
 @pytest.fixture
 def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[Replay]":
     """Call it with a scenario and an operator, to replay the scenario with one fault at a time."""
+    from tidewheel.testing._external.cluster import ExternalCluster, skip_as_local_only
     from tidewheel.testing._operator import isolated
     from tidewheel.testing._replay.session import FAULTS_VARIABLE, Replay
+
+    if isinstance(tw_cluster, ExternalCluster):
+        skip_as_local_only("Fault replay")
 
     def publish(report: "ReplayReport") -> None:
         tried = len(report.passed) + len(report.failed)
@@ -105,12 +151,14 @@ def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespac
 
 
 @pytest.fixture
-def tw_claim() -> "Iterator[Callable[..., Environment]]":
+def tw_claim(pytestconfig: pytest.Config) -> "Iterator[Callable[..., Environment]]":
     """Call it as `tidewheel.claims.claim` for an environment from your own cluster, held until the test ends."""
     from tidewheel.claims import claim
 
+    plugin = pytestconfig.stash.get(_EXTERNAL, None)
+    defaults: dict[str, Any] = {} if plugin is None else {"kubeconfig": plugin.cluster.kubeconfig}
     with ExitStack() as stack:
-        yield lambda provider, **options: stack.enter_context(claim(provider, **options))
+        yield lambda provider, **options: stack.enter_context(claim(provider, **(defaults | options)))
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:

@@ -1,0 +1,6 @@
+from tidewheel import kopf
+
+
+@kopf.on.event("namespaces")
+def seen(**_):
+    pass
