@@ -160,6 +160,35 @@ def test_kopf_handlers_and_their_own_clients_reach_only_the_tests_cluster(
     assert os.environ["KUBECONFIG"] == str(tw_cluster.kubeconfig)
 
 
+def test_clients_that_a_module_created_at_its_import_reach_only_the_tests_cluster(tmp_path, tw_cluster, builtin):
+    config = yaml.safe_load(tw_cluster.kubeconfig.read_text())
+    config["clusters"][0]["cluster"]["server"] += "/elsewhere"
+    (tmp_path / "elsewhere").write_text(yaml.safe_dump(config))
+    (tmp_path / "test_clients.py").write_text(
+        textwrap.dedent(f"""
+            import kubernetes, pykube
+
+            kubernetes.config.load_kube_config()
+            core = kubernetes.client.CoreV1Api()
+            http = pykube.HTTPClient(pykube.KubeConfig.from_env())
+
+            def test_during(tw_operator):
+                namespace = {builtin("configmaps").namespace!r}
+                core.create_namespaced_config_map(namespace, dict(metadata=dict(name="a")))
+                pykube.ConfigMap(http, dict(metadata=dict(name="b", namespace=namespace))).create()
+
+            def test_afterwards():
+                assert core.api_client.configuration.host.endswith("/elsewhere") and http.url.endswith("/elsewhere")
+        """)
+    )
+    command = [sys.executable, "-m", "pytest", "--tw-kubeconfig", tw_cluster.kubeconfig]
+    environment = {**os.environ, "KUBECONFIG": str(tmp_path / "elsewhere")}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert builtin("configmaps").get("a")
+    assert builtin("configmaps").get("b")
+
+
 def test_a_module_given_by_name_gets_tidewheels_kopf(tmp_path):
     (tmp_path / "handlers.py").write_text("import kopf\n@kopf.on.event('pods')\ndef seen(**_): pass\n")
     script = "from tidewheel.testing._selection import select; print(select(['handlers'])[1]._handlers[0].id)"

@@ -2,21 +2,18 @@
 
 import logging
 import os
-import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
-from unittest import mock
 
 from tidewheel.client.errors import ApiError
-from tidewheel.local import Cluster, isolate
+from tidewheel.local import Cluster
 from tidewheel.local.access import PRIVATE_KUBECONFIG
-from tidewheel.local.isolation import CLIENT_CONFIG_MODULES
 from tidewheel.manifests.crds import crds_of
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.documents import parse_documents
@@ -27,8 +24,6 @@ from tidewheel.reconcilers.runnables import make_runnables
 from tidewheel.reconcilers.webhooks.address import WebhookAddress
 from tidewheel.reconcilers.webhooks.configurations import CONFIGURATION_RESOURCES, webhook_routes
 from tidewheel.runtime.engine import Engine, Runnable
-from tidewheel.runtime.import_hook import ImportHook
-from tidewheel.runtime.login import configure_library
 from tidewheel.runtime.manager import ControllerManager
 from tidewheel.runtime.observability.logs import TextFormatter
 from tidewheel.testing._client import Client
@@ -43,7 +38,6 @@ if TYPE_CHECKING:
 
 CrdSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
-_CLIENT_LIBRARIES = ("kubernetes", "kubernetes_asyncio")
 _TIMEOUT = 90.0
 _current_capture: ContextVar[logging.Handler] = ContextVar("current_capture")
 
@@ -235,30 +229,3 @@ def _probe_is_refused(client: Client, name: str) -> bool:
     except ApiError as error:
         return name in error.status.get("message", "")
     return False
-
-
-@contextmanager
-def isolated(cluster: Cluster) -> Iterator[None]:
-    """Point the clients that handlers make for themselves at this cluster, and undo that afterwards."""
-    with ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ))
-        for name in CLIENT_CONFIG_MODULES:
-            if hasattr(module := sys.modules.get(name), "KUBE_CONFIG_DEFAULT_LOCATION"):
-                stack.enter_context(mock.patch.object(module, "KUBE_CONFIG_DEFAULT_LOCATION"))
-        isolate(cluster)
-        for name in _CLIENT_LIBRARIES:
-            if (library := sys.modules.get(name)) is not None:
-                _reset_default_configuration(stack, library)
-            else:
-                hook = ImportHook(name, partial(_reset_default_configuration, stack))
-                hook.start()
-                stack.callback(hook.stop)
-        yield
-
-
-def _reset_default_configuration(stack: ExitStack, library: ModuleType) -> None:
-    """Forget the machine's kubeconfig, which the operator's module may have loaded when pytest collected it."""
-    # A folder of manifests can have the library's name.
-    if (client := getattr(library, "client", None)) is not None:
-        stack.enter_context(mock.patch.object(client.Configuration, "_default", None))
-        configure_library(library)

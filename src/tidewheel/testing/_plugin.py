@@ -1,6 +1,7 @@
 """The pytest plugin. It imports and starts nothing until a test asks for one of its fixtures."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, cast
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tidewheel.testing._replay.session import Replay, ReplayReport
 
 _REPLAYED = "tidewheel-replay"
+_IMPORTED_CLIENTS = pytest.StashKey[list[Any]]()
 _EXTERNAL: "pytest.StashKey[ExternalClusterPlugin]" = pytest.StashKey()
 
 
@@ -58,6 +60,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         early_config.add_cleanup(patch.undo)
         for name, value in child_variables().items():
             patch.setenv(name, value)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Note the clients that modules created when they were imported, since those point at the machine's own cluster."""
+    if "kubernetes" in sys.modules or "pykube" in sys.modules:
+        from tidewheel.testing._isolation import existing_clients
+
+        session.config.stash[_IMPORTED_CLIENTS] = existing_clients()
 
 
 @pytest.fixture(scope="session")
@@ -120,11 +130,12 @@ def tw_nodes(tw_cluster: "Cluster") -> "Iterator[Component]":
 
 
 @pytest.fixture
-def tw_operator(tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[StartOperator]":
+def tw_operator(pytestconfig: pytest.Config, tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[StartOperator]":
     """Call it with an operator's modules to run them in this process until the test ends."""
-    from tidewheel.testing._operator import StartOperator, isolated
+    from tidewheel.testing._isolation import isolated
+    from tidewheel.testing._operator import StartOperator
 
-    with isolated(tw_cluster), ExitStack() as stack:
+    with isolated(tw_cluster, pytestconfig.stash.get(_IMPORTED_CLIENTS, [])), ExitStack() as stack:
         yield StartOperator(tw_cluster, tw_namespace, stack)
 
 
@@ -132,7 +143,7 @@ def tw_operator(tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[StartOper
 def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespace: str) -> "Iterator[Replay]":
     """Call it with a scenario and an operator, to replay the scenario with one fault at a time."""
     from tidewheel.testing._external.cluster import ExternalCluster, skip_as_local_only
-    from tidewheel.testing._operator import isolated
+    from tidewheel.testing._isolation import isolated
     from tidewheel.testing._replay.session import FAULTS_VARIABLE, Replay
 
     if isinstance(tw_cluster, ExternalCluster):
@@ -145,7 +156,7 @@ def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespac
         # A property reaches the terminal from a worker of pytest-xdist too.
         request.node.user_properties.append((_REPLAYED, text))
 
-    with isolated(tw_cluster):
+    with isolated(tw_cluster, request.config.stash.get(_IMPORTED_CLIENTS, [])):
         _, separator, name = request.node.nodeid.partition("::")
         yield Replay(tw_cluster, f"{os.path.relpath(request.path)}{separator}{name}", publish)
 

@@ -1,0 +1,62 @@
+"""Keeps the client libraries that an operator uses away from the machine's own cluster for the length of a test."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+from tidewheel.local import Cluster, isolate
+from tidewheel.local.isolation import CLIENT_CONFIG_MODULES
+from tidewheel.runtime.import_hook import ImportHook
+from tidewheel.runtime.login import configure_library
+
+_CLIENT_LIBRARIES = ("kubernetes", "kubernetes_asyncio")
+_CLIENT_CLASSES = {"kubernetes.client.api_client": "ApiClient", "pykube.http": "HTTPClient"}
+
+
+def existing_clients() -> list[Any]:
+    """Every client of `kubernetes` or pykube in this process. Each holds the server that it was created for."""
+    classes = tuple(getattr(sys.modules[name], each) for name, each in _CLIENT_CLASSES.items() if name in sys.modules)
+    return [each for each in gc.get_objects() if issubclass(type(each), classes)]
+
+
+@contextmanager
+def isolated(cluster: Cluster, imported_clients: Iterable[Any] = ()) -> Iterator[None]:
+    """Point these clients, and those that handlers make for themselves, at this cluster. Undo that afterwards."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ))
+        for name in CLIENT_CONFIG_MODULES:
+            if hasattr(module := sys.modules.get(name), "KUBE_CONFIG_DEFAULT_LOCATION"):
+                stack.enter_context(mock.patch.object(module, "KUBE_CONFIG_DEFAULT_LOCATION"))
+        isolate(cluster)
+        for name in _CLIENT_LIBRARIES:
+            if (library := sys.modules.get(name)) is not None:
+                _reset_default_configuration(stack, library)
+            else:
+                hook = ImportHook(name, partial(_reset_default_configuration, stack))
+                hook.start()
+                stack.callback(hook.stop)
+        for client in imported_clients:
+            replacement = _new_client(client, str(cluster.kubeconfig))
+            stack.enter_context(mock.patch.dict(vars(client), vars(replacement), clear=True))
+        yield
+
+
+def _reset_default_configuration(stack: ExitStack, library: ModuleType) -> None:
+    """Forget the machine's kubeconfig, which the operator's module may have loaded when pytest collected it."""
+    # A folder of manifests can have the library's name.
+    if (client := getattr(library, "client", None)) is not None:
+        stack.enter_context(mock.patch.object(client.Configuration, "_default", None))
+        configure_library(library)
+
+
+def _new_client(like: Any, kubeconfig: str) -> Any:
+    """A client of the same library for this kubeconfig."""
+    if (pykube := sys.modules.get("pykube")) and isinstance(like, pykube.HTTPClient):
+        return pykube.HTTPClient(pykube.KubeConfig.from_file(kubeconfig), timeout=like.timeout, dry_run=like.dry_run)
+    return sys.modules["kubernetes"].config.new_client_from_config(kubeconfig)
