@@ -155,7 +155,7 @@ def test_an_unreadable_file_is_named_with_the_cause_and_the_others_are_read(chec
     result = check({"bad.py": content, "good.py": "import kopf\nkopf.run()"}, ".")
     bad, good, _ = result.stdout.splitlines()
     assert bad.startswith(f"bad.py:{line}: fails: ")
-    assert cause in bad
+    assert cause.lower() in bad.lower()
     assert good.startswith("good.py:2: differs: ")
     assert result.exit_code == 1
 

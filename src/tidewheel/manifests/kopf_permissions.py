@@ -1,6 +1,5 @@
 """Works out the RBAC rules that Kopf handlers need. It is imported only for an operator that has imported `kopf`."""
 
-import inspect
 from dataclasses import replace
 
 from tidewheel.kopf import EVERYTHING, get_default_registry
@@ -16,6 +15,7 @@ from tidewheel.kopf.introspection import (
 from tidewheel.manifests.kinds import guess_kind
 from tidewheel.manifests.permissions import Permissions
 from tidewheel.objects.resources import ApiResource
+from tidewheel.objects.signatures import signature_of
 
 
 def add_kopf_handlers(permissions: Permissions) -> bool:
@@ -46,7 +46,7 @@ def add_kopf_handlers(permissions: Permissions) -> bool:
 def _writes(handler: ObjectHandler) -> bool:
     if isinstance(handler, EventHandler):
         # Event handlers store no progress, so they write only if they take the patch.
-        return "patch" in inspect.signature(handler.fn).parameters
+        return "patch" in signature_of(handler.fn).parameters
     return not isinstance(handler, IndexHandler)
 
 

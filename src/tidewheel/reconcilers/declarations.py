@@ -1,12 +1,12 @@
 """The decorators `reconciler` and `service`, which check their options and add a declaration to the registry."""
 
-import inspect
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from tidewheel.objects.codec import Json
+from tidewheel.objects.signatures import signature_of
 from tidewheel.reconcilers.kinds import KindRef, kind_name, parse_kind
 from tidewheel.reconcilers.options import DOMAIN, Labels, Priority, R, T, is_async
 from tidewheel.reconcilers.registry import current_registry
@@ -220,7 +220,7 @@ def _as_watches(given: Iterable[KindRef | Watch]) -> tuple[Watch, ...]:
 
 def _check_signature(function: Callable[..., Any]) -> Callable[..., Any]:
     try:
-        inspect.signature(function).bind(None, None)
+        signature_of(function).bind(None, None)
     except TypeError:
         raise TypeError(f"{function!r} must take two arguments: the object and a context.") from None
     return function

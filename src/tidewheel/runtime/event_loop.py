@@ -117,7 +117,9 @@ def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) 
 
 def _needs_asyncio() -> bool:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        has_own_policy = not type(asyncio.get_event_loop_policy()).__module__.startswith("asyncio.")
+        # Policies are deprecated from Python 3.14, and go in 3.16.
+        policy = asyncio.get_event_loop_policy() if hasattr(asyncio, "get_event_loop_policy") else None
+    has_own_policy = policy is not None and not type(policy).__module__.startswith("asyncio.")
     is_imported = any(name in sys.modules for name in (*PATCHING, *INCOMPATIBLE))
     is_installed = any(map(importlib.util.find_spec, PATCHING))
     return has_own_policy or is_imported or is_installed or any(map(_has_call_that_uvloop_refuses, _operators_files()))

@@ -15,7 +15,7 @@ from tests.support.stored import ESSENCE, annotations, essence
 from tests.support.values import quick
 from tidewheel import kopf
 from tidewheel.kopf._controller.essence import compact, resolve_digests, without_secrets
-from tidewheel.kopf._registry.arguments import takes_old_values
+from tidewheel.kopf._registry.arguments import takes_old_values, takes_the_object
 from tidewheel.objects.paths import get_path
 
 KEYS = st.sampled_from(["a", "b", "c", "data"])
@@ -218,6 +218,14 @@ class Handlers:
 )
 def test_whether_a_handler_takes_old_values(fn, expected):
     assert takes_old_values(fn) == expected
+
+
+def test_annotations_inside_a_handler_are_not_taken_for_its_arguments():
+    def handler(logger, **_):
+        def step() -> None:
+            logger.info("A step.")
+
+    assert not takes_the_object(handler)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -223,7 +224,10 @@ def test_library_code_does_not_call_the_members_of_a_namespace(use):
         "secret",
         "hidden",
         "spec[secret] + 1",
-        "items.index(secret)",
+        pytest.param(
+            "items.index(secret)",
+            marks=pytest.mark.skipif(sys.version_info >= (3, 14), reason="From Python 3.14 this error has no value."),
+        ),
         "{}.pop(secret)",
         "[1] | map(secret)",
         "secret | to_datetime",

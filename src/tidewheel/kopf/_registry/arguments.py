@@ -125,7 +125,8 @@ def _functions(fn: Callable[..., Any]) -> Iterator[FunctionType]:
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
-        if isinstance(constant, CodeType):
+        # From Python 3.14, the annotations of an inner function are code too. It is not the handler that runs it.
+        if isinstance(constant, CodeType) and constant.co_name != "__annotate__":
             yield from _with_nested(constant)
 
 

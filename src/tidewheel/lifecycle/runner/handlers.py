@@ -12,6 +12,7 @@ from typing import Any, TypeVar, overload
 from tidewheel import TidewheelError
 from tidewheel.helpers import dig
 from tidewheel.lifecycle.runner._operations import Operations
+from tidewheel.objects.signatures import signature_of
 
 _F = TypeVar("_F", bound="Callable[[Run], object]")
 
@@ -126,7 +127,7 @@ def _register(name: str, function: _F) -> _F:
     if not name:
         raise TidewheelError('A handler needs a name. Write @handler on a function, or @handler("name").')
     try:
-        inspect.signature(function).bind(None)
+        signature_of(function).bind(None)
     except TypeError:
         raise TidewheelError(f"The handler {name!r} must be a function that takes one argument, the Run.") from None
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

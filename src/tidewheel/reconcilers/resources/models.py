@@ -1,7 +1,6 @@
 """The fields of dataclasses, msgspec Structs and Pydantic models, in one form. Only the user imports Pydantic."""
 
 import dataclasses
-import inspect
 import sys
 import typing
 from collections import ChainMap
@@ -13,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from tidewheel.objects.codec import Json
+from tidewheel.objects.signatures import declared_types, signature_of
 from tidewheel.reconcilers.errors import DefinitionError
 from tidewheel.reconcilers.resources.shapes import ABSENT, Scalar
 
@@ -72,7 +72,7 @@ def _is_pydantic(cls: type) -> bool:
 
 def _dataclass_fields(cls: type, names: Mapping[str, Any]) -> Iterator[DeclaredField]:
     fields = {each.name: each for each in dataclasses.fields(cls) if each.init}
-    for name, parameter in inspect.signature(cls).parameters.items():
+    for name, parameter in signature_of(cls).parameters.items():
         named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         if named and name not in fields and parameter.default is parameter.empty:
             raise DefinitionError(f"{cls.__name__}.{name} is needed to make an instance, but is not a stored field.")
@@ -104,13 +104,14 @@ def _pydantic_fields(cls: Any, names: Mapping[str, Any]) -> Iterator[DeclaredFie
 
 
 def _annotation(cls: type, name: str, names: Mapping[str, Any]) -> Any:
-    owner = next(base for base in cls.__mro__ if name in inspect.get_annotations(base))
+    owner = next(base for base in cls.__mro__ if name in declared_types(base))
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     nested = {key: value for key, value in vars(owner).items() if isinstance(value, type) and key != name}
+    parameters = {each.__name__: each for each in getattr(owner, "__type_params__", ())}
     scopes = (dict(names), module) if "<locals>" in owner.__qualname__ else (module, dict(names))
-    holder = SimpleNamespace(__annotations__={name: inspect.get_annotations(owner)[name]})
+    holder = SimpleNamespace(__annotations__={name: declared_types(owner)[name]})
     try:
-        scope = ChainMap({owner.__name__: owner}, nested, *scopes)
+        scope = ChainMap({owner.__name__: owner}, nested, parameters, *scopes)
         return typing.get_type_hints(holder, {}, scope, include_extras=True)[name]
     except (NameError, AttributeError, TypeError) as error:
         raise DefinitionError(

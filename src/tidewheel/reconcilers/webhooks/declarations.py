@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.signatures import signature_of
 from tidewheel.reconcilers.errors import DefinitionError
 from tidewheel.reconcilers.registry import Registry, current_registry
 from tidewheel.reconcilers.resources.definition import Definition
@@ -142,6 +143,6 @@ def _hook(
 
 def _check_signature(function: Callable[..., Any], count: int, what: str) -> None:
     try:
-        inspect.signature(function).bind(*[None] * count)
+        signature_of(function).bind(*[None] * count)
     except TypeError:
         raise DefinitionError(f"{function_name(function)} must take {what}, and need nothing else.") from None
