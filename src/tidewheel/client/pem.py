@@ -1,10 +1,11 @@
 """Certificates and keys in PEM: reading files that are being rotated, loading a pair, and joining CA bundles."""
 
+import errno
 import os
 import re
 import ssl
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -32,8 +33,28 @@ def read_together(read: Callable[[], _T]) -> _T:
 def load_key_pair(context: ssl.SSLContext, certificate: bytes, key: bytes, password: Password | None = None) -> None:
     """Load a certificate and its key into a context, without writing the key to a disk. Raises `ssl.SSLError`."""
     with _as_path(certificate) as certificate_path, _as_path(key) as key_path:
-        # With no password at all, OpenSSL would ask for one on the terminal.
-        context.load_cert_chain(certificate_path, key_path, password or "")
+        try:
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(certificate_path, key_path, password or "")
+        except OSError as error:
+            # OpenSSL tries to seek in a pipe. That does no harm, but Python reports it in place of any real failure.
+            if error.errno != errno.ESPIPE:
+                raise
+            raise _refusal_of(certificate, key) from None
+
+
+def _refusal_of(certificate: bytes, key: bytes) -> ssl.SSLError:
+    """Return the error that `ssl` gives for this pair when it reads them from files."""
+    from cryptography import exceptions, x509
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    reason = None
+    with suppress(ValueError, TypeError, exceptions.UnsupportedAlgorithm):
+        if x509.load_pem_x509_certificate(certificate).public_key() != load_pem_private_key(key, None).public_key():
+            reason = "KEY_VALUES_MISMATCH"
+    error = ssl.SSLError(ssl.SSL_ERROR_SSL, "key values mismatch" if reason else "the certificate or key is not usable")
+    vars(error).update(library="SSL", reason=reason)
+    return error
 
 
 def certificates_in(pem: bytes) -> list[bytes]:

@@ -186,6 +186,12 @@ async def test_a_bad_kubeconfig_gives_one_line_naming_the_file_and_no_secret(tmp
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.parametrize("case", ["other key", "not a key"])
+async def test_a_bad_key_is_explained_also_where_it_goes_through_a_pipe(tmp_path, monkeypatch, case):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    await test_a_bad_kubeconfig_gives_one_line_naming_the_file_and_no_secret(tmp_path, case)
+
+
 def test_a_file_that_cannot_be_read_is_named(tmp_path):
     with pytest.raises(CredentialsError, match="absent: No such file"):
         load_credentials(str(tmp_path / "absent"))
