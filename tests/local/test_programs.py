@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import socket
@@ -14,9 +15,10 @@ import rattler
 
 from tidewheel.local import Cluster, ClusterError, _cluster, _packages, _programs, install_packages
 from tidewheel.local._packages import Packages
-from tidewheel.local._programs import CONTROL_PLANE, find_programs
+from tidewheel.local._programs import control_plane, find_programs
 from tidewheel.objects.errors import TidewheelError
 
+CONTROL_PLANE = control_plane()
 NAMES = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
@@ -111,6 +113,17 @@ def test_a_platform_with_no_build_is_told_so(tmp_path, monkeypatch):
     monkeypatch.setattr(_packages, "_CHANNEL", rattler.Channel(channel.as_uri()))
     with pytest.raises(ClusterError, match=r"has no build of Kubernetes.*KUBEBUILDER_ASSETS"):
         _packages._install(CONTROL_PLANE, tmp_path / "kubernetes")
+
+
+@pytest.mark.parametrize("etcd", ["3.4.16", "3.7.0"])
+def test_the_control_plane_takes_whichever_etcd_a_platform_has(tmp_path, etcd):
+    versions = {"etcd": etcd, "kubernetes-client": _programs.KUBERNETES, "kubernetes-server": _programs.KUBERNETES}
+    build = {"build": "0", "build_number": 0, "depends": [], "subdir": "noarch"}
+    packages = {f"{name}-{each}-0.tar.bz2": {"name": name, "version": each, **build} for name, each in versions.items()}
+    (tmp_path / "noarch").mkdir()
+    (tmp_path / "noarch" / "repodata.json").write_text(json.dumps({"packages": packages}))
+    records = asyncio.run(rattler.solve([rattler.Channel(tmp_path.as_uri())], CONTROL_PLANE.specs))
+    assert {each.name.normalized: str(each.version) for each in records} == versions
 
 
 def test_a_channel_that_cannot_be_read_is_explained(tmp_path, monkeypatch):

@@ -16,22 +16,26 @@ from tidewheel.local._packages import Packages, ensure_installed, is_executable
 from tidewheel.local.access import PRIVATE_KUBECONFIG
 
 KUBERNETES = "1.34"
-CONTROL_PLANE = Packages(
-    f"Kubernetes {KUBERNETES}",
-    (f"kubernetes-server {KUBERNETES}.*", f"kubernetes-client {KUBERNETES}.*", "etcd >=3.4.16,<3.7"),
-    programs=("etcd", "kube-apiserver", "kube-controller-manager", "kubectl"),
-    advice="To use programs from elsewhere, set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver, "
-    "kube-controller-manager and kubectl.",
-)
 
 logger = logging.getLogger("tidewheel.local")
+
+
+def control_plane(version: str = KUBERNETES) -> Packages:
+    """Return the packages of this minor version of Kubernetes."""
+    return Packages(
+        f"Kubernetes {version}",
+        (f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd >=3.4.16,<4"),
+        programs=("etcd", "kube-apiserver", "kube-controller-manager", "kubectl"),
+        advice="To use programs from elsewhere, set KUBEBUILDER_ASSETS to a folder with etcd, kube-apiserver, "
+        "kube-controller-manager and kubectl.",
+    )
 
 
 def find_programs() -> Path:
     """Return the folder that holds the programs, after installing them if this is their first use."""
     require_posix()
     if not (assets := os.environ.get("KUBEBUILDER_ASSETS")):
-        return ensure_installed(CONTROL_PLANE, f"kubernetes-{KUBERNETES}") / "bin"
+        return ensure_installed(control_plane(), f"kubernetes-{KUBERNETES}") / "bin"
     folder = Path(assets).expanduser().absolute()
     if missing := [name for name in ("etcd", "kube-apiserver", "kubectl") if not is_executable(folder / name)]:
         raise ClusterError(

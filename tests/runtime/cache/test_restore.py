@@ -29,20 +29,23 @@ def backup(cluster, api, tmp_path):
     if not program.exists():
         pytest.skip("There is no etcdctl beside etcd.")
 
-    def etcdctl(*arguments):
-        subprocess.run([program, *arguments], cwd=cluster.folder, check=True, capture_output=True)
+    # From etcd 3.6, only etcdutl restores.
+    restorer = utility if (utility := program.with_name("etcdutl")).exists() else program
+
+    def run(*command):
+        subprocess.run(command, cwd=cluster.folder, check=True, capture_output=True)
 
     def restore():
         cluster.api_server.stop()
         cluster.etcd.stop()
         shutil.rmtree(cluster.folder / "etcd")
         members = f"--initial-cluster=default={peers}", f"--initial-advertise-peer-urls={peers}"
-        etcdctl("snapshot", "restore", file, "--data-dir=etcd", *members)
+        run(restorer, "snapshot", "restore", file, "--data-dir=etcd", *members)
         cluster.etcd.start()
         cluster.api_server.start()
 
     def backup():
-        etcdctl(f"--endpoints=unix://{ETCD_SOCKET}", "snapshot", "save", file)
+        run(program, f"--endpoints=unix://{ETCD_SOCKET}", "snapshot", "save", file)
         return restore
 
     # It would not notice the restore.
