@@ -81,9 +81,9 @@ def spawn(pools):
     """Start the command in a session of its own, with pipes unless others are given."""
     started = []
 
-    def spawn(*arguments, **options):
+    def spawn(*arguments, program=("-m", "tidewheel"), **options):
         options = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options
-        command = [sys.executable, "-m", "tidewheel", *arguments]
+        command = [sys.executable, *program, *arguments]
         started.append(subprocess.Popen(command, text=True, start_new_session=True, **options))
         return started[-1]
 

@@ -22,6 +22,13 @@ signal.pthread_sigmask(signal.SIG_UNBLOCK, awaited)
 signal.raise_signal(signal.SIGTERM)
 """
 LISTENER = (sys.executable, "-Sc", TELLS_SIGNALS)
+AS_ON_WINDOWS = """
+from tidewheel.cli import main
+from tidewheel.cli.claims import signals
+from tidewheel.cli.claims.signals import _windows
+signals.take_signals = _windows.take_signals
+main()
+"""
 
 
 def test_a_command_gets_the_summary_and_the_streams_and_gives_its_exit_code(pools, provider, spawn):
@@ -83,6 +90,26 @@ def test_a_command_is_ended_when_its_environment_is_lost(pools, provider, spawn)
     pools.claims.delete("c")
     assert "The claim c was deleted, or its handle was. Sending SIGTERM" in process.communicate()[1]
     assert process.returncode == 125
+
+
+def test_the_way_of_windows_outlasts_ctrl_c_and_releases_at_each_kind_of_end(pools, provider, spawn):
+    def start(*arguments):
+        return spawn("claim", provider, *arguments, program=("-c", AS_ON_WINDOWS))
+
+    waiting, lost = start("-p", "size=0"), start("--name=lost", "--", "sh", "-c", "echo started; exec cat")
+    interrupted = start("--name=interrupted", "--", *LISTENER)
+    assert any("NotReady" in line for line in waiting.stderr)
+    assert lost.stdout.readline() == interrupted.stdout.readline() == "started\n"
+    for process in (waiting, interrupted):
+        os.killpg(process.pid, signal.SIGINT)  # As a console does.
+    pools.claims.delete("lost")
+    assert interrupted.stdout.readline() == "SIGINT\n"
+    assert (waiting.wait(), lost.wait()) == (128 + signal.SIGINT, 125)
+    assert "deletionTimestamp" not in pools.claims.get("interrupted")["metadata"]
+    ended = start("--", "sh", "-c", "exit $((CLAIM_SIZE + 6))")
+    os.killpg(interrupted.pid, signal.SIGTERM)
+    assert ended.wait() == 7
+    eventually(lambda: not pools.claims.list())
 
 
 @pytest.mark.parametrize(("size", "code", "words"), [(9, 125, "maximum of 5"), (1, 126, "Permission denied")])

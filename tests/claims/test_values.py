@@ -73,7 +73,7 @@ def test_bad_arguments_are_refused_before_the_block(options, why):
         ({"A": "a\0b"}, {}, "zero byte"),
         *[
             ({name: "x"}, {f"CLAIM_{name}": "x"}, f"may not set {name}")
-            for name in ("PATH", "LD_PRELOAD", "PYTHONPATH", "KUBECONFIG", "HTTPS_PROXY", "TIDEWHEEL_CLAIM")
+            for name in ("PATH", "LD_PRELOAD", "PYTHONPATH", "KUBECONFIG", "HTTPS_PROXY", "TIDEWHEEL_CLAIM", "COMSPEC")
         ],
     ],
 )

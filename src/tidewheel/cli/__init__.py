@@ -37,7 +37,8 @@ class _LazyGroup(click.Group):
         if os.environ.get("_TIDEWHEEL_COMPLETE"):
             # This registers our reader of bash's words, which click needs before it parses any.
             importlib.import_module(f"{__name__}.completion")
-        return super().main(*args, **options)
+        # On Windows, click would expand `$NAME`, `%NAME%` and `*` in every argument, even in a quoted parameter.
+        return super().main(*args, windows_expand_args=False, **options)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         """Offer the commands without their help texts, for which each would have to be imported."""

@@ -7,6 +7,7 @@ from tidewheel.lifecycle.names import POD, ROUTE, SECRET
 from tidewheel.lifecycle.pods.retirement import runner_watches
 from tidewheel.lifecycle.settings import SERVICE, Settings
 from tidewheel.lifecycle.store import Store
+from tidewheel.objects.errors import needs_posix
 
 
 def declare(settings: Settings) -> None:
@@ -42,6 +43,7 @@ def _declare_api(settings: Settings) -> None:
         },
     )
     async def api(ctx: tw.ServiceContext) -> None:
+        needs_posix("The lifecycle operator")
         from tidewheel.lifecycle.api.server import serve
 
         await serve(ctx, Store(ctx, settings))

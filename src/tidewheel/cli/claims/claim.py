@@ -6,10 +6,7 @@ Everything that the user wrote is checked before the HTTP client is so much as i
 import atexit
 import gc
 import json
-import os
 import shlex
-import shutil
-import signal
 import sys
 import time
 from collections.abc import Iterable, Mapping
@@ -23,13 +20,13 @@ from click.shell_completion import CompletionItem
 from tidewheel.claims.options import DEFAULT_TIMEOUT, HELD_LIFESPAN, ClaimOptions, to_seconds
 from tidewheel.claims.summary import with_secrets
 from tidewheel.cli.claims.options import exit_codes, location_of, location_options
+from tidewheel.cli.claims.signals import SignalWaiter, command_exists, take_signals
 from tidewheel.cli.flags import KubectlCommand, parsed_by
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.times import format_duration
 
 if TYPE_CHECKING:
     from tidewheel.claims.session import ClaimThread, ReadyClaim
-    from tidewheel.cli.claims.signals import SignalWaiter
     from tidewheel.readiness.verdicts import Verdict
 
 _NO_ENVIRONMENT, _CANNOT_RUN, _NOT_FOUND = 125, 126, 127
@@ -175,17 +172,16 @@ class _ProgressPrinter:
 
 def _claim(options: ClaimOptions, command: list[str], form: str | None, printer: _ProgressPrinter) -> int:
     # A mistyped command must not use up an environment.
-    if command and not (os.access(command[0], os.F_OK) if "/" in command[0] else shutil.which(command[0], os.F_OK)):
+    if command and not command_exists(command[0]):
         printer.warn(f"Error: {command[0]}: command not found")
         return _NOT_FOUND
     gc.disable()  # Imports make objects by the hundred thousand, and no garbage.
     from tidewheel.claims.session import ClaimThread
-    from tidewheel.cli.claims.signals import block_signals
 
     gc.freeze()
     gc.enable()
     thread = ClaimThread(options, printer)
-    with block_signals() as signals:
+    with take_signals() as signals:
         thread.start()
         try:
             if (number := signals.until(thread.ready)) is not None:
@@ -202,18 +198,17 @@ def _claim(options: ClaimOptions, command: list[str], form: str | None, printer:
                 printer.warn("Interrupted before the claim was known to be released.")
 
 
-def _run(command: list[str], thread: "ClaimThread", signals: "SignalWaiter", printer: _ProgressPrinter) -> int:
+def _run(command: list[str], thread: "ClaimThread", signals: SignalWaiter, printer: _ProgressPrinter) -> int:
     try:
-        pid = signals.spawn(command, thread.ready.result().environment.variables)
+        signals.spawn(command, thread.ready.result().environment.variables)
     except OSError as error:
         printer.warn(f"Error: {command[0]}: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-    if (code := signals.wait_for_process(pid, unless=thread.lost)) is not None:
-        return code if code >= 0 else 128 - code
-    printer.warn(f"Error: {thread.lost.result()} Sending SIGTERM to {command[0]}.")
-    with suppress(PermissionError):
-        os.kill(pid, signal.SIGTERM)
-    signals.wait_for_process(pid)
+    if (code := signals.wait_for_command(unless=thread.lost)) is not None:
+        return code
+    printer.warn(f"Error: {thread.lost.result()} {signals.ENDING} {command[0]}.")
+    signals.end_command()
+    signals.wait_for_command()
     return _NO_ENVIRONMENT
 
 

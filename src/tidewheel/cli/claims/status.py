@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +45,7 @@ async def _status(location: ClaimLocation, all_namespaces: bool, watch: bool) ->
     async with connect(location) as cluster:
         listings = await list_overview(cluster, all_namespaces=all_namespaces)
         if not watch:
-            click.echo("\n".join(as_lines(report(listings, cluster.now()))))
+            _print(as_lines(report(listings, cluster.now())))
             return
         changed = asyncio.Event()
         watches = asyncio.gather(*(keep_current(cluster, listing, changed.set) for listing in listings))
@@ -61,6 +61,11 @@ async def _status(location: ClaimLocation, all_namespaces: bool, watch: bool) ->
             await asyncio.gather(watches, return_exceptions=True)
 
 
+def _print(lines: Iterable[str]) -> None:
+    """Print in UTF-8, as kubectl does. On Windows, a pipe's own encoding lacks most characters."""
+    click.echo("".join(f"{line}\n" for line in lines).encode(), nl=False)
+
+
 @contextmanager
 def _screen() -> Iterator[Callable[[list["Section"]], None]]:
     """A function that shows a report: by redrawing a terminal, or else as tables and then a line for each change."""
@@ -70,8 +75,7 @@ def _screen() -> Iterator[Callable[[list["Section"]], None]]:
 
     def append(sections: list["Section"]) -> None:
         nonlocal last
-        for line in as_lines(sections) if last is None else changes(last, sections):
-            click.echo(line)
+        _print(as_lines(sections) if last is None else changes(last, sections))
         last = sections
 
     def redraw(sections: list["Section"]) -> None:

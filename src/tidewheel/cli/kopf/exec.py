@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from tidewheel.kopf.alias import child_variables
+from tidewheel.objects.errors import needs_posix
 
 _EXAMPLES = """\b
 Examples:
@@ -23,6 +24,7 @@ def exec(command: tuple[str, ...]) -> None:
 
     That also holds in the processes that the program starts, for `import kopf` and for the command `kopf`.
     """
+    needs_posix("`tidewheel exec`")
     if command[0].startswith("-") or command[0].endswith(".py"):
         command = (sys.executable, *command)
     # The programs of Tidewheel's own environment come first, also if it has not been activated.

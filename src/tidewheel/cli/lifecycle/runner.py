@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import click
 
+from tidewheel.objects.errors import needs_posix
 from tidewheel.runtime.observability.logs import configure_logging
 
 
@@ -25,6 +26,7 @@ def runner(paths: Sequence[str], modules: Sequence[str], allow_http: bool, filte
     FILE and MODULE register the Python functions. The environment says where to ask for runs, and as whom:
     ANARCHY_URL, RUNNER_NAME, RUNNER_TOKEN and POD_NAME.
     """
+    needs_posix("A runner")
     # Or importing the lifecycle package would declare its operator.
     os.environ["ANARCHY_COMPONENT"] = "runner"
     from tidewheel.lifecycle.runner.main import FILTER_PLUGINS, serve

@@ -13,7 +13,7 @@ from tidewheel.cli.flags import parsed_by
 from tidewheel.client.api import Client
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.manager import WEBHOOK_TARGETS, add_declarations, has_kopf_handlers, parse_address
-from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.errors import TidewheelError, needs_posix
 from tidewheel.reconcilers.registry import current_registry
 from tidewheel.runtime import flags
 from tidewheel.runtime.election.config import MOST_SHARDS, ElectionConfig
@@ -86,6 +86,7 @@ def run(ctx: click.Context, /, local: bool, reload: bool, metrics: tuple[str, in
     )
     is_child = False
     if reload:
+        needs_posix("--reload")
         from tidewheel.cli.run import reloading
 
         is_child = reloading.join_parent()

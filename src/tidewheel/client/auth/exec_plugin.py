@@ -17,6 +17,7 @@ from typing import Any
 import msgspec
 
 from tidewheel.client.auth.credentials import CredentialsError, ExecPlugin
+from tidewheel.client.programs import find_windows_program
 from tidewheel.objects.documents import DocumentError, parse_documents
 
 TIME_LIMIT = 60.0
@@ -63,7 +64,7 @@ async def run_plugin(plugin: ExecPlugin, environ: Mapping[str, str], origin: str
     request = msgspec.json.encode({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
     try:
         process = await asyncio.create_subprocess_exec(
-            plugin.command,
+            _program(plugin.command, environ),
             *plugin.args,
             env={**environ, **plugin.env, "KUBERNETES_EXEC_INFO": request.decode()},
             stdin=None if interactive else asyncio.subprocess.DEVNULL,
@@ -78,6 +79,12 @@ async def run_plugin(plugin: ExecPlugin, environ: Mapping[str, str], origin: str
         cause = getattr(error, "strerror", None) or "its arguments or variables are not valid"
         raise CredentialsError(f"{subject} cannot be started: {cause}.") from None
     return _parse(await _finish(process, interactive, subject), plugin.api_version, subject)
+
+
+def _program(command: str, environ: Mapping[str, str]) -> str:
+    if (found := find_windows_program(command, environ) if sys.platform == "win32" else command) is None:
+        raise FileNotFoundError(command)
+    return found
 
 
 def _has_terminal() -> bool:
