@@ -9,7 +9,7 @@ DEV := .venv
 LEAN := .venv-bench
 DEMO := .venv-demo
 
-.PHONY: test e2e docs api soak differential lint demo demo-databases bench chart constraints clean
+.PHONY: test e2e matrix docs api soak differential lint demo demo-databases bench chart constraints clean
 
 # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE each operator under test would compile it anew.
 # Tests spend much of their time waiting, so it takes four workers to fill two cores.
@@ -26,6 +26,10 @@ e2e: $(DEV)/.installed
 # A variable of the environment that happens to have one of these names must not choose a cluster.
 CLUSTER :=
 REGISTRY :=
+
+# The tests on each supported Python, the oldest Kubernetes and the lowest dependencies. CELLS=3.11,3.14 chooses cells.
+matrix: $(DEV)/.installed
+	$(DEV)/bin/python -m tests.matrix --cells '$(CELLS)' -- $(ARGS)
 
 # Every fault of the replays, more seeds of the model tests, and then three replicas under chaos for MINUTES.
 soak: $(DEV)/.installed
@@ -99,4 +103,4 @@ constraints:
 	rm -rf .venv-pins
 
 clean:
-	rm -rf $(DEV) $(LEAN) $(DEMO) .venv-pins site .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+	rm -rf $(DEV) $(LEAN) $(DEMO) .venv-matrix .venv-pins site .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache

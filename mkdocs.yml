@@ -76,6 +76,7 @@ nav:
           - guides/switching-from-anarchy.md
   - Reference:
       - reference/command-line.md
+      - reference/versions.md
       - reference/glossary.md
       - Operators:
           - reference/resources.md
