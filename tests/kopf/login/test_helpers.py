@@ -5,6 +5,7 @@ import inspect
 import logging
 import sys
 
+import aiohttp
 import kopf
 import kubernetes
 import kubernetes_asyncio
@@ -69,6 +70,8 @@ def test_the_fields_are_kopfs(name):
     ],
 )
 def test_the_headers_are_kopfs(fields):
+    if "password" in fields and not hasattr(aiohttp, "encode_basic_auth"):
+        pytest.skip("Kopf itself needs aiohttp 3.14 for this.")
     mine, theirs = (module.ConnectionInfo(server="x", **fields) for module in (ours, kopf))
     assert mine.as_http_headers() == theirs.as_http_headers()
     with pytest.deprecated_call():
