@@ -243,22 +243,30 @@ def test_the_runner_ends_with_the_operator_that_started_it(own_server, tmp_path,
 
 
 def certificate(path):
-    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=api"), datetime.now(UTC)
-    made = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
-    made = made.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(made.sign(key, hashes.SHA256()).public_bytes(pem) + private)
+    """Write a certificate and its key, and beside it its CA with the suffix .ca. Both fail strict verification."""
+    now, pem = datetime.now(UTC), serialization.Encoding.PEM
+    keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("CN=ca", "CN=api")}
+    extensions = (
+        x509.BasicConstraints(True, None),
+        x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]),
+    )
+    for (name, key), extension, file in zip(keys.items(), extensions, (path.with_suffix(".ca"), path), strict=True):
+        names = map(x509.Name.from_rfc4514_string, ("CN=ca", name))
+        made = x509.CertificateBuilder(*names, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
+        made = made.add_extension(extension, critical=False).sign(keys["CN=ca"], hashes.SHA256())
+        private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        file.write_bytes(made.public_bytes(pem) + private)
     return path
 
 
-def test_https_is_verified_against_the_given_ca(tmp_path, handlers):
-    tls, ca = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), certificate(tmp_path / "ca.pem")
+@pytest.mark.parametrize("trusted", ["api.ca", "api.pem"])
+def test_https_is_verified_against_the_given_ca(tmp_path, handlers, trusted):
+    tls, own, ca = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), certificate(tmp_path / "api.pem"), tmp_path / trusted
     tls.load_cert_chain(certificate(tmp_path / "other.pem"))
     with FakeApi(tls) as server, Runner(server.url, tmp_path, handlers, env={"TIDEWHEEL_RUNNER_CA": ca}) as runner:
         runner.wait_for_log("CERTIFICATE_VERIFY_FAILED")
         assert not server.requests
-        tls.load_cert_chain(ca)
+        tls.load_cert_chain(own)
         assert server.run(NOTHING)["status"] == "successful"
 
 

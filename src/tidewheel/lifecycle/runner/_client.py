@@ -125,10 +125,15 @@ class ApiClient:
 
 def _tls(settings: RunnerSettings) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=settings.ca)
+        context = ssl.create_default_context(cafile=settings.ca)
     except OSError as error:
         message = f"TIDEWHEEL_RUNNER_CA ({settings.ca}) is not a file of PEM certificates: {error}"
         raise TidewheelError(message) from error
+    if settings.ca:
+        # From 3.13 Python would refuse a CA without a key usage, as `openssl req -x509` makes it. Before 3.13 it would
+        # not trust a certificate that is given in place of its CA.
+        context.verify_flags = (context.verify_flags & ~ssl.VERIFY_X509_STRICT) | ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
 
 
 class RunLease:
