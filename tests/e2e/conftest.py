@@ -11,6 +11,7 @@ import pytest
 
 from tests.e2e.harness.clusters import Target
 from tests.e2e.harness.images import Images, released_source
+from tests.e2e.harness.installations import Installation
 from tests.e2e.harness.programs import program, run
 from tests.e2e.harness.releases import Release
 from tests.support import Api, ApiError, eventually
@@ -105,6 +106,14 @@ def install_chart(api, helm, images, make_namespace):
     yield install
     for release in releases:
         release.remove()
+
+
+@pytest.fixture
+def installation(api, kubectl, tidewheel, images, make_namespace, namespace):
+    """A new namespace in which to deploy an operator from `tidewheel manifests`. It serves `namespace`."""
+    made = Installation(api, kubectl, tidewheel, images, make_namespace(), namespace)
+    yield made
+    made.remove()
 
 
 @pytest.fixture(scope="session")
