@@ -242,10 +242,12 @@ def _conditions(pod: Json, state: PodState) -> list[Json]:
     lasting = [*filter(_is_sidecar, inits), *pod["spec"]["containers"]]
     containers = whole = unready(lasting, "ContainersNotReady", "unready status") or met
     gates = [gate["conditionType"] for gate in pod["spec"].get("readinessGates", ())]
+    # A kubelet leaves the conditions of a pod that is deleted before it has started.
+    was_pending = pod["status"].get("phase") == "Pending"
     if state.phase == "Succeeded":
         initialized = met | {"reason": "PodCompleted"}
         containers = whole = {"status": "False", "reason": "PodCompleted"}
-    elif state.phase == "Failed":
+    elif state.phase == "Failed" and not (pod["metadata"].get("deletionTimestamp") and was_pending):
         containers = whole = {"status": "False", "reason": "PodFailed"}
     elif containers is met and (closed := [gate for gate in gates if gate not in passed]):
         whole = {"status": "False", "reason": "ReadinessGatesNotReady", "message": f"waiting for {', '.join(closed)}"}
