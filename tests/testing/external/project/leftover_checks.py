@@ -2,11 +2,13 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 from crates import Crate, Spec
 
 
 def test_another_controller_adds_its_finalizer(tw_operator, tw_client):
+    Path(f"{tw_client.namespace}.namespace").touch()
     tw_operator("crates")
     tw_client.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "held"}})
     patch = '{"metadata": {"finalizers": ["example.com/another"]}}'

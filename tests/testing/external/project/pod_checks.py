@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from crates import Crate, Spec
@@ -9,6 +10,7 @@ from crates import Crate, Spec
 
 @pytest.mark.parametrize("name", ["a", "b"])
 def test_a_crate_runs_a_container(tw_operator, tw_client, tw_nodes, name):
+    Path(f"{tw_client.namespace}.namespace").touch()
     tw_operator("crates")
     tw_client.create(Crate(name, Spec(image=os.environ["IMAGE"])))
     tw_client.wait_ready(Crate, name, timeout=180)
