@@ -65,6 +65,23 @@ def test_a_crash_counts_before_the_workload_shows_it():
     assert (wait.put_related(pod("a", UNREADY, **OWNED)), wait.at(60)) == (None, None)
 
 
+@pytest.mark.parametrize(
+    ("unready_since", "others", "ready_at"),
+    [(-3600, [-60, -60], 0), (-3600, [-60, -4], 6), (-3, [-60, -60], 7), (-3600, [-60], None)],
+)
+def test_a_pod_that_a_daemon_set_does_not_count_is_not_awaited(unready_since, others, ready_at):
+    """The pod of a lost node stays, and is unready, while the DaemonSet no longer wants one there."""
+    status = {"observedGeneration": 1, "desiredNumberScheduled": 2, "updatedNumberScheduled": 2, "numberAvailable": 2}
+    condition = {"type": "Ready", "status": "False", "lastTransitionTime": stamp(unready_since)}
+    lost = pod("lost", {"phase": "Running", "conditions": [condition]}, **OWNED)
+    wait = OfflineWait(Target("daemonset", "db"))
+    wait.list(body("DaemonSet", "db", status, {"template": {"spec": BARE}}))
+    outcome = wait.list_related("Pod", lost, *(running(each, name=str(index)) for index, each in enumerate(others)))
+    assert outcome == ("ready" if ready_at == 0 else None)
+    if ready_at != 0:
+        assert (wait.at((ready_at or 60) - 0.5), wait.at(ready_at or 60)) == (None, ready_at and "ready")
+
+
 def test_a_turn_of_a_crash_loop_does_not_restart_the_grace_period():
     wait, crashing = (
         OfflineWait(Target("statefulset", "db"), grace=20),

@@ -12,6 +12,8 @@ from tidewheel.readiness.verdicts.view import Body, ObjectView, mapping, mapping
 
 # An exit after a longer run than this is not taken for a turn of a crash loop.
 _LONGEST_TURN = 60.0
+# A workload's status shows a change of its pods within this time.
+_STATUS_DELAY = 10.0
 
 
 def unprobed_containers(pod_spec: Body) -> set[str]:
@@ -38,6 +40,12 @@ class UptimeRule:
             return None
         left, message = max(self._shortfalls(pod), default=(0.0, ""))
         return (progressing("JustStarted", message), left) if left > 0 else None
+
+    def until_reported(self, pod: ObjectView) -> float:
+        """The seconds until the status of an unready pod's workload has surely taken it into account."""
+        ready = next((each for each in mappings(pod.status.get("conditions")) if each.get("type") == "Ready"), None)
+        since = _time(ready, "lastTransitionTime") or _time(pod.metadata, "creationTimestamp") or 0.0
+        return since + _STATUS_DELAY - self.now
 
     def _shortfalls(self, pod: ObjectView) -> Iterator[tuple[float, str]]:
         unprobed = unprobed_containers(pod.spec)

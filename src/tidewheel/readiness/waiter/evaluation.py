@@ -44,7 +44,7 @@ class Evaluation:
         self.pods: dict[str, Verdict] = {}
         """The unready pods of a workload, by UID, for a grace period to apply to."""
         self.changes_at: float | None = None
-        """The server's time at which a container that has just started will have run for long enough."""
+        """The server's time at which the verdict may change by itself, as when a container has run for long enough."""
         self._target, self._options, self._lookups, self._reader = target, options, lookups, reader
         self._uptime = uptime
         self._unchecked = ""
@@ -143,7 +143,7 @@ class Evaluation:
     def _refine_pod(self, pod: ObjectView, verdict: Verdict) -> Verdict:
         """Add what a pod's own status does not show: that it may be about to crash, or cannot mount a volume."""
         if verdict.state == "ready" and self._options.until.ready and (young := self._uptime.check(pod)):
-            self.changes_at = min(self.changes_at or math.inf, self._uptime.now + young[1])
+            self._recheck_in(young[1])
             return young[0]
         if self._options.grace is not None and verdict.reason == "Pending" and awaits_sandbox(pod):
             name, namespace = pod.metadata["name"], pod.metadata["namespace"]
@@ -161,16 +161,27 @@ class Evaluation:
         if bodies is None and self._options.strict:
             return progressing("Checking", verdict.message)
         # A pod that has just crashed counts too, since the workload's status is a step behind.
-        unproven = []
+        unproven, proven, reported = [], 0, 0
         for body in bodies or ():
             own = self._refine_pod(pod := ObjectView(body), assess(body))
-            if own.state == "progressing" and own.reason != "Terminating":
-                unproven.append(
-                    progressing(own.reason if own.reason == "JustStarted" else "Unavailable", _about(pod, own))
-                )
-        if len(unproven) <= _dispensable_pods(workload, self._target):
+            if own.state == "ready":
+                proven += pod.phase == "Running"
+            elif own.reason == "JustStarted":
+                unproven.append(progressing(own.reason, _about(pod, own)))
+            elif own.state == "progressing" and own.reason != "Terminating":
+                unproven.append(progressing("Unavailable", _about(pod, own)))
+                if (left := self._uptime.until_reported(pod)) > 0:
+                    self._recheck_in(left)
+                else:
+                    reported += 1
+        # A DaemonSet keeps the unready pod of a lost node, although it no longer wants one there.
+        unwanted = min(reported, max(proven + len(unproven) - _wanted_pods(workload), 0))
+        if len(unproven) - unwanted <= _dispensable_pods(workload, self._target):
             return verdict
-        return min(unproven, key=lambda each: each.message)
+        return min(unproven, key=lambda each: (each.reason != "JustStarted", each.message))
+
+    def _recheck_in(self, seconds: float) -> None:
+        self.changes_at = min(self.changes_at or math.inf, self._uptime.now + seconds)
 
     def _with_unchecked(self, verdict: Verdict) -> Verdict:
         """Add to the verdict what could not be looked up, and withhold it while the answer may still come."""
@@ -283,5 +294,9 @@ def _dispensable_pods(workload: ObjectView, target: Target) -> int:
     """How many pods a workload can do without, under the target's `min_ready`."""
     if target.min_ready is None or workload.kind in ("ReplicaSet", "Job"):
         return 0
-    wanted = workload.count("desiredNumberScheduled") if workload.kind == "DaemonSet" else workload.replicas
+    wanted = _wanted_pods(workload)
     return wanted - required_pods(parse_min_ready(target.min_ready), wanted)
+
+
+def _wanted_pods(workload: ObjectView) -> int:
+    return workload.count("desiredNumberScheduled") if workload.kind == "DaemonSet" else workload.replicas
