@@ -1,7 +1,10 @@
 """`--tw-kubeconfig`. To the pytest process that these tests start, this process's cluster is somebody's real one."""
 
 import json
+import os
+import socket
 import sys
+from contextlib import closing
 
 import pytest
 import yaml
@@ -10,6 +13,8 @@ from tests.support.crds import loose_crd
 from tests.support.kinds import CRDS
 from tests.support.user_projects import run_project
 from tidewheel.client.auth.credentials import CredentialsError
+from tidewheel.client.errors import Unreachable
+from tidewheel.testing._external.cluster import ExternalCluster
 from tidewheel.testing._external.kubeconfig import single_context
 
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
@@ -56,11 +61,25 @@ def test_the_copy_has_one_context_and_its_proxy(tmp_path, monkeypatch):
     assert copy["clusters"][0]["cluster"]["proxy-url"] == "http://proxy.invalid:3128"
 
 
+def test_the_report_of_a_failed_request_does_not_show_the_token():
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        address = {"server": f"https://127.0.0.1:{refusing.getsockname()[1]}"}
+        cluster = ExternalCluster(kubeconfig("test", cluster=address), "run", 0)
+        with closing(cluster), pytest.raises(Unreachable) as caught:
+            cluster.request("GET", "/api", None, None, "application/json")
+    report = str(caught.getrepr(showlocals=True, funcargs=True, truncate_locals=False))
+    assert "token-of-" + cluster.context not in report
+
+
 def test_tests_change_only_their_own_objects_and_leave_nothing(cluster, api, builtin, namespace, make_kind, tmp_path):
     group, folder = f"{namespace}.example.com", tmp_path / "kube"
     theirs = make_kind()
     their_crd, crd_path = loose_crd("Widget", "widgets", theirs.group), f"{CRDS}/widgets.{theirs.group}"
     before = api.get(crd_path), builtin("nodes").list()
+    held = {"theirs": ["example.com/theirs"], "deployed": ["kopf.zalando.org/KopfFinalizerMarker"]}
+    for name, finalizers in held.items():
+        builtin("configmaps").create(name, labels={"held": "yes"}, finalizers=finalizers)
     # An exec plugin and a CA, both by relative paths, in a file whose current context is another cluster's.
     folder.mkdir()
     version = "client.authentication.k8s.io/v1"
@@ -74,14 +93,17 @@ def test_tests_change_only_their_own_objects_and_leave_nothing(cluster, api, bui
     (folder / "config").write_text(yaml.safe_dump(config))
 
     arguments = ("safety_checks.py", "--tw-kubeconfig", "../kube/config", "--tw-context", "test")
-    result = run_project(tmp_path / "run", *arguments, GROUP=group, THEIRS=namespace, THEIR_CRD=json.dumps(their_crd))
+    variables = {"GROUP": group, "THEIRS": namespace, "THEIR_CRD": json.dumps(their_crd)}
+    path = f"{cluster.kubectl.parent}{os.pathsep}{os.environ['PATH']}"
+    result = run_project(tmp_path / "run", *arguments, **variables, PATH=path)
 
-    assert (result.returncode, "3 passed, 1 skipped in" in result.stdout) == (0, True), result.stdout + result.stderr
+    assert (result.returncode, "4 passed, 1 skipped in" in result.stdout) == (0, True), result.stdout + result.stderr
     assert f"testing on {cluster.server}" in result.stdout
     assert "Fault replay needs a local cluster" in result.stdout
     assert "left on" not in result.stdout
     assert api.list("/api/v1/namespaces", labelSelector="tidewheel.dev/test-run") == []
     assert builtin("namespaces").get(f"{namespace}-more") is None
-    assert {each["metadata"]["name"] for each in builtin("configmaps").list()} <= {"kube-root-ca.crt"}
+    left = builtin("configmaps").list(fieldSelector="metadata.name!=kube-root-ca.crt")
+    assert {each["metadata"]["name"]: each["metadata"].get("finalizers") for each in left} == held
     assert [each for path in (CRDS, WEBHOOKS) for each in api.list(path) if group in each["metadata"]["name"]] == []
     assert (api.get(crd_path), builtin("nodes").list()) == before

@@ -1,7 +1,7 @@
 """Deletes what tests have made on a named cluster, and says what would not go.
 
-The operator under test has stopped by then, so its finalizers are removed. Any other finalizer stays, since its
-controller may still have a volume or a load balancer to release.
+The operator under test has stopped by then, so the finalizers that it added are removed, as are all those on objects
+whose CRD the run installed. Any other finalizer stays, since its controller may still have a volume to release.
 """
 
 import asyncio
@@ -13,14 +13,14 @@ from tidewheel.client.clock import Clock
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import ApiError, Conflict, NotFound
 from tidewheel.client.watch import list_objects
-from tidewheel.objects.codec import Json, decode_json
+from tidewheel.objects.codec import decode_json
 from tidewheel.objects.paths import get_path
 from tidewheel.objects.resources import CRDS, NAMESPACES, ApiResource, Scope
 from tidewheel.readiness import Finding, Target
 from tidewheel.readiness.waiter.options import WaitOptions, parse_until
 from tidewheel.readiness.waiter.run import run_wait
-from tidewheel.testing._external.crds import FIELD_MANAGER, RUN_LABEL, crds_of_run, delete_if_unused
-from tidewheel.testing._external.guard import Created, WriteGuard
+from tidewheel.testing._external.crds import RUN_LABEL, crds_of_run, delete_if_unused
+from tidewheel.testing._external.guard import AddedFinalizers, Created, WriteGuard
 
 
 class Cleaner:
@@ -30,7 +30,7 @@ class Cleaner:
         self._client, self._guard, self._run, self._timeout = client, guard, run, timeout
         self._discovery = Discovery(client)
 
-    async def after_test(self, created: Sequence[Created]) -> list[str]:
+    async def after_test(self, created: Sequence[Created], finalizers: Sequence[AddedFinalizers]) -> list[str]:
         """Delete these objects, and describe each that is left. Namespaces are not awaited, since they take seconds."""
         left, targets = [], []
         # Namespaces are deleted last, since a webhook configuration or a policy could refuse the deletions in them.
@@ -42,10 +42,16 @@ class Cleaner:
                         await self._delete_namespace(each.name, each.uid)
                     else:
                         await self._delete(each.path, each.uid)
-                        await self._release(each.path, _crd_name(each.path))
+                        if _crd_name(each.path) in self._guard.crds:
+                            await self._release(each.path)
                         targets.append(Target(each.kind, each.name, namespace=each.namespace))
             except ApiError as error:
                 left.append(f"{each.kind} {each.name}: {error}")
+        for path, names in (each for each in finalizers if each.names):
+            try:
+                await self._release(path, names)
+            except ApiError as error:
+                left.append(f"The finalizer {', '.join(sorted(names))} of {path}: {error}")
         return left + await self._await_deletion(targets)
 
     async def after_run(self) -> list[str]:
@@ -73,25 +79,23 @@ class Cleaner:
         with suppress(Conflict):
             await self._delete(path, uid)
         served = await self._discovery.refresh()
-        kinds = (each for each in served if each.namespaced and each.preferred and {"list", "patch"} <= each.verbs)
-        await asyncio.gather(*(self._release_all(each, name) for each in kinds if each.plural != "events"))
+        kinds = (each for each in served if each.qualified_name in self._guard.crds)
+        await asyncio.gather(*(self._release_all(each, name) for each in kinds if each.namespaced and each.preferred))
 
     async def _release_all(self, resource: ApiResource, namespace: str) -> None:
         # If a kind that cannot be read holds up the namespace, the end of the run says so.
         with suppress(ApiError):
             for record in (await list_objects(self._client, resource, Scope(namespace, metadata_only=True))).records:
                 if record.body()["metadata"].get("finalizers"):
-                    await self._release(resource.path(namespace, record.name), resource.qualified_name)
+                    await self._release(resource.path(namespace, record.name))
 
-    async def _release(self, path: str, kind: str) -> None:
-        """Remove from one object the finalizers that nobody is left to remove. `kind` is its plural and its group."""
+    async def _release(self, path: str, names: set[str] | None = None) -> None:
+        """Remove these finalizers from one object, or else all."""
         while True:
             try:
                 metadata = decode_json(await self._client.request("GET", path))["metadata"]
                 present = metadata.get("finalizers", [])
-                kept = (
-                    [] if kind in self._guard.crds else [each for each in present if not self._is_ours(each, metadata)]
-                )
+                kept = [] if names is None else [each for each in present if each not in names]
                 if kept != present:
                     patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": kept}}
                     await self._client.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
@@ -100,12 +104,6 @@ class Cleaner:
             except NotFound:
                 pass
             return
-
-    def _is_ours(self, finalizer: str, metadata: Json) -> bool:
-        """Whether the finalizer is that of an operator under test, or the test wrote it."""
-        written = (each for each in metadata.get("managedFields", ()) if each.get("manager") == FIELD_MANAGER)
-        field = ("fieldsV1", "f:metadata", "f:finalizers", f'v:"{finalizer}"')
-        return finalizer in self._guard.finalizers or any(get_path(each, field) is not None for each in written)
 
     async def _delete(self, path: str, uid: str) -> None:
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}

@@ -15,6 +15,7 @@ import pytest
 from tidewheel.client.api import Client
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import write_private
+from tidewheel.client.errors import RequestError
 from tidewheel.local import Cluster
 from tidewheel.local.access import PRIVATE_KUBECONFIG
 from tidewheel.objects.codec import Json, encode_json
@@ -93,13 +94,14 @@ class ExternalCluster(Cluster):
 
     @contextmanager
     def cleaning_up(self) -> Iterator[None]:
-        """Delete afterwards what is created inside this block, and warn of whatever is left."""
-        before = len(self.guard.created)
+        """Remove afterwards the objects and finalizers that this block adds, and warn of whatever is left."""
+        created, finalizers = self.guard.created, self.guard.finalizers
+        new_objects, new_finalizers = slice(len(created), None), slice(len(finalizers), None)
         try:
             yield
         finally:
-            left = self._call(self._cleaner.after_test(self.guard.created[before:]))
-            del self.guard.created[before:]
+            left = self._call(self._cleaner.after_test(created[new_objects], finalizers[new_finalizers]))
+            del created[new_objects], finalizers[new_finalizers]
             for line in left:
                 warnings.warn(f"Left on the cluster: {line}", stacklevel=1)
 
@@ -123,6 +125,9 @@ class ExternalCluster(Cluster):
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
+        except RequestError as error:
+            # pytest can print the arguments of each frame, and those of the HTTP library have the user's token.
+            raise error.with_traceback(None) from None
         finally:
             future.cancel()  # After Ctrl-C or a test's timeout.
 

@@ -1,14 +1,17 @@
-"""Keeps the writes of a test and its operator inside the namespaces that the test made, and notes what they create."""
+"""Keeps the writes of a test and its operator inside the namespaces that the test made, and notes what they add."""
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
 from tidewheel.client.api import Client, Reply
 from tidewheel.client.auth.credentials import CredentialSource
+from tidewheel.client.errors import NotFound
 from tidewheel.local import ClusterError
 from tidewheel.objects.codec import decode_json
+from tidewheel.objects.paths import get_path
 from tidewheel.objects.resources import NAMESPACES
 
 MARKER = "tw_whole_cluster"
@@ -29,6 +32,13 @@ class Created(NamedTuple):
     uid: str
 
 
+class AddedFinalizers(NamedTuple):
+    """Finalizers that a test or its operator put on one object. A name does not tell, as Kopf operators share one."""
+
+    path: str
+    names: set[str]
+
+
 class WriteGuard:
     """What the tests of one process may change, and what they must remove."""
 
@@ -36,8 +46,7 @@ class WriteGuard:
         self.is_confined = True
         """False while a test that has the marker runs."""
         self.created: list[Created] = []
-        self.finalizers: set[str] = set()
-        """Those of the operators under test."""
+        self.finalizers: list[AddedFinalizers] = []
         self.crds: set[str] = set()
         """The names of the CRDs that this run has installed."""
 
@@ -81,15 +90,36 @@ class GuardedClient(Client):
             if self._on_refusal is not None:
                 self._on_refusal(error)
             raise
+        finalizers = _written_finalizers(data)
+        if finalizers and method != "POST":
+            # They are noted first, since an operator that is stopping may never read the reply.
+            with suppress(NotFound):
+                finalizers -= _written_finalizers((await super().send("GET", path)).content)
+            self._guard.finalizers.append(AddedFinalizers(path, finalizers))
         reply = await super().send(method, path, params, headers, data)
-        if reply.code == 201 and not self._guard.owns(namespace):
-            self._note_creation(method, path, reply)
+        if reply.code == 201 and (finalizers or not self._guard.owns(namespace)):
+            self._note_creation(method, path, reply, namespace, finalizers)
         return reply
 
-    def _note_creation(self, method: str, path: str, reply: Reply) -> None:
+    def _note_creation(self, method: str, path: str, reply: Reply, namespace: str | None, finalizers: set[str]) -> None:
         body = decode_json(reply.content)
         # The reply of a subresource, such as a token or an eviction, is no stored object.
         if uid := (metadata := body.get("metadata") or {}).get("uid"):
             kind, name = f"{body['apiVersion']}/{body['kind']}", metadata["name"]
-            path = f"{path}/{quote(name, safe='')}" if method == "POST" else path
-            self._guard.created.append(Created(path, kind, metadata.get("namespace"), name, uid))
+            if method == "POST":
+                path = f"{path}/{quote(name, safe='')}"
+                self._guard.finalizers.append(AddedFinalizers(path, finalizers))
+            if not self._guard.owns(namespace):
+                self._guard.created.append(Created(path, kind, metadata.get("namespace"), name, uid))
+
+
+def _written_finalizers(data: bytes | None) -> set[str]:
+    """The finalizers that an object, a merge patch or a JSON Patch sets."""
+    if data is None or b"finalizers" not in data:
+        return set()
+    if isinstance(body := decode_json(data), list):
+        values = [each.get("value") for each in body if each.get("path", "").startswith("/metadata/finalizers")]
+    else:
+        values = [get_path(body, ("metadata", "finalizers"))]
+    names = (name for value in values for name in (value if isinstance(value, list) else [value]))
+    return {name for name in names if isinstance(name, str)}

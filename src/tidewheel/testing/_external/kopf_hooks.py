@@ -15,7 +15,7 @@ def has_webhooks(registry: OperatorRegistry) -> bool:
 
 
 class ConfinedKopfHooks(KopfHooks):
-    """Refuses handlers of cluster-scoped kinds before they are called, and notes the operator's finalizer."""
+    """Refuses handlers of cluster-scoped kinds before they are called."""
 
     def __init__(self, engine: Engine, guard: WriteGuard, registry: OperatorRegistry) -> None:
         super().__init__(engine, clusterwide=False, registry=registry, standalone=True)
@@ -27,7 +27,6 @@ class ConfinedKopfHooks(KopfHooks):
                 for resource in handler.selector.select(self.engine.discovery.resources):
                     if not resource.namespaced:
                         self._guard.require_own(None, f"The handler {handler.id!r} would handle each {resource.kind}")
-        self._guard.finalizers.add(self.settings.persistence.finalizer)
         # It has no admission handlers, and would empty the managed configurations of a deployed operator.
         self.settings.admission.server = None
         return super().runnables()

@@ -53,5 +53,4 @@ def _check_reconcilers(guard: WriteGuard, typed: Registry, engine: Engine) -> Se
             guard.require_own(None, what)
         elif spec.primary.namespace is not None:
             guard.require_own(spec.primary.namespace, f"{what} of {spec.primary.namespace!r},")
-        guard.finalizers.add(spec.finalizer)
     return ()

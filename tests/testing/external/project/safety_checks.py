@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 from crates import GROUP, Crate, Spec
@@ -11,6 +12,8 @@ from tidewheel.local import ClusterError
 from tidewheel.testing import eventually
 
 THEIRS, THEIR_CRD = os.environ["THEIRS"], json.loads(os.environ["THEIR_CRD"])
+KOPF = "kopf.zalando.org/KopfFinalizerMarker"
+used_namespaces = []
 
 
 def named(kind, name, **metadata):
@@ -27,6 +30,11 @@ def test_objects_are_left_with_finalizers(tw_operator, tw_client, tw_nodes, monk
     tw_client.create(Crate("a", Spec()))
     assert tw_client.wait_ready(Crate, "a").metadata.finalizers
     eventually(lambda: tw_client.get("v1/ConfigMap", "by-kopf")["metadata"]["finalizers"])
+    # A deployed Kopf operator has the same finalizer as the one under test.
+    used_namespaces.append(tw_client.namespace)
+    tw_client.create(named("v1/Secret", "by-another"))
+    patch = json.dumps({"metadata": {"finalizers": [KOPF]}})
+    subprocess.run(["kubectl", "patch", "-n", tw_client.namespace, "secret/by-another", "-p", patch], check=True)
     with open(os.environ["KUBECONFIG"]) as file:  # noqa: PTH123
         assert len(json.load(file)["contexts"]) == 1
 
@@ -37,6 +45,13 @@ def test_objects_are_left_with_finalizers(tw_operator, tw_client, tw_nodes, monk
     tw_client.patch(Crate, "a", {"spec": {"copyTo": THEIRS}})
     with pytest.raises(tw.TidewheelError, match=f"POST /api/v1/namespaces/{THEIRS}/configmaps would write outside"):
         eventually(lambda: False)
+
+
+@pytest.mark.tw_whole_cluster
+def test_the_finalizer_of_a_deployed_operator_has_stayed(tw_client):
+    (namespace,) = used_namespaces
+    assert tw_client.get("v1/Secret", "by-another", namespace=namespace)["metadata"]["finalizers"] == [KOPF]
+    tw_client.patch("v1/Secret", "by-another", {"metadata": {"finalizers": None}}, namespace=namespace)
 
 
 def test_an_operator_is_not_started_on_the_objects_of_others(tw_operator, tw_cluster):
@@ -55,7 +70,9 @@ def test_an_operator_is_not_started_on_the_objects_of_others(tw_operator, tw_clu
 
 
 @pytest.mark.tw_whole_cluster
-def test_a_marked_test_may_write_anywhere(tw_client):
+def test_a_marked_test_may_write_anywhere(tw_client, tw_operator):
+    tw_operator("handlers", namespaces=[THEIRS])
+    eventually(lambda: KOPF in tw_client.get("v1/ConfigMap", "theirs", namespace=THEIRS)["metadata"]["finalizers"])
     tw_client.create(named("admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration", GROUP))
     tw_client.apply(named("v1/ConfigMap", "marked", namespace=THEIRS, finalizers=["example.com/test"]))
 
