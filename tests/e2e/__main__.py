@@ -47,13 +47,19 @@ def choose_cluster(arguments, folder):
 
 def main():
     arguments, rest = parse_arguments()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A closed terminal must not leave the temporary administrator behind either. Under nohup, the run goes on.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as folder, choose_cluster(arguments, Path(folder)) as target:
+        # The tests get an empty home, so the place of Docker's context, plugins and credentials is named here.
+        docker = os.environ.get("DOCKER_CONFIG") or str(Path.home() / ".docker")
+        variables = {"DOCKER_CONFIG": docker, "E2E_TARGET": target.to_json()}
         if arguments.serve:
-            print(f"Run tests with: E2E_TARGET={shlex.quote(target.to_json())} pytest tests/e2e", flush=True)
+            assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+            print(f"Run tests with: {assignments} pytest --timeout=1800 tests/e2e", flush=True)
             signal.pause()
-        # The tests get an empty home, so the place of the registry's credentials is named here.
-        environment = {"DOCKER_CONFIG": str(Path.home() / ".docker"), **os.environ, "E2E_TARGET": target.to_json()}
+        environment = os.environ | variables
         command = [sys.executable, "-m", "pytest", "-o", "testpaths=tests/e2e", "--timeout=1800", *rest]
         with subprocess.Popen(command, cwd=ROOT, env=environment, process_group=0, stdin=subprocess.DEVNULL) as tests:
             # Interrupted tests still need the cluster, to delete what they made there.

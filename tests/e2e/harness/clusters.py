@@ -46,7 +46,8 @@ def kind_cluster(folder, family):
     config = {
         "apiVersion": "kind.x-k8s.io/v1alpha4",
         "kind": "Cluster",
-        "networking": {"ipFamily": family},
+        # With IPv6 the default is ::1, which Docker on macOS and Windows cannot forward.
+        "networking": {"ipFamily": family, "apiServerAddress": "127.0.0.1"},
         "kubeadmConfigPatches": [json.dumps({"kind": "ClusterConfiguration", "apiServer": {"extraArgs": arguments}})],
     }
     # Without --kubeconfig, kind would edit the user's own.
