@@ -5,7 +5,6 @@ import json
 from contextlib import suppress
 
 from tests.e2e.harness.pods import restricted_pod
-
 from tests.e2e.sandboxes import Sandboxes, runner_rights, until
 from tests.lifecycle.runner.fake_api import tasks_of
 from tests.support import ApiError
