@@ -193,9 +193,9 @@ def build_headers(config: ClusterConfig) -> dict[str, str]:
             raise CredentialsError(
                 f"The token of {config.origin} holds a line break or is not ASCII. Copy it again, and save it as UTF-8."
             )
-        return {"Authorization": f"{config.scheme} {token}".strip()}
+        return {"Authorization": _Hidden(f"{config.scheme} {token}".strip())}
     if config.basic:
-        return {"Authorization": f"Basic {base64.b64encode(':'.join(config.basic).encode()).decode()}"}
+        return {"Authorization": _Hidden(f"Basic {base64.b64encode(':'.join(config.basic).encode()).decode()}")}
     return {}
 
 
@@ -221,3 +221,10 @@ class LoginBackoff:
         is_first = now - self._last > 4 * _LONGEST_GAP
         self._gap = _FIRST_GAP if is_first else min(2 * self._gap, _LONGEST_GAP)
         self._last = now
+
+
+class _Hidden(str):
+    """A header's value that pytest and error trackers do not show among the variables of a failed request."""
+
+    def __repr__(self) -> str:
+        return "<hidden>"

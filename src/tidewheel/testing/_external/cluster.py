@@ -15,7 +15,6 @@ import pytest
 from tidewheel.client.api import Client
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import write_private
-from tidewheel.client.errors import RequestError
 from tidewheel.local import Cluster
 from tidewheel.local.access import PRIVATE_KUBECONFIG
 from tidewheel.objects.codec import Json, encode_json
@@ -125,9 +124,6 @@ class ExternalCluster(Cluster):
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
-        except RequestError as error:
-            # pytest can print the arguments of each frame, and those of the HTTP library have the user's token.
-            raise error.with_traceback(None) from None
         finally:
             future.cancel()  # After Ctrl-C or a test's timeout.
 
