@@ -125,5 +125,7 @@ def _main() -> None:
     try:
         _install(Packages(**json.loads(sys.argv[2])), Path(sys.argv[1]))
     except TidewheelError as error:
-        print(error)
-        sys.exit(1)
+        print(error, flush=True)
+        os._exit(1)
+    # The installer's threads may still call into Python, which aborts with a report of a crash if it is shutting down.
+    os._exit(0)
