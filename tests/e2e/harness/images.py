@@ -69,7 +69,7 @@ class Images:
     def size(self, image):
         """The bytes of all of an image's layers, before compression."""
         if has_docker():
-            return int(self._run("image", "inspect", "--format", "{{.Size}}", image).stdout)
+            return sum(map(int, self._run("history", "--human=false", "--format", "{{.Size}}", image).stdout.split()))
         manifest = json.loads(self._run("inspect", "--type", "image", "--format", "{{.Manifest}}", image).stdout)
         return sum(layer["size"] for layer in manifest["layers"])
 
@@ -111,10 +111,12 @@ class Images:
 
     def _build(self, context, *options):
         """Return the ID of the image."""
-        own = () if has_docker() else ("--layers", "--isolation", "chroot")
-        with tempfile.TemporaryDirectory() as folder:
-            self._run("build", *own, *options, "--iidfile", Path(folder, "id"), context, umask=0o022)
-            return Path(folder, "id").read_text().strip().removeprefix("sha256:")
+        name = f"localhost/tidewheel-e2e:{os.getpid()}"
+        if has_docker():
+            self._run("build", *options, "--tag", name, context)
+            return self._run("image", "inspect", "--format", "{{.Id}}", name).stdout.strip().removeprefix("sha256:")
+        self._run("build", "--layers", "--isolation", "chroot", *options, "--tag", name, context, umask=0o022)
+        return self._run("inspect", "--type", "image", "--format", "{{.FromImageID}}", name).stdout.strip()
 
     def _publish(self, name, image, tag=None):
         # The tag follows the content, so a node never runs an older image of the same name.
