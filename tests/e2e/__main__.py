@@ -54,7 +54,10 @@ def main():
     with tempfile.TemporaryDirectory() as folder, choose_cluster(arguments, Path(folder)) as target:
         # The tests get an empty home, so the place of Docker's context, plugins and credentials is named here.
         docker = os.environ.get("DOCKER_CONFIG") or str(Path.home() / ".docker")
-        variables = {"DOCKER_CONFIG": docker, "E2E_TARGET": target.to_json()}
+        variables = {"E2E_TARGET": target.to_json()}
+        # Buildah refuses a folder that has no such file.
+        if Path(docker, "config.json").exists():
+            variables["DOCKER_CONFIG"] = docker
         if arguments.serve:
             assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
             print(f"Run tests with: {assignments} pytest --timeout=1800 tests/e2e", flush=True)
