@@ -53,7 +53,7 @@ def test_a_copy_shares_nothing():
 
 @pytest.mark.parametrize("data", [b"", b"<html>", b'{"a":', b'"\xff"'])
 def test_what_is_not_json_is_a_value_error(data):
-    with pytest.raises(ValueError, match=r"JSON|truncated|UTF-8"):
+    with pytest.raises(ValueError, match=r"JSON|truncated|(?i:UTF-8)"):
         decode_json(data)
 
 

@@ -224,5 +224,5 @@ async def _watch(
 def _parse(decoder: msgspec.json.Decoder[_T], content: bytes, path: str) -> _T:
     try:
         return decode_with(decoder, content)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Unreachable(f"The reply to GET {path} is not a Kubernetes API server's: {error}.") from error

@@ -79,7 +79,7 @@ def read_assignment(data: bytes) -> Assignment | None:
     try:
         assignment: Assignment | None = msgspec.json.decode(data, type=Assignment | None)
         return assignment
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ValueError(str(error)) from error
 
 
