@@ -89,6 +89,14 @@ def api(cluster):
 
 
 @pytest.fixture
+def admission_policies(api):
+    """Skip the test on a server that has no admission policies."""
+    served = api.get("/apis/admissionregistration.k8s.io/v1")["resources"]
+    if not any(each["name"] == "validatingadmissionpolicies" for each in served):
+        pytest.skip("Kubernetes has ValidatingAdmissionPolicies from 1.30.")
+
+
+@pytest.fixture
 def nodes(api, tw_nodes):
     """Simulate nodes for this test alone, since other tests write pods' status themselves.
 

@@ -12,7 +12,7 @@ ADMISSION = "admissionregistration.k8s.io/v1"
 
 
 @pytest.fixture
-def policy(builtin, namespace):
+def policy(builtin, namespace, admission_policies):
     """Denies the Secrets and ConfigMaps of the namespace that have a key named `denied`."""
     policies, bindings = (builtin(f"validatingadmissionpolic{end}", ADMISSION) for end in ("ies", "ybindings"))
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets", "configmaps"]}

@@ -50,6 +50,7 @@ def test_the_examples_pass_strict_mypy_and_mistakes_do_not(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.usefixtures("admission_policies")
 def test_the_examples_run_as_an_operator(tmp_path, api, namespace, made_kinds, run_operator, request):
     source = EXAMPLES.replace('group="example.com"', f'group="{namespace}.example.com"')
     crd, *policy = yaml.safe_load_all(crds(tmp_path, source).stdout)
