@@ -91,8 +91,7 @@ def api(cluster):
 @pytest.fixture
 def admission_policies(api):
     """Skip the test on a server that has no admission policies."""
-    served = api.get("/apis/admissionregistration.k8s.io/v1")["resources"]
-    if not any(each["name"] == "validatingadmissionpolicies" for each in served):
+    if api.version() < (1, 30):
         pytest.skip("Kubernetes has ValidatingAdmissionPolicies from 1.30.")
 
 

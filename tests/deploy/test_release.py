@@ -112,8 +112,9 @@ def take_a_claim_through_its_life(release, claimant, maps):
     pools.create("warm", {"minAvailable": 0, "provider": {"name": "sandbox"}})
     release.kind("ResourcePoolScaling").create("once", {"count": 1, "resourcePool": {"name": "warm"}})
     eventually(lambda: subjects.list()[0]["status"]["address"].endswith(".example.com"))
-    # The API server looks for the kind that a policy names only twice a minute.
-    eventually(lambda: "Delete them first" in refusal_to_delete_home(release), 60)
+    if maps.api.version() >= (1, 30):  # The first with admission policies.
+        # The API server looks for the kind that a policy names only twice a minute.
+        eventually(lambda: "Delete them first" in refusal_to_delete_home(release), 60)
 
     claims = replace(release.kind("ResourceClaim"), api=claimant, namespace=maps.namespace)
     secrets = release.secrets.within(maps.namespace)

@@ -288,13 +288,16 @@ def test_a_bad_flag_is_named(flag):
     assert flag.partition("=")[0] in result.stderr
 
 
-async def test_the_table_of_built_in_kinds_is_the_servers(client):
+async def test_the_table_of_built_in_kinds_is_the_servers(client, api):
     def facts(kind):
         return kind.group, kind.kind, kind.plural, kind.namespaced, "status" in kind.subresources, kind.shortcuts
 
     groups = {each.group for each in BUILTIN_KINDS}
     served = [each for each in await Discovery(client).refresh() if each.group in groups]
-    assert set(map(facts, BUILTIN_KINDS)) == set(map(facts, served))
+    known, found = set(map(facts, BUILTIN_KINDS)), set(map(facts, served))
+    assert found - known == set()
+    if api.version() >= (1, 34):  # An older server lacks the latest kinds.
+        assert known - found == set()
 
 
 @pytest.mark.parametrize("command", ["manifests", "crds"])

@@ -64,6 +64,10 @@ class Api:
     def delete(self, path, options=None, **query):
         return self.request("DELETE", path, options, **query)
 
+    def version(self):
+        """The server's major and minor version."""
+        return tuple(map(int, self.get("/version")["gitVersion"].removeprefix("v").split(".")[:2]))
+
     @contextmanager
     def watch(self, path, **query):
         """Open a watch, and give an iterator of its events."""
