@@ -56,6 +56,24 @@ ETCD_SOCKET = "etcd-clients:0"
 _ETCD_CLIENTS = f"unix://{ETCD_SOCKET}"
 _ETCD_PEERS = "unix://etcd-peers:0"
 
+# Each watch cache takes a progress report from etcd twice a second, which is most of what an idle cluster costs.
+# These kinds are seldom used, so they are served straight from etcd, as every cluster serves its Events.
+_UNCACHED = {
+    "": "limitranges podtemplates replicationcontrollers resourcequotas",
+    "admissionregistration.k8s.io": "validatingadmissionpolicies validatingadmissionpolicybindings",
+    "apiregistration.k8s.io": "apiservices",
+    "apps": "controllerrevisions",
+    "certificates.k8s.io": "certificatesigningrequests",
+    "flowcontrol.apiserver.k8s.io": "flowschemas prioritylevelconfigurations",
+    "networking.k8s.io": "ingressclasses ipaddresses networkpolicies servicecidrs",
+    "node.k8s.io": "runtimeclasses",
+    "rbac.authorization.k8s.io": "clusterrolebindings clusterroles rolebindings roles",
+    "resource.k8s.io": "deviceclasses resourceclaims resourceclaimtemplates resourceslices",
+    "scheduling.k8s.io": "priorityclasses",
+    "storage.k8s.io": "csidrivers csinodes csistoragecapacities storageclasses volumeattachments "
+    "volumeattributesclasses",
+}
+
 SERVICE_ADDRESS = "10.96.0.1"
 NODES_READY = "nodes.ready"
 NODES_COMMAND = [sys.executable, "-m", "tidewheel.local._nodes.simulator", PRIVATE_KUBECONFIG, NODES_READY]
@@ -82,6 +100,7 @@ def etcd_command(program: Path) -> list[str]:
 
 def api_server_command(program: Path, port: int) -> list[str]:
     """Return the command line of an API server on this loopback port."""
+    uncached = (f"{plural}.{group}".rstrip(".") for group, plurals in _UNCACHED.items() for plural in plurals.split())
     return [
         str(program),
         f"--etcd-servers={_ETCD_CLIENTS}",
@@ -100,6 +119,7 @@ def api_server_command(program: Path, port: int) -> list[str]:
         "--service-account-key-file=service-accounts.key",
         "--service-account-signing-key-file=service-accounts.key",
         "--allow-privileged=true",
+        f"--watch-cache-sizes={','.join(f'{each}#0' for each in uncached)}",
     ]
 
 
