@@ -16,7 +16,7 @@ from tidewheel.objects.codec import Json
 
 T = TypeVar("T")
 
-_INTERVAL = 0.03
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 0.15
 _NOT_YET = (AssertionError, LookupError, NotFound)
 _MOST_OBJECTS = 5
 _MOST_LINES = 60
@@ -59,7 +59,7 @@ def eventually(condition: Callable[[], T | None], timeout: float = 30) -> T:
             if result:
                 return result
         wait.check()
-        time.sleep(_INTERVAL)
+        time.sleep(wait.pause)
 
 
 @overload
@@ -80,7 +80,7 @@ async def eventually_async(condition: Callable[[], Any], timeout: float = 30) ->
             if result:
                 return result
         wait.check()
-        await asyncio.sleep(_INTERVAL)
+        await asyncio.sleep(wait.pause)
 
 
 def wait_for(what: str, condition: Callable[[], T | None], timeout: float) -> T:
@@ -95,21 +95,26 @@ class _Wait:
 
     def __init__(self, condition: object, timeout: float) -> None:
         self.last: object = None
+        self.pause = _SHORTEST_PAUSE
         self._name = getattr(condition, "__qualname__", condition)
         self._timeout = timeout
-        self._deadline = time.monotonic() + timeout
+        self._started = time.monotonic()
+        self._deadline = self._started + timeout
         self._objects: dict[str, Json] = {}
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
         self._objects = {}
-        token = _objects_read.set(self._objects)
+        token, began = _objects_read.set(self._objects), time.monotonic()
         try:
             yield
         except _NOT_YET as error:
             self.last = error
         finally:
             _objects_read.reset(token)
+            # A condition that makes requests takes CPU from what it waits for, so a long wait asks less often.
+            now = time.monotonic()
+            self.pause = max(_SHORTEST_PAUSE, min((now - self._started) / 4, (now - began) * 20, _LONGEST_PAUSE))
 
     def check(self) -> None:
         __tracebackhide__ = True
