@@ -9,13 +9,20 @@ DEV := .venv
 LEAN := .venv-bench
 DEMO := .venv-demo
 
-.PHONY: test e2e matrix docs api soak differential lint demo demo-databases bench chart constraints clean
+.PHONY: test bytecode e2e matrix docs api soak differential lint demo demo-databases bench chart constraints clean
 
-# An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE each operator under test would compile it anew.
+# Without bytecode, each operator under test would compile Tidewheel anew, and each pytest would rewrite it.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Tests spend much of their time waiting, so it takes four workers to fill two cores.
-test: lint docs
-	$(DEV)/bin/python -m compileall -q src
+test: $(DEV)/.installed
+	$(MAKE) --no-print-directory -j 2 lint bytecode docs
 	$(DEV)/bin/pytest -n 4 $(ARGS)
+
+# Collecting rewrites the tests' assertions once, where the workers would each do it at the same time.
+bytecode: $(DEV)/.installed
+	$(DEV)/bin/python -m compileall -q src
+	-$(DEV)/bin/pytest --collect-only -q >/dev/null
 
 # The tests that need real containers. CONTRIBUTING.md describes the variables.
 e2e: $(DEV)/.installed
@@ -70,7 +77,7 @@ $(DEMO)/.databases: $(DEMO)/.installed examples/ci-databases/requirements.txt
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -r examples/ci-databases/requirements.txt
 	touch $@
 
-# An editable install has no bytecode, and PYTHONDONTWRITEBYTECODE would keep it so. Kopf's is compiled with its install.
+# An editable install has no bytecode. Kopf's is compiled with its install.
 bench: $(LEAN)/.installed
 	$(LEAN)/bin/python -m compileall -q src
 	$(LEAN)/bin/python -m benchmarks $(ARGS)
@@ -81,8 +88,8 @@ $(DEMO)/.installed: EXTRA := local,pools
 $(DEV)/.installed $(LEAN)/.installed $(DEMO)/.installed: pyproject.toml constraints.txt
 	$(@D)/bin/python -m pip --version >/dev/null 2>&1 || $(VENV) --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[$(EXTRA)]'
-	@# pip would compile on one core, and Ansible's thousands of modules too. A file that fails is one that nothing imports.
-	@$(@D)/bin/python -m compileall -qq -j 0 -x ansible_collections $(@D)/lib || true
+	@# pip would compile on one core, and thousands of modules that we never import. A file that fails is one of those.
+	@$(@D)/bin/python -m compileall -qq -j 0 -x 'ansible_collections|ansible_test' $(@D)/lib || true
 	touch $@
 
 # The chart takes its CRDs, permissions and probes from these files. A test fails when they are behind the code.
