@@ -11,7 +11,9 @@ from tidewheel.client.errors import NotFound, RequestError, Unreachable
 from tidewheel.objects.codec import Json, decode_json
 from tidewheel.objects.resources import ApiResource
 
-_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+_LIST = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
+# Before Kubernetes 1.30, the same document is served only as v2beta1.
+_AGGREGATED = f"{_LIST.format('v2')},{_LIST.format('v2beta1')},application/json"
 
 
 class Discovery:
