@@ -58,7 +58,7 @@ def both(cluster, namespace, wait, tmp_path):
     return run
 
 
-def test_what_kubectl_accepts_gives_the_same_output(both, pods, builtin):
+def test_what_kubectl_accepts_gives_the_same_output(api, both, pods, builtin):
     pods.add("a"), pods.add("b"), pods.add("c", UNREADY)
     data = {"word": "on", "letter": "n", "number": "1e3", "lines": "a\nb\n", "text": "gr\u00fc\u00df"}
     builtin("configmaps").create("one", labels={"app": "x"}, data=data)
@@ -66,6 +66,8 @@ def test_what_kubectl_accepts_gives_the_same_output(both, pods, builtin):
     for name in ("one", "two"):
         builtin("roles", "rbac.authorization.k8s.io/v1").create(name)
     for arguments in SAME_OUTPUT:
+        if "--for=create" in arguments and api.version() < (1, 31):
+            continue  # That kubectl has no such condition.
         theirs, ours = both(arguments)
         assert (arguments, ours.exit_code, ours.stdout) == (arguments, theirs.returncode, theirs.stdout), theirs.stderr
 

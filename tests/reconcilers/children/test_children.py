@@ -155,7 +155,9 @@ def test_a_child_is_not_made_again_for_a_parent_whose_deletion_is_yet_to_be_hear
     assert len(writes(proxy)) == before
 
 
-def test_ready_follows_the_children(widgets, builtin, run_operator):
+def test_ready_follows_the_children(api, widgets, builtin, run_operator):
+    if api.version() < (1, 32):
+        pytest.skip("Jobs have spec.managedBy from Kubernetes 1.32.")
     jobs = builtin("jobs", "batch/v1")
     reconciler = """
     @tw.reconciler(Widget, owns=["batch/v1/Job"])
