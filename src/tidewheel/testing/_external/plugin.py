@@ -54,7 +54,7 @@ class ExternalClusterPlugin:
         if self.is_used and not self._is_worker:
             self._left = self.cluster.finish_run()
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._left:
             terminalreporter.section(f"left on {self.cluster.server}", yellow=True)
             terminalreporter.write_line("\n".join(self._left))
