@@ -202,6 +202,21 @@ def test_a_wildcard_leaves_out_namespaces_only_for_the_kinds_that_could_lock_the
     assert left_out(lenient.content) == []
 
 
+@pytest.mark.parametrize(
+    ("options", "namespaces"),
+    [
+        ({"subresource": "exec"}, []),
+        ({"subresource": "*", "operations": ["CONNECT"]}, []),
+        ({"subresource": "*", "operations": ["CONNECT", "CREATE"]}, ["kube-system"]),
+        ({"subresource": "*"}, ["kube-system"]),
+        ({"subresource": "binding"}, ["kube-system"]),
+    ],
+)
+def test_a_handler_that_reviews_only_connections_leaves_out_no_namespace(options, namespaces):
+    [entry] = entries(("pods", {"id": "a", **options}))
+    assert left_out(entry.content) == namespaces
+
+
 def test_only_our_own_expression_of_a_namespace_selector_is_changed():
     pods, widgets = (entries((each, {"id": "a"})) for each in ("pods", "widgets"))
     added = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", "legacy"]}

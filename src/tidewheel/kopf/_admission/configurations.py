@@ -47,6 +47,7 @@ _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SERVICE_PATH = re.compile(rf"{_LABEL}([./]{_LABEL})*")
 _MAX_NAME = 253
 _OPERATORS = {"in": "In", "notin": "NotIn", "exists": "Exists", "absent": "DoesNotExist"}
+_CONNECTIONS = ("attach", "exec", "portforward", "proxy")
 _UNMANAGED_FIELDS = ("namespaceSelector", "matchConditions", "reinvocationPolicy")
 # No namespace can have this name. It tells our expression in a namespaceSelector from those that others have added.
 _OWN_EXPRESSION = "tidewheel.dev"
@@ -107,8 +108,14 @@ def group_by_exemption(
         own.add(namespace)
     groups: dict[tuple[str, ...], list[ApiResource]] = {}
     for resource in handler.selector.select(resources) if handler.selector else ():
-        groups.setdefault(() if handler.ignore_failures else exempt_namespaces(resource, own), []).append(resource)
+        groups.setdefault(exempt_namespaces(resource, own) if _can_lock(handler) else (), []).append(resource)
     return dict(sorted(groups.items())) or {(): []}
+
+
+def _can_lock(handler: WebhookHandler) -> bool:
+    """Whether writes fail while the handler is down. Nothing needs a connection, as `kubectl exec` makes, to start."""
+    only_connects = set(handler.operations or ()) == {"CONNECT"} or handler.subresource in _CONNECTIONS
+    return not (handler.ignore_failures or only_connects)
 
 
 def merge_entries(desired: Iterable[WebhookEntry], stored: Sequence[Json]) -> list[Json]:
