@@ -257,6 +257,20 @@ def test_an_injected_bundle_is_kept():
     assert merge_entries(wanted, stored) == stored
 
 
+def test_a_further_entry_of_a_handler_starts_with_what_was_added_to_its_first():
+    [first] = entries(("widgets", {"id": "a"}))
+    client = {"url": "https://operator/a", "caBundle": "aW5qZWN0ZWQ="}
+    conditions = [{"name": "people", "expression": "!request.userInfo.username.startsWith('system:')"}]
+    added = {"clientConfig": client, "matchConditions": conditions, "namespaceSelector": {"matchLabels": {"a": "b"}}}
+    wanted = entries((kopf.EVERYTHING, {"id": "a"}), ("widgets", {"id": "other"}))
+    *same, other = merged = merge_entries(wanted, [first.content | added])
+    assert [(each["clientConfig"], each.get("matchConditions")) for each in same] == [(client, conditions)] * 3
+    assert [each["namespaceSelector"]["matchLabels"] for each in same] == [{"a": "b"}] * 3
+    assert [left_out(each) for each in same] == [[], ["kube-node-lease", "kube-system"], ["kube-system"]]
+    assert other == wanted[-1].content
+    assert merge_entries(wanted, merged) == merged
+
+
 @pytest.mark.parametrize(("url", "is_kept"), [("https://operator/a", True), ("https://other/a", False)])
 def test_the_certificate_of_the_replica_before_stays_trusted_at_the_same_address(url, is_kept):
     old, new = (Authority("test").certificate for _ in range(2))

@@ -42,6 +42,7 @@ from tidewheel.objects.selectors import name_selector, parse_labels
 from tidewheel.runtime.cache.informers import Subscriber
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.webhook.exemptions import exempt_namespaces, leaving_out
+from tidewheel.runtime.webhook.reviews import same_target
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SERVICE_PATH = re.compile(rf"{_LABEL}([./]{_LABEL})*")
@@ -121,12 +122,14 @@ def _can_lock(handler: WebhookHandler) -> bool:
 def merge_entries(desired: Iterable[WebhookEntry], stored: Sequence[Json]) -> list[Json]:
     """The list to store. It equals `stored` if nothing needs writing.
 
-    What handlers cannot say is kept as it is found, since cloud providers and CA injectors would put it back.
+    What handlers cannot say is kept as it is found, since cloud providers and CA injectors would put it back. A new
+    entry takes it from another of the same handler, or the API server might not trust the certificate there.
     """
     by_name = {each["name"]: each for each in stored}
     result = []
     for content, _ in desired:
-        found = by_name.get(content["name"], {})
+        siblings = (each for each in stored if same_target(each["clientConfig"], content["clientConfig"]))
+        found = by_name.get(content["name"]) or next(siblings, {})
         client = _with_bundle(content["clientConfig"], found.get("clientConfig", {}))
         unmanaged = {key: found[key] for key in _UNMANAGED_FIELDS if key in found}
         entry = {**unmanaged, **content, "clientConfig": client}
@@ -153,7 +156,7 @@ def _is_own(expression: Json) -> bool:
 def _with_bundle(own: Json, found: Json) -> Json:
     """Replicas at one address do not all change their certificate at once, so the one before stays trusted there."""
     bundle, stored = own.get("caBundle"), found.get("caBundle")
-    if bundle and stored and {**found, "caBundle": bundle} == own:
+    if bundle and stored and same_target(own, found):
         with suppress(ValueError):  # The API server will say that it is not base64.
             bundle = base64.b64encode(merge_bundles(base64.b64decode(stored), base64.b64decode(bundle))).decode()
     return {**own, "caBundle": bundle or stored} if bundle or stored else own

@@ -37,6 +37,7 @@ from tidewheel.reconcilers.webhooks.configurations import (
 from tidewheel.reconcilers.webhooks.declarations import function_name
 from tidewheel.runtime.engine import Engine, Runnable, StopOrder
 from tidewheel.runtime.tasks import end_tasks
+from tidewheel.runtime.webhook.reviews import same_target
 from tidewheel.runtime.webhook.server import Call, Route, WebhookListener
 from tidewheel.runtime.writes import Writer
 
@@ -233,7 +234,7 @@ class HookServer(Runnable):
             return  # Its watch says when it is installed.
         present = record.body()["spec"].get("conversion") or {}
         config, own = present.get("webhook", {}).get("clientConfig", {}), conversion["webhook"]["clientConfig"]
-        if crd in self._written and config and not _same_target(config, own):
+        if crd in self._written and config and not same_target(config, own):
             text = f"The {crd} has been pointed at another webhook. Restart this operator to take it back."
             self._engine.log_once(logger, logging.WARNING, text)
             return
@@ -265,7 +266,7 @@ class HookServer(Runnable):
         own = [each | {"clientConfig": self._with_bundle(each["clientConfig"], config)} for each in body["webhooks"]]
         if record is None:
             self._written[configuration] = await self._writer.create(resource, None, body | {"webhooks": own})
-        elif configuration in self._written and config and not _same_target(config, own[0]["clientConfig"]):
+        elif configuration in self._written and config and not same_target(config, own[0]["clientConfig"]):
             return  # A later process has taken over.
         elif len(own) != len(present) or any(had | each != had for had, each in zip(present, own, strict=True)):
             self._written[configuration] = await self._writer.swap(resource, record, {"webhooks": own})
@@ -293,7 +294,3 @@ class HookServer(Runnable):
 async def _metered(metrics: "Metrics", path: str, route: Route, call: Call) -> Mapping[str, Any]:
     with metrics.webhook_call(path):
         return await route(call)
-
-
-def _same_target(one: Json, other: Json) -> bool:
-    return (one.get("url"), one.get("service")) == (other.get("url"), other.get("service"))

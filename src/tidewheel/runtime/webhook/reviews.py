@@ -102,6 +102,11 @@ class Review:
         return {"apiVersion": self._api_version, "kind": "AdmissionReview", "response": response}
 
 
+def same_target(one: Json, other: Json) -> bool:
+    """Whether two `clientConfig`s send their reviews to one address, whatever their bundles."""
+    return (one.get("url"), one.get("service")) == (other.get("url"), other.get("service"))
+
+
 def _text(value: object) -> str:
     # A lone surrogate cannot be sent, and a denial that is not sent lets the write through if failures are ignored.
     return str(value).encode(errors="replace").decode()
