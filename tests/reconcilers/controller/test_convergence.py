@@ -100,7 +100,8 @@ def test_a_status_that_the_server_refuses_shows_in_the_conditions(make_kind, run
     run_operator(source("@tw.reconciler(Widget)\nasync def long(widget, ctx): return Status(2)"))
     widgets.create("w", {})
     eventually(lambda: conditions(widgets.get("w")).get("Ready") == ("False", "ApiError"))
-    assert "status.textLength" in message(widgets)
+    # Kubernetes 1.29 leaves "status." out of the path.
+    assert "textLength: Invalid value: 2" in message(widgets)
 
 
 def test_a_kind_without_a_status_subresource_becomes_ready(make_kind, run_operator):
