@@ -9,7 +9,7 @@ from tests.support import eventually
 from tests.support.admission import refusal
 from tidewheel import kopf
 from tidewheel.client.certificates import Authority
-from tidewheel.kopf._admission.configurations import build_entries, merge_entries, service_path
+from tidewheel.kopf._admission.entries import build_entries, merge_entries, service_path
 from tidewheel.kopf._registry.handlers import WebhookHandler, registered
 from tidewheel.objects.resources import ApiResource
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import ApiError, eventually
 from tests.support.admission import refusal, review_of
-from tidewheel.kopf._admission.configurations import service_path
+from tidewheel.kopf._admission.entries import service_path
 
 SELF_MADE = "kopf.WebhookServer(addr='127.0.0.1')"
 

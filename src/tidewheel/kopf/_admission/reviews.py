@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tidewheel.kopf._admission.configurations import service_path
+from tidewheel.kopf._admission.entries import service_path
 from tidewheel.kopf._api.bodies import Body
 from tidewheel.kopf._api.context import handled_body
 from tidewheel.kopf._api.errors import AdmissionError, PermanentError, TemporaryError

@@ -10,7 +10,8 @@ from typing import Any
 
 from tidewheel.client.errors import RequestError
 from tidewheel.client.limiter import URGENT, set_priority
-from tidewheel.kopf._admission.configurations import ManagedConfiguration, build_entries, group_by_exemption
+from tidewheel.kopf._admission.configurations import ManagedConfiguration
+from tidewheel.kopf._admission.entries import build_entries, group_by_exemption
 from tidewheel.kopf._admission.reviews import AdmissionReviewer, logger, metered_review
 from tidewheel.kopf._admission.servers import current_drain, served_cluster
 from tidewheel.kopf._api.types import WebhookClientConfig, WebhookFn
