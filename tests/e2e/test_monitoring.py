@@ -9,6 +9,7 @@ import yaml
 from tests.e2e.harness.pods import output_of, restricted_pod
 from tests.support import ApiError, Kind, eventually
 from tests.support.charts import CHART, queries
+from tidewheel.client.network import host_and_port
 
 POOLS, LIFECYCLE = ('namespace="home", job="tidewheel-pools"', 'namespace="home", job="tidewheel-lifecycle"')
 # Each series has one sample a minute, in promtool's notation: `0+60x90` starts at 0, and adds 60 for 90 minutes.
@@ -125,10 +126,9 @@ def scrape_job(builtin, objects, monitor):
     def targets():
         (found,) = slices.list(labelSelector=f"kubernetes.io/service-name={name}") or [{}]
         port = {each["name"]: each["port"] for each in found["ports"] or []}[endpoint["port"]]
-        host = "[{}]" if found["addressType"] == "IPv6" else "{}"
         return [
             {
-                "targets": [f"{host.format(each['addresses'][0])}:{port}"],
+                "targets": [host_and_port(each["addresses"][0], port)],
                 "labels": {"namespace": slices.namespace, "pod": each["targetRef"]["name"]},
             }
             for each in found["endpoints"] or []

@@ -19,9 +19,10 @@ from pathlib import Path
 from tests.e2e.harness.clusters import ADMISSION_PLUGIN, Target
 from tests.e2e.harness.images import Images
 from tests.e2e.harness.namespaces import FIRST_ID, Namespaces
-from tests.e2e.harness.programs import KUBERNETES, HarnessError, run
+from tests.e2e.harness.programs import HarnessError, run
 from tidewheel.client.certificates import Authority, signing_key, write_private
 from tidewheel.local import install_packages
+from tidewheel.local._programs import KUBERNETES
 from tidewheel.local.access import AdminAccess
 from tidewheel.testing import eventually
 

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from tidewheel.local import install_packages
+from tidewheel.local._programs import KUBERNETES
 
 ROOT = Path(__file__).parents[3]
-KUBERNETES = "1.34"
 _PACKAGES = {"kubectl": f"kubernetes-client {KUBERNETES}.*", "helm": "kubernetes-helm 4.*", "kind": "kind"}
 
 
