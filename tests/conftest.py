@@ -47,6 +47,8 @@ def pytest_configure(config):
     # The control plane spends memory to save the CPU of collecting garbage. With one thread for each of its programs,
     # the tests need about a quarter less CPU, since several clusters share the cores.
     os.environ.update(GOGC="400", GOMEMLIMIT="1GiB", GOMAXPROCS="1")
+    # A simulated container that has started does not crash.
+    os.environ["TIDEWHEEL_MIN_UPTIME"] = "0s"
 
 
 def pytest_collection_modifyitems(items):

@@ -1,12 +1,16 @@
 """`tidewheel wait` on what a real kubelet reports."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.e2e.workloads import ABSENT_IMAGE, MOUNT, as_list, container, pod, probe, secret_variable, volume, workload
 from tests.support import eventually
+from tidewheel.readiness import assess
+from tidewheel.readiness.verdicts.uptime import UptimeRule
+from tidewheel.readiness.verdicts.view import ObjectView
 
 
 @pytest.fixture
@@ -102,6 +106,26 @@ def test_a_container_that_crashes_soon_after_its_start_is_never_ready(apply, wai
             assert_ends(result, 1, "CrashLoopBackOff", "exited with code 1")
         # Kubernetes itself does call it available, for as long as it runs.
         assert_ends(trusting.result(), 0)
+
+
+def test_an_operator_takes_no_turn_of_a_crash_loop_for_ready(apply, images, builtin):
+    """Reconcilers and pools see the workload and not its pods, so they depend on the times that Kubernetes writes."""
+    kinds = {"Deployment": builtin("deployments", "apps/v1"), "StatefulSet": builtin("statefulsets", "apps/v1")}
+    kinds |= {"DaemonSet": builtin("daemonsets", "apps/v1"), "Pod": builtin("pods")}
+    brief = {kind: pod(kind.lower(), container(images.base, "sleep 5; exit 1")) for kind in kinds}
+    apply(brief.pop("Pod"), *(workload(kind, each) for kind, each in brief.items()))
+    rule, turns = UptimeRule(10), {kind: set() for kind in kinds}
+
+    def each_has_had_two_turns():
+        for kind, objects in kinds.items():
+            if assess(body := objects.get(kind.lower())).state == "ready":
+                rule.now = time.time()
+                if rule.check_alone(ObjectView(body)) is None:
+                    pytest.fail(f"It passes as ready: {body}")
+                turns[kind].add(body["metadata"]["resourceVersion"])
+        return all(len(each) >= 2 for each in turns.values())
+
+    eventually(each_has_had_two_turns, 180)
 
 
 def test_a_broken_rollout_fails_and_its_rollback_succeeds(apply, wait, kubectl, images, builtin, namespace):

@@ -3,6 +3,7 @@
 import builtins
 import http.client
 import ssl
+import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing, suppress
 from typing import Any, TypeAlias, overload
@@ -14,6 +15,8 @@ from tidewheel.local import Cluster
 from tidewheel.objects.codec import Json, decode_json, encode_json, plain_copy
 from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness import assess
+from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS, UptimeRule, configured_uptime
+from tidewheel.readiness.verdicts.view import ObjectView
 from tidewheel.reconcilers.kinds import KindRef, Object, body_of, kind_of, parse_kind
 from tidewheel.reconcilers.options import R, label_selector
 from tidewheel.testing._external.cluster import ExternalCluster
@@ -131,10 +134,15 @@ class Client:
     def wait_ready(self, kind: KindRef, name: str, *, namespace: str | None = None, timeout: float = 30) -> Any:
         """Wait until an object is ready at its current generation, and return it. It times out as `eventually` does."""
         __tracebackhide__ = True
+        # A simulated container that has started does not crash.
+        uptime = UptimeRule(configured_uptime() if isinstance(self._cluster, ExternalCluster) else 0)
 
         def ready() -> Json:
             note_read(body := self._send("GET", self._path(kind, name, namespace)))
-            if (verdict := assess(body, strict=True)).state != "ready":
+            verdict, view, uptime.now = assess(body, strict=True), ObjectView(body), time.time()
+            if verdict.state == "ready" and f"{view.group}/{view.kind}" in UPTIME_KINDS:
+                verdict, _ = uptime.check_alone(view) or (verdict, 0)
+            if verdict.state != "ready":
                 raise AssertionError(f"{body['kind']} {name} is {verdict.state}: {verdict.message}")
             return body
 

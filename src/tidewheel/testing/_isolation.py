@@ -12,8 +12,10 @@ from unittest import mock
 
 from tidewheel.local import Cluster, isolate
 from tidewheel.local.isolation import CLIENT_CONFIG_MODULES
+from tidewheel.readiness.verdicts.uptime import MIN_UPTIME_VARIABLE
 from tidewheel.runtime.import_hook import ImportHook
 from tidewheel.runtime.login import configure_library
+from tidewheel.testing._external.cluster import ExternalCluster
 
 _CLIENT_LIBRARIES = ("kubernetes", "kubernetes_asyncio")
 _CLIENT_CLASSES = {"kubernetes.client.api_client": "ApiClient", "pykube.http": "HTTPClient"}
@@ -34,6 +36,9 @@ def isolated(cluster: Cluster, imported_clients: Iterable[Any] = ()) -> Iterator
             if hasattr(module := sys.modules.get(name), "KUBE_CONFIG_DEFAULT_LOCATION"):
                 stack.enter_context(mock.patch.object(module, "KUBE_CONFIG_DEFAULT_LOCATION"))
         isolate(cluster)
+        if not isinstance(cluster, ExternalCluster):
+            # A simulated container that has started does not crash.
+            os.environ.setdefault(MIN_UPTIME_VARIABLE, "0s")
         for name in _CLIENT_LIBRARIES:
             if (library := sys.modules.get(name)) is not None:
                 _reset_default_configuration(stack, library)

@@ -7,6 +7,8 @@ import pytest
 from tests.readiness.helpers import READY, UNREADY, OfflineWait, body, conditions, pod, waiting_for
 from tidewheel.objects.times import format_timestamp
 from tidewheel.readiness import Rules, Target, Verdict
+from tidewheel.readiness.verdicts.uptime import UptimeRule
+from tidewheel.readiness.verdicts.view import ObjectView
 
 BARE = {"containers": [{"name": "main"}]}
 PROBED = {"containers": [{"name": "main", "readinessProbe": {"tcpSocket": {"port": 80}}}]}
@@ -24,6 +26,27 @@ def running(since, last_run=None, name="a", spec=BARE):
     return pod(name, READY | {"containerStatuses": [container]}, spec=spec, **OWNED)
 
 
+def on_a_slow_clock():
+    """A pod that started 2 s ago, on a node whose clock is a minute behind."""
+    subject = running(-62)
+    subject["metadata"]["creationTimestamp"], subject["status"]["startTime"] = stamp(-5), stamp(-65)
+    return subject
+
+
+def written_at(seconds, subject):
+    subject["metadata"]["managedFields"] = [{"subresource": "status", "time": stamp(seconds)}, {"time": stamp(0)}]
+    return subject
+
+
+def deployment(available_since, rolled_out, most_unavailable="25%", **spec):
+    found = [
+        {"type": "Available", "status": "True", "lastTransitionTime": stamp(available_since)},
+        {"type": "Progressing", "status": "True", "lastUpdateTime": stamp(rolled_out)},
+    ]
+    spec |= {"template": {"spec": BARE}, "strategy": {"rollingUpdate": {"maxUnavailable": most_unavailable}}}
+    return body("Deployment", "web", {"replicas": 1, "conditions": found}, spec)
+
+
 def stateful_set(spec=BARE, available=2):
     status = {"observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "availableReplicas": available}
     return body("StatefulSet", "db", status, {"replicas": 2, "template": {"spec": spec}})
@@ -37,6 +60,7 @@ def stateful_set(spec=BARE, available=2):
         (running(0, last_run=25), {}, 35),
         (running(0, last_run=900), {}, 10),
         (running(3600), {}, 10),  # The node's clock is ahead.
+        (on_a_slow_clock(), {}, 8),
         (running(0), {"min_uptime": 2}, 2),
         (running(0, last_run=25), {"min_uptime": 0}, 0),
         (running(0, spec=PROBED), {}, 0),
@@ -90,6 +114,38 @@ def test_a_turn_of_a_crash_loop_does_not_restart_the_grace_period():
     wait.list(stateful_set(available=1)), wait.list_related("Pod", crashing), wait.at(15)
     assert (wait.put_related(running(15, last_run=3)), wait.put(stateful_set()), wait.at(21)) == (None, None, None)
     assert wait.put_related(crashing) == "failed"
+
+
+@pytest.mark.parametrize(
+    ("subject", "left"),
+    [
+        (written_at(-3, stateful_set()), 7),
+        (written_at(-10, stateful_set()), None),
+        (written_at(-3, stateful_set(PROBED)), None),
+        (written_at(3600, stateful_set()), 10),  # Our clock is behind.
+        (written_at(-3, deployment(-3, -60)), 7),  # It has crashed and started again.
+        (written_at(-3, deployment(-60, -3)), 7),  # It has been rolled out.
+        (written_at(-3, deployment(-60, -60)), None),  # Only an annotation has changed.
+        (written_at(-3, deployment(-60, -60, most_unavailable=1)), 7),
+        (written_at(-3, deployment(3600, 3600)), 7),  # The controller's clock is ahead.
+        (written_at(-3, deployment(-3, -3, minReadySeconds=4)), 3),
+        (written_at(-3, deployment(-3, -3, minReadySeconds=10)), None),
+        (written_at(-3, running(-3)), 7),
+        (written_at(-3, pod("a", {"phase": "Succeeded"}, spec=BARE)), None),
+    ],
+)
+def test_without_its_pods_an_object_is_judged_by_its_own_times(subject, left):
+    rule = UptimeRule(10)
+    young = rule.check_alone(ObjectView(subject))
+    assert (young and (young[0].reason, young[1])) == (left and ("JustStarted", left))
+    rule.now = left or 0
+    assert rule.check_alone(ObjectView(subject)) is None
+
+
+def test_a_workload_whose_pods_may_not_be_listed_must_have_been_available_for_a_while():
+    wait = OfflineWait(Target("statefulset", "db"))
+    assert (wait.list(written_at(-3, stateful_set())), wait.fail_lookup("Pod", lasting=True)) == (None, None)
+    assert (wait.at(6.5), wait.at(7)) == (None, "ready")
 
 
 def test_a_workload_with_probes_costs_no_list_of_pods():

@@ -181,6 +181,34 @@ def test_ready_follows_the_children(api, widgets, builtin, run_operator):
     eventually(lambda: "Reconciling" in conditions(widgets.get("w")))
 
 
+UNPROBED = """
+@tw.reconciler(Widget, owns=["apps/v1/StatefulSet"])
+async def run(widget, ctx):
+    name, labels = widget.metadata.name, {"app": widget.metadata.name}
+    if widget.spec.text:
+        verdict = await ctx.assess(await ctx.follow("apps/v1/StatefulSet", widget.spec.text))
+        return ctx.set_condition("Ready", verdict.state == "ready", verdict.reason)
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "c"}]}}
+    spec = {"selector": {"matchLabels": labels}, "template": pod, "serviceName": name}
+    await ctx.apply({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": spec})
+"""
+
+
+def test_a_container_with_no_probe_is_ready_only_when_it_has_stayed_up(widgets, nodes, run_operator):
+    operator = run_operator(source(UNPROBED), env={"TIDEWHEEL_MIN_UPTIME": "1h"})
+    widgets.create("w", {})
+    eventually(lambda: "container main has no readiness probe, and has yet to run for 1h" in message(widgets))
+    widgets.create("follower", {"text": "w"})
+    eventually(lambda: conditions(widgets.get("follower")).get("Ready") == ("False", "JustStarted"))
+    operator.kill()
+    # No event comes when the time is up.
+    run_operator(source(UNPROBED), env={"TIDEWHEEL_MIN_UPTIME": "2s"})
+    widgets.create("new", {})
+    eventually(lambda: widgets.get("new").get("status"))
+    widgets.patch("follower", {"spec": {"text": "new"}})
+    eventually(lambda: ready(widgets, "new") and ready(widgets, "follower"))
+
+
 def test_mistakes_in_applying_are_explained(widgets, run_operator):
     reconciler = """
     @tw.reconciler(Widget, owns=["v1/ConfigMap"])

@@ -18,7 +18,8 @@ from tidewheel.cli.wait.output import print_objects, report_absent, show_progres
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.times import parse_duration
 from tidewheel.readiness.verdicts import Rules, load_rules, parse_min_ready
-from tidewheel.readiness.waiter.options import DEFAULT_MIN_UPTIME, WaitOptions, parse_until
+from tidewheel.readiness.verdicts.uptime import DEFAULT_MIN_UPTIME
+from tidewheel.readiness.waiter.options import WaitOptions, parse_until
 from tidewheel.readiness.waiter.results import WaitResult
 
 _EXIT_CODES = {"ready": 0, "failed": 1, "timeout": 3}

@@ -160,6 +160,9 @@ class Evaluation:
         bodies = self._find(workload, PODS, owner_key(workload), "whether its pods stay up")
         if bodies is None and self._options.strict:
             return progressing("Checking", verdict.message)
+        if bodies is None and (young := self._uptime.check_alone(workload)):
+            self._recheck_in(young[1])
+            return young[0]
         # A pod that has just crashed counts too, since the workload's status is a step behind.
         unproven, proven, reported = [], 0, 0
         for body in bodies or ():

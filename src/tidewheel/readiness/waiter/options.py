@@ -9,11 +9,11 @@ from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.jsonpath import JsonPath, parse_jsonpath
 from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness.verdicts import Rules
+from tidewheel.readiness.verdicts.uptime import DEFAULT_MIN_UPTIME
 from tidewheel.readiness.verdicts.verdict import Verdict, progressing, ready
 from tidewheel.readiness.verdicts.view import ObjectView, mappings, not_observed, number, text
 
 DEFAULT_TIMEOUT = 300.0
-DEFAULT_MIN_UPTIME = 10.0
 
 _FORMS = "ready, create, delete, condition=TYPE[=VALUE] or jsonpath={PATH}[=VALUE]"
 # Up to the first `=` that is outside the path's brackets, and so not part of a filter.

@@ -11,8 +11,9 @@ from tidewheel.client.clock import Clock, wait_for_event
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.readiness.targets.target import Target
 from tidewheel.readiness.verdicts import Rules
+from tidewheel.readiness.verdicts.uptime import DEFAULT_MIN_UPTIME
 from tidewheel.readiness.waiter.explanation import explain
-from tidewheel.readiness.waiter.options import DEFAULT_MIN_UPTIME, DEFAULT_TIMEOUT, WaitOptions, parse_until
+from tidewheel.readiness.waiter.options import DEFAULT_TIMEOUT, WaitOptions, parse_until
 from tidewheel.readiness.waiter.results import Progress, WaitResult
 from tidewheel.readiness.waiter.state import WaitState
 from tidewheel.readiness.waiter.watcher import TargetWatcher

@@ -10,10 +10,13 @@ from tidewheel.client.errors import Conflict, NotFound
 from tidewheel.client.limiter import at_priority
 from tidewheel.client.watch import list_objects
 from tidewheel.objects.codec import Json, encode_json, plain_copy
+from tidewheel.objects.compression import whole_body
 from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
+from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Record, parse_record
 from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.readiness import Verdict
+from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS
 from tidewheel.reconcilers.context.reconcile import EVENT_BACKOFFS, edit_record, object_reference
 from tidewheel.reconcilers.kinds import KindRef, Object, body_of, kind_name, kind_of
 from tidewheel.reconcilers.options import Labels, Metric, R, T, label_selector
@@ -62,11 +65,14 @@ class BaseContext(Reader):
         """Return whether any object is ready, by the built-in rules and its CRD.
 
         A volume claim that binds only for a pod is ready unless one of the `consumers`, which are pods and workloads,
-        needs it. Telling that takes `list` on StorageClasses.
+        needs it. Telling that takes `list` on StorageClasses. If a container with no probe has only just started, the
+        reason is `JustStarted`, and a reconciler is called again when it has run for long enough.
         """
         resource, body, readiness = self._resource(kind_of(obj)), body_of(obj), self._sources.shared.readiness
+        if f"{resource.group}/{resource.kind}" in UPTIME_KINDS and dig(body, "metadata", "resourceVersion"):
+            body = whole_body(self._as_read(obj)[1])
         with at_priority(self._priority):
-            verdict = await readiness.assess(resource, body, None)
+            verdict = await readiness.assess(resource, body, None, self._recheck_in)
             if verdict.reason == "NotBound" and resource.qualified_name == "persistentvolumeclaims":
                 return await readiness.assess_claim(body, map(body_of, consumers), None)
         return verdict
@@ -171,6 +177,9 @@ class BaseContext(Reader):
     def _priority(self) -> int | None:
         """The priority of requests. None leaves it to the current task."""
         return None
+
+    def _recheck_in(self, seconds: float) -> None:
+        """Take note that a verdict will change with no change of its object."""
 
     def _after_status_write(self, based_on: str, written: Record) -> None:
         """Take note that a status was written."""

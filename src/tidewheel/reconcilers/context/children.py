@@ -15,6 +15,7 @@ from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
 from tidewheel.objects.records import Key, Record, annotations_of, controller_of, labels_of
 from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness import Verdict
+from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS
 from tidewheel.reconcilers.children.jobs import JOBS, FinishedJobs, expires
 from tidewheel.reconcilers.children.metadata import (
     APPLIED,
@@ -244,9 +245,9 @@ class Children:
 
     async def _assess(self, source: Source, record: Record, body: Json | None = None) -> bool:
         """Return whether the child is ready, and note it if not. `body` is the record's, if that is at hand."""
-        # Only a Deployment's verdict reads the managed fields, which show when its template last changed.
-        body = body or (whole_body(record) if source.group_kind == "apps/Deployment" else record.body())
-        verdict = await self._watches.shared.readiness.assess(source.resource, body, self._current.spec.rules)
+        body = body or (whole_body(record) if source.group_kind in UPTIME_KINDS else record.body())
+        current, readiness = self._current, self._watches.shared.readiness
+        verdict = await readiness.assess(source.resource, body, current.spec.rules, current.requeue_after)
         if verdict.reason == "NotBound" and source.group_kind == "/PersistentVolumeClaim":
             self.unbound_claims.append(record)
         elif verdict.state != "ready":

@@ -184,6 +184,9 @@ class Context(BaseContext):
     def _priority(self) -> int | None:
         return self._current.priority
 
+    def _recheck_in(self, seconds: float) -> None:
+        self._current.requeue_after(seconds)
+
     def _after_status_write(self, based_on: str, written: Record) -> None:
         self._current.note_own_write(based_on, written)
 

@@ -1,28 +1,22 @@
 """What all the reconcilers and services of one operator share: the served kinds, views and readiness look-ups."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from tidewheel.client.errors import Forbidden
-from tidewheel.client.watch import list_objects
-from tidewheel.objects.codec import Json
-from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Key
-from tidewheel.objects.resources import BUILTIN_GROUPS, CRDS, STORAGE_CLASSES, ApiResource, Scope
-from tidewheel.objects.selectors import name_selector
-from tidewheel.readiness import Rules, Verdict, assess
+from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers.kinds import decode_as
 from tidewheel.reconcilers.options import View
 from tidewheel.reconcilers.sources.dynamic import DynamicWatches
+from tidewheel.reconcilers.sources.readiness import ReadinessChecker
 from tidewheel.reconcilers.sources.source import Source
 from tidewheel.runtime.cache.store import Cache
 from tidewheel.runtime.engine import Engine, Runnable, StopOrder
 from tidewheel.runtime.tasks import Threads
 
 _THREADS = 32
-_LOOKUP_TTL = 600.0
 
 
 class SharedState(Runnable):
@@ -102,37 +96,3 @@ class _ViewState:
         if key in self.keys:
             self.keys.remove(key)
             self.instance.update(key, None)
-
-
-class ReadinessChecker:
-    """Assesses objects, and reads what their verdicts depend on: a kind's CRD, or a volume claim's StorageClass."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.lookups: dict[tuple[ApiResource, str], tuple[float, Json | None]] = {}
-
-    async def assess(self, resource: ApiResource | None, body: Json, rules: Rules | None) -> Verdict:
-        """Return the verdict on an object, given its CRD."""
-        crd = None
-        if resource is not None and resource.group not in BUILTIN_GROUPS:
-            crd = await self._get(CRDS, resource.qualified_name)
-        has_status = resource is None or "status" in resource.subresources
-        return assess(body, rules=rules, has_status=has_status, crd=crd)
-
-    async def assess_claim(self, body: Json, consumers: Iterable[Json], rules: Rules | None) -> Verdict:
-        """Return the verdict on a volume claim, given its class and the objects that might use it."""
-        name = dig(body, "spec", "storageClassName")
-        storage_class = await self._get(STORAGE_CLASSES, name) if name else None
-        return assess(body, rules=rules, storage_class=storage_class, consumers=consumers)
-
-    async def _get(self, resource: ApiResource, name: str) -> Json | None:
-        """Return the object, or None if it is absent or forbidden, which gives the stricter verdict."""
-        now = self._engine.clock.monotonic()
-        if (known := self.lookups.get((resource, name))) is None or now - known[0] > _LOOKUP_TTL:
-            try:
-                # Every operator may list CRDs, and few may get one.
-                found = (await list_objects(self._engine.client, resource, Scope(fields=name_selector(name)))).records
-            except Forbidden:
-                found = []
-            known = self.lookups[resource, name] = (now, found[0].body() if found else None)
-        return known[1]

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from tidewheel.client.api import Client
 from tidewheel.client.discovery import Discovery
@@ -84,6 +85,11 @@ class DiscoveryCache:
         self._listeners.append(listener)
         if self.complete:
             listener()
+
+    @property
+    def clock_skew(self) -> timedelta:
+        """How far the API server's clock was ahead of ours in the last discovery."""
+        return self._discovery.clock_skew
 
     def is_unavailable(self, api_version: str) -> bool:
         """Whether that API is registered and does not answer, so that nobody can tell which kinds it has."""
