@@ -38,8 +38,8 @@ async def serve(app: WebApp, ctx: tw.Context) -> WebAppStatus:
     }
     metadata, labels = {"name": name}, {"example.com/webapp": name}
     sources = [{"configMapRef": {"name": name}}, {"secretRef": {"name": spec.secret_name}}]
-    container = {"name": "web", "image": spec.image, "ports": [{"containerPort": spec.port}], "envFrom": sources}
-    container["readinessProbe"] = {"tcpSocket": {"port": spec.port}}
+    port = {"ports": [{"containerPort": spec.port}], "readinessProbe": {"tcpSocket": {"port": spec.port}}}
+    container = {"name": "web", "image": spec.image, "envFrom": sources, **port}
     pod = {"metadata": {"labels": labels, "annotations": versions}, "spec": {"containers": [container]}}
     deployment = {"replicas": spec.replicas, "selector": {"matchLabels": labels}, "template": pod}
     service = {"selector": labels, "ports": [{"port": 80, "targetPort": spec.port}]}

@@ -1,6 +1,7 @@
 """An object that is nested more deeply than Python's stack loses nothing, and holds up no other."""
 
 import re
+import sys
 
 from tests.reconcilers.operators import ready, source
 from tests.support import eventually, eventually_async
@@ -48,7 +49,9 @@ async def test_it_is_reconciled_and_deleted_with_its_values_intact(client, widge
     widgets.create("plain", {"text": "a"})
     eventually(lambda: ready(widgets, "plain") and status(widgets, "plain")["created"])
     await eventually_async(is_reconciled)
-    eventually(lambda: re.search(r"/deep\] .* nested too deeply", operator.log()))
+    # From Python 3.12, built-in code may recurse more deeply than this, so Kopf's handlers can run too.
+    outcome = "Creation is processed" if sys.version_info >= (3, 12) else ".* nested too deeply"
+    eventually(lambda: re.search(rf"/deep\] {outcome}", operator.log()))
     assert encode_json((await read())["spec"]["tree"]) == DEEP
     await client.request("DELETE", widgets.path("deep"))
     await eventually_async(is_gone)

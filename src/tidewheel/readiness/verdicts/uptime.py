@@ -26,10 +26,9 @@ _STATUS_DELAY = 10.0
 
 def configured_uptime() -> float:
     """The minimum for operators and their tests, in seconds, which a variable of the environment can set."""
+    given = os.environ.get(MIN_UPTIME_VARIABLE, "").strip()
     try:
-        return (
-            parse_duration(given) if (given := os.environ.get(MIN_UPTIME_VARIABLE, "").strip()) else DEFAULT_MIN_UPTIME
-        )
+        return parse_duration(given) if given else DEFAULT_MIN_UPTIME
     except TidewheelError as error:
         raise TidewheelError(f"{MIN_UPTIME_VARIABLE}: {error}") from None
 
