@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import time
+from functools import partial
 
 import pytest
 
@@ -99,10 +100,12 @@ def test_a_remote_token_serves_one_machine_and_cannot_pass_for_a_pod(harness, to
 def test_unknown_callers_cost_the_api_server_little(harness, shared_proxy):
     harness.pod_by_hand("known", "default", "literal")
     eventually(lambda: harness.ask(pod="known"))
-    before, began = len(shared_proxy.requests(watch=False)), time.monotonic()
+    # The operator may still be making the other requests of its start.
+    look_ups = partial(shared_proxy.requests, watch=False, path="/(pods|secrets)/")
+    before, began = len(look_ups()), time.monotonic()
     for number in range(100):
         assert harness.authenticate("default", f"unknown-{number}", "guess") is None
-    assert len(shared_proxy.requests(watch=False)) - before <= 2 * (10 + 2 * (time.monotonic() - began))
+    assert 0 < len(look_ups()) - before <= 2 * (10 + 2 * (time.monotonic() - began))
     assert harness.authenticate("default", "known", "literal")
     assert harness.ask(header="Bearer \0:..:") is None
 
