@@ -189,6 +189,23 @@ async def test_a_silent_stream_frees_the_requests_that_are_stuck_with_it(client,
     assert await label(client, secrets)
 
 
+async def test_a_read_that_is_stuck_with_a_silent_stream_fails_as_unreachable(client, proxy, secrets):
+    """aiohttp itself repeats a GET, on the very connections that have just been closed."""
+    version = secrets.create("a")["metadata"]["resourceVersion"]
+    held = proxy.hold_request(method="GET", path="/secrets/a$")
+    client.limits.silence = 600
+    stuck = asyncio.create_task(client.request("GET", secrets.path("a")))
+    await eventually_async(lambda: held.hits)
+    client.limits.silence = 0.5
+    batches = client.stream(secrets.path(), {"watch": "true", "resourceVersion": version})
+    await anext(batches)
+    client.limits.silence = 30
+    with pytest.raises(Unreachable, match="went silent"):
+        await anext(batches)
+    with pytest.raises(Unreachable):
+        await asyncio.wait_for(stuck, 30)
+
+
 async def test_a_silent_stream_frees_the_other_streams(client, proxy, secrets):
     params = {"watch": "true", "resourceVersion": secrets.create("a")["metadata"]["resourceVersion"]}
     streams = []

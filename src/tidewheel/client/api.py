@@ -220,6 +220,8 @@ class Client:
         query = _query(*params.items()) if params else ""
         response = None
         try:
+            if pool.session.closed:
+                raise aiohttp.ClientConnectionError("Connection closed")
             async with pool.session.request(
                 method,
                 URL.build(

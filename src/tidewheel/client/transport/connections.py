@@ -43,8 +43,9 @@ class ConnectionPool:
         # Closing a session stops the timeouts of the replies that are being read, and does not wake their readers.
         for reply in list(self.replies):
             reply.close()
-        if self.session is not self.endpoint.session:
-            await self.session.close()
+        if self.session is not self.endpoint.session and self.session.connector is not None:
+            # aiohttp repeats a GET whose connection has closed, and fails an assertion if the session itself is closed.
+            await self.session.connector.close()
         # aiohttp forgets the connection of a cancelled request while its TLS shutdown still waits for the server. That
         # connection would outlive the event loop.
         for connection in list(self._sockets):
