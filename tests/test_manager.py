@@ -22,7 +22,7 @@ from tests.support.admission import refusal
 from tidewheel import kopf
 from tidewheel.kopf.hooks import KopfHooks
 from tidewheel.manager import _ManagerOptions
-from tidewheel.reconcilers.registry import Registry
+from tidewheel.registry import Registry
 from tidewheel.runtime.engine import Runnable
 from tidewheel.runtime.manager import ControllerManager
 

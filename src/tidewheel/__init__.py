@@ -12,14 +12,15 @@ if TYPE_CHECKING:
     from tidewheel.reconcilers.context.service import ServiceContext
     from tidewheel.reconcilers.context.sync import SyncContext
     from tidewheel.reconcilers.declarations import Reconciler, reconciler, service
-    from tidewheel.reconcilers.errors import InvalidObject, NotCached, NotOwned, Paused, Pending, TerminalError
+    from tidewheel.reconcilers.errors import NotCached, NotOwned, Paused, Pending, TerminalError
     from tidewheel.reconcilers.options import Index, Metric, Priority, View, serve_metrics
-    from tidewheel.reconcilers.resources.definition import declare_crd
-    from tidewheel.reconcilers.resources.markers import Column, Condition, Field, Metadata, OwnerReference, Rule, Scale
-    from tidewheel.reconcilers.resources.resource import Resource
     from tidewheel.reconcilers.sources.reader import Reader
     from tidewheel.reconcilers.specs import Watch
     from tidewheel.reconcilers.webhooks.declarations import Admission, Denied, conversion, defaulter, validator
+    from tidewheel.typed.definition import declare_crd
+    from tidewheel.typed.errors import InvalidObject
+    from tidewheel.typed.markers import Column, Condition, Field, Metadata, OwnerReference, Rule, Scale
+    from tidewheel.typed.resource import Resource
 
 __all__ = [
     "Admission",
@@ -77,12 +78,13 @@ _HOMES = {
     "reconcilers.options": ("Index", "Metric", "Priority", "View", "serve_metrics"),
     "reconcilers.specs": ("Watch",),
     "reconcilers.context.service": ("ServiceContext",),
-    "reconcilers.errors": ("InvalidObject", "NotCached", "NotOwned", "Paused", "Pending", "TerminalError"),
+    "reconcilers.errors": ("NotCached", "NotOwned", "Paused", "Pending", "TerminalError"),
+    "typed.errors": ("InvalidObject",),
     "reconcilers.sources.reader": ("Reader",),
     "reconcilers.webhooks.declarations": ("Admission", "Denied", "conversion", "defaulter", "validator"),
-    "reconcilers.resources.definition": ("declare_crd",),
-    "reconcilers.resources.markers": ("Column", "Condition", "Field", "Metadata", "OwnerReference", "Rule", "Scale"),
-    "reconcilers.resources.resource": ("Resource",),
+    "typed.definition": ("declare_crd",),
+    "typed.markers": ("Column", "Condition", "Field", "Metadata", "OwnerReference", "Rule", "Scale"),
+    "typed.resource": ("Resource",),
 }
 
 if not TYPE_CHECKING:  # Type checkers would take any misspelt name for one that this supplies.

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.reconcilers.registry import Registry, current_registry
+from tidewheel.registry import Registry, current_registry
 from tidewheel.runtime.election.config import ElectionConfig
 from tidewheel.runtime.event_loop import tune_garbage_collector
 from tidewheel.runtime.login import DefaultLogin, Login

@@ -8,8 +8,8 @@ from tidewheel.objects.codec import encode_json
 from tidewheel.objects.records import parse_record
 from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers.declarations import Reconciler, spec_of
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.runnables import needs_scope
+from tidewheel.registry import Registry
 from tidewheel.runtime.election.assignment import key_of
 
 OWNED = [{"apiVersion": "d/v1", "kind": "Owner", "name": "owner", "uid": "1", "controller": True}]

@@ -3,7 +3,7 @@
 import pytest
 
 import tidewheel as tw
-from tidewheel.reconcilers.registry import Registry
+from tidewheel.registry import Registry
 
 
 def reconcile(obj, ctx):

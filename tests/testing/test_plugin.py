@@ -13,7 +13,7 @@ import tidewheel as tw
 from tests.support.crds import loose_crd
 from tests.support.kinds import CRDS
 from tidewheel import kopf
-from tidewheel.reconcilers.registry import Registry
+from tidewheel.registry import Registry
 from tidewheel.testing import eventually
 
 TYPED = """

@@ -20,7 +20,7 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.metadata import DNS_LABEL
 from tidewheel.objects.namespaces import is_plain
-from tidewheel.reconcilers.registry import Registry
+from tidewheel.registry import Registry
 from tidewheel.runtime.election.config import MOST_SHARDS
 from tidewheel.runtime.loader import alias_kopf, load
 

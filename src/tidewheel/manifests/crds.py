@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from tidewheel.manifests.schemas import root_schema
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.resources import CRDS
-from tidewheel.reconcilers.errors import DefinitionError
-from tidewheel.reconcilers.registry import Registry
-from tidewheel.reconcilers.resources.definition import DeclaredCrd, Definition, versions_by_crd
-from tidewheel.reconcilers.resources.markers import Column
+from tidewheel.registry import Registry
+from tidewheel.typed.definition import DeclaredCrd, Definition, versions_by_crd
+from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.markers import Column
 
 _READY = Column("Ready", '.status.conditions[?(@.type=="Ready")].status', type="string")
 _AGE = Column("Age", ".metadata.creationTimestamp", type="date")

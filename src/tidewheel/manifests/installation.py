@@ -11,10 +11,10 @@ from tidewheel.manifests.webhooks import service_manifests, webhook_permissions
 from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import ApiResource
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.specs import ServiceSpec
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
 from tidewheel.reconcilers.webhooks.configurations import crd_conversions, exemption_notes, webhook_routes
+from tidewheel.registry import Registry
 
 _RBAC = "rbac.authorization.k8s.io"
 _METRICS_PORT = 8080

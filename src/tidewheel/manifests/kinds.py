@@ -7,8 +7,8 @@ from dataclasses import replace
 from tidewheel.manifests.crds import crds_of
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import ApiResource
-from tidewheel.reconcilers.registry import Registry
-from tidewheel.reconcilers.resources.definition import Definition, plural_of
+from tidewheel.registry import Registry
+from tidewheel.typed.definition import Definition, plural_of
 
 _STATUS = frozenset(["status"])
 

@@ -19,10 +19,10 @@ from tidewheel.objects.resources import (
     ApiResource,
 )
 from tidewheel.reconcilers.declarations import Reconciler, spec_of
-from tidewheel.reconcilers.kinds import KindRef, parse_kind
-from tidewheel.reconcilers.registry import Registry
-from tidewheel.reconcilers.resources.resource import definition_of
 from tidewheel.reconcilers.specs import ServiceSpec, Watch
+from tidewheel.registry import Registry
+from tidewheel.typed.kinds import KindRef, parse_kind
+from tidewheel.typed.resource import definition_of
 
 RoleNamespace: TypeAlias = str | None
 """The namespace of a Role, or None for the ClusterRole."""

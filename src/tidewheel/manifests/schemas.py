@@ -6,11 +6,11 @@ import textwrap
 from itertools import pairwise
 
 from tidewheel.objects.codec import Json, plain_copy
-from tidewheel.reconcilers.errors import DefinitionError
-from tidewheel.reconcilers.resources.analysis import RULES, rule_body
-from tidewheel.reconcilers.resources.defaults import schema_default
-from tidewheel.reconcilers.resources.definition import Definition
-from tidewheel.reconcilers.resources.shapes import Array, FreeForm, Map, Model, Shape
+from tidewheel.typed.analysis import RULES, rule_body
+from tidewheel.typed.defaults import schema_default
+from tidewheel.typed.definition import Definition
+from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.shapes import Array, FreeForm, Map, Model, Shape
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _GENERATION = {"type": "integer", "format": "int64"}

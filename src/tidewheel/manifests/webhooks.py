@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.resources import CRDS, SECRETS, VALIDATING, ApiResource
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
 from tidewheel.reconcilers.webhooks.configurations import CONFIGURATION_RESOURCES, webhook_configurations
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
 from tidewheel.reconcilers.webhooks.declarations import has_hooks
+from tidewheel.registry import Registry
 
 
 class WebhookPermissions(NamedTuple):

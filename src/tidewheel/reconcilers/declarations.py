@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar, Un
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.signatures import signature_of
-from tidewheel.reconcilers.kinds import KindRef, kind_name, parse_kind
-from tidewheel.reconcilers.options import DOMAIN, Labels, Priority, R, T, is_async
-from tidewheel.reconcilers.registry import current_registry
+from tidewheel.reconcilers.options import DOMAIN, Labels, Priority, T, is_async
 from tidewheel.reconcilers.specs import ReconcilerSpec, ServiceSpec, Watch
+from tidewheel.registry import current_registry
+from tidewheel.typed.kinds import KindRef, R, kind_name, parse_kind
 
 if TYPE_CHECKING:
     from tidewheel.readiness import Rules

@@ -52,28 +52,3 @@ class WatchFailing(NotCached):
 def kind_not_served(kind: str) -> Pending:
     """Return the error for a kind that the cluster lacks. Its arrival wakes the object, so the delay is a fallback."""
     return Pending(f"The cluster does not serve {kind}.", reason="KindNotServed", retry_after=3600)
-
-
-class DefinitionError(TidewheelError):
-    """A declaration cannot be expressed in Kubernetes, or contradicts another."""
-
-
-class InvalidObject(TidewheelError):
-    """Raised when an object does not fit its class.
-
-    `subject` names the object, `path` is the field as JSON spells it, such as `spec.ports[0].name`, and `cause` says
-    what is wrong with it.
-    """
-
-    def __init__(self, subject: str, path: str, cause: str) -> None:
-        super().__init__(subject, path, cause)
-        self.subject = subject
-        self.path = path
-        self.cause = cause
-
-    def __str__(self) -> str:
-        return f"{self.subject} is invalid: {self.path}: {self.cause}"
-
-
-class UndeclaredFields(TidewheelError):
-    """An object cannot be written without losing fields that its class does not declare."""

@@ -10,12 +10,10 @@ from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, overload
 from tidewheel.client.limiter import BACKLOG, NORMAL, URGENT
 from tidewheel.objects.codec import Json
 from tidewheel.objects.selectors import check_fields, format_labels, parse_labels
-from tidewheel.reconcilers.kinds import KindRef, parse_kind
-from tidewheel.reconcilers.registry import current_registry
-from tidewheel.reconcilers.resources.resource import Resource
+from tidewheel.registry import current_registry
+from tidewheel.typed.kinds import KindRef, R, parse_kind
 
 T = TypeVar("T")
-R = TypeVar("R", bound=Resource[Any, Any])
 
 Labels: TypeAlias = str | Mapping[str, str] | None
 """A label selector, as text or as the labels that an object must have."""

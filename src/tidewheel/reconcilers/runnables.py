@@ -6,9 +6,9 @@ from tidewheel.objects.errors import TidewheelError
 from tidewheel.reconcilers.context.service import ServiceRunner
 from tidewheel.reconcilers.controller.controller import Controller
 from tidewheel.reconcilers.declarations import Reconciler, spec_of
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.sources.shared import SharedState
 from tidewheel.reconcilers.specs import ServiceSpec
+from tidewheel.registry import Registry
 from tidewheel.runtime.engine import Engine, Runnable
 
 

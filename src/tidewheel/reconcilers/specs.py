@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tidewheel.reconcilers.kinds import KindRef
 from tidewheel.reconcilers.options import Priority, WatchOptions
+from tidewheel.typed.kinds import KindRef
 
 if TYPE_CHECKING:
     from tidewheel.readiness import Rules

@@ -5,13 +5,13 @@ from typing import Protocol
 from tidewheel.objects.records import Key, Record, controller_of
 from tidewheel.reconcilers.children.jobs import JOBS
 from tidewheel.reconcilers.errors import NotCached
-from tidewheel.reconcilers.kinds import decode_as, kind_name
 from tidewheel.reconcilers.sources.dynamic import Dependencies
 from tidewheel.reconcilers.sources.reader import Reader, SourceSet
 from tidewheel.reconcilers.sources.shared import SharedState
 from tidewheel.reconcilers.sources.source import CacheMiss, ChildSource, Source, SourceEvent
 from tidewheel.reconcilers.specs import ReconcilerSpec, Watch
 from tidewheel.runtime.engine import Engine
+from tidewheel.typed.kinds import decode_as, kind_name
 
 
 class EventHandler(Protocol):

@@ -17,11 +17,11 @@ from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness import assess
 from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS, UptimeRule, configured_uptime
 from tidewheel.readiness.verdicts.view import ObjectView
-from tidewheel.reconcilers.kinds import KindRef, Object, body_of, kind_of, parse_kind
-from tidewheel.reconcilers.options import R, label_selector
+from tidewheel.reconcilers.options import label_selector
 from tidewheel.testing._external.cluster import ExternalCluster
 from tidewheel.testing._external.crds import FIELD_MANAGER
 from tidewheel.testing._waiting import note_read, wait_for
+from tidewheel.typed.kinds import KindRef, Object, R, body_of, kind_of, parse_kind
 
 _WRITE_OPTIONS = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
 _TIMEOUT = 70

@@ -19,10 +19,10 @@ from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.documents import parse_documents
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import CRDS
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.runnables import make_runnables
 from tidewheel.reconcilers.webhooks.address import WebhookAddress
 from tidewheel.reconcilers.webhooks.configurations import CONFIGURATION_RESOURCES, webhook_routes
+from tidewheel.registry import Registry
 from tidewheel.runtime.engine import Engine, Runnable
 from tidewheel.runtime.manager import ControllerManager
 from tidewheel.runtime.observability.logs import TextFormatter

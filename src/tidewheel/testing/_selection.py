@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.reconcilers.declarations import Reconciler, spec_of
-from tidewheel.reconcilers.kinds import parse_kind
-from tidewheel.reconcilers.registry import Registry, current_registry
-from tidewheel.reconcilers.resources.definition import DeclaredCrd, Definition
 from tidewheel.reconcilers.specs import ServiceSpec
 from tidewheel.reconcilers.webhooks.declarations import AdmissionHook, Conversion
+from tidewheel.registry import Registry, current_registry
 from tidewheel.runtime.loader import KOPF_PATH, alias_kopf
+from tidewheel.typed.definition import DeclaredCrd, Definition
+from tidewheel.typed.kinds import parse_kind
 
 if TYPE_CHECKING:
     from tidewheel.kopf import OperatorRegistry

@@ -21,7 +21,7 @@ from tidewheel.kopf import AiohttpSession, ConnectionInfo, LoginError
 from tidewheel.kopf._login import credential_source
 from tidewheel.kopf._login.handlers import HandlerLogin
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.reconcilers.registry import Registry
+from tidewheel.registry import Registry
 
 
 class Handlers:

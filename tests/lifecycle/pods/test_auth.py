@@ -12,7 +12,7 @@ from tests.lifecycle.pods.harness import SIDECAR, name_of, outlived_by_sidecar
 from tests.support import eventually
 from tidewheel.lifecycle.controllers.runners import declare
 from tidewheel.lifecycle.settings import Settings
-from tidewheel.reconcilers.registry import Registry
+from tidewheel.registry import Registry
 
 
 @pytest.fixture

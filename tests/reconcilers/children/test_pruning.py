@@ -17,7 +17,7 @@ from tests.reconcilers.operators import (
 )
 from tests.support import eventually
 from tidewheel.reconcilers.children.metadata import may_hold_data
-from tidewheel.reconcilers.kinds import parse_kind
+from tidewheel.typed.kinds import parse_kind
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 

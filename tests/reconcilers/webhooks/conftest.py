@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import tidewheel as tw
-from tidewheel.reconcilers.registry import Registry
+from tidewheel.registry import Registry
 
 
 @dataclass

@@ -4,8 +4,8 @@ import pytest
 
 import tidewheel as tw
 from tidewheel.manifests.webhooks import webhook_permissions
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
+from tidewheel.registry import Registry
 
 
 def test_behind_a_service_every_permission_is_limited_by_name(site):

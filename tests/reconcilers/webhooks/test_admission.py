@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import pytest
 
 import tidewheel as tw
-from tidewheel.reconcilers.errors import DefinitionError
-from tidewheel.reconcilers.registry import Registry
-from tidewheel.reconcilers.resources.undeclared import overlay
 from tidewheel.reconcilers.webhooks.configurations import crd_conversions, webhook_routes
+from tidewheel.registry import Registry
 from tidewheel.runtime.webhook.reviews import WebhookHttpError
 from tidewheel.runtime.webhook.server import Call
+from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.undeclared import overlay
 
 
 @dataclass

@@ -14,10 +14,10 @@ import pytest
 import tidewheel as tw
 from tests.reconcilers.webhooks.test_server import serve, sites  # noqa: F401
 from tests.support import ApiError, eventually
-from tidewheel.reconcilers.registry import Registry
-from tidewheel.reconcilers.resources.resource import definition_of
 from tidewheel.reconcilers.webhooks.admission import DefaulterChanges
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
+from tidewheel.registry import Registry
+from tidewheel.typed.resource import definition_of
 
 KEPT = "tidewheel.dev/kept-status"
 

@@ -9,8 +9,8 @@ from typing import Annotated
 import pytest
 
 import tidewheel as tw
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.webhooks.configurations import webhook_routes
+from tidewheel.registry import Registry
 from tidewheel.runtime.webhook.server import Call
 
 

@@ -14,7 +14,7 @@ from tidewheel.client.api import Client
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.manager import WEBHOOK_TARGETS, add_declarations, has_kopf_handlers, parse_address
 from tidewheel.objects.errors import TidewheelError, needs_posix
-from tidewheel.reconcilers.registry import current_registry
+from tidewheel.registry import current_registry
 from tidewheel.runtime import flags
 from tidewheel.runtime.election.config import MOST_SHARDS, ElectionConfig
 from tidewheel.runtime.event_loop import tune_garbage_collector

@@ -13,8 +13,8 @@ from tidewheel.objects.codec import Json, canonical_json, copy_without_nulls
 from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Owner, Record, annotations_of, controller_of, labels_of
 from tidewheel.objects.resources import BUILTIN_GROUPS
-from tidewheel.reconcilers.kinds import Kind, KindRef, decode_as
 from tidewheel.reconcilers.options import DOMAIN
+from tidewheel.typed.kinds import Kind, KindRef, decode_as
 
 RECONCILER = f"{DOMAIN}/reconciler"
 """The label by which a reconciler watches its own children and no others."""

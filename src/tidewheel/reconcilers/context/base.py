@@ -18,11 +18,11 @@ from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.readiness import Verdict
 from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS
 from tidewheel.reconcilers.context.reconcile import EVENT_BACKOFFS, edit_record, object_reference
-from tidewheel.reconcilers.kinds import KindRef, Object, body_of, kind_name, kind_of
-from tidewheel.reconcilers.options import Labels, Metric, R, T, label_selector
-from tidewheel.reconcilers.resources.resource import Resource, record_of
+from tidewheel.reconcilers.options import Labels, Metric, T, label_selector
 from tidewheel.reconcilers.sources.reader import ALL_NAMESPACES, Reader
 from tidewheel.runtime.writes import ObjectGone
+from tidewheel.typed.kinds import KindRef, Object, R, body_of, kind_name, kind_of
+from tidewheel.typed.resource import Resource, record_of
 
 Changes: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 

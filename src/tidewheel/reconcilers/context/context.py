@@ -16,10 +16,10 @@ from tidewheel.reconcilers.children.metadata import decode_for_user
 from tidewheel.reconcilers.context.base import BaseContext, instance_of
 from tidewheel.reconcilers.context.children import Children
 from tidewheel.reconcilers.context.reconcile import SECRET, Reconcile, to_seconds
-from tidewheel.reconcilers.kinds import KindRef, Object, body_of, kind_name, kind_of
-from tidewheel.reconcilers.options import Metric, Priority, R, T
+from tidewheel.reconcilers.options import Metric, Priority, T
 from tidewheel.reconcilers.sources.dynamic import REFUSED_WATCH_RETRY, WatchRefused
 from tidewheel.reconcilers.sources.source import CacheMiss, Source, logger
+from tidewheel.typed.kinds import KindRef, Object, R, body_of, kind_name, kind_of
 
 
 class Context(BaseContext):

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from tidewheel.client.limiter import set_priority
 from tidewheel.objects.records import Record
 from tidewheel.reconcilers.context.base import BaseContext
-from tidewheel.reconcilers.kinds import KindRef, Object, kind_name
 from tidewheel.reconcilers.options import Priority
 from tidewheel.reconcilers.sources.reader import SourceSet
 from tidewheel.reconcilers.sources.shared import SharedState
@@ -15,6 +14,7 @@ from tidewheel.reconcilers.sources.source import Source, SourceEvent, logger
 from tidewheel.reconcilers.specs import ServiceSpec
 from tidewheel.runtime.engine import Runnable, StopOrder
 from tidewheel.runtime.tasks import end_tasks
+from tidewheel.typed.kinds import KindRef, Object, kind_name
 
 Subscriber = Callable[[str | None, str], object]
 

@@ -12,9 +12,9 @@ from tidewheel.objects.codec import Json
 from tidewheel.readiness import Verdict
 from tidewheel.reconcilers.context.base import Changes
 from tidewheel.reconcilers.context.context import Context
-from tidewheel.reconcilers.kinds import KindRef, Object
-from tidewheel.reconcilers.options import Index, Labels, Metric, Priority, R, T
+from tidewheel.reconcilers.options import Index, Labels, Metric, Priority, T
 from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses
+from tidewheel.typed.kinds import KindRef, Object, R
 
 
 class SyncContext:

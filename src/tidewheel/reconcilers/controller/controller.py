@@ -12,7 +12,6 @@ from tidewheel.reconcilers.context.reconcile import Reconcile, ReconcileState
 from tidewheel.reconcilers.controller.finalizers import Finalizer, UnselectedSource
 from tidewheel.reconcilers.controller.status import NotReadyReason, report_skipped
 from tidewheel.reconcilers.controller.worker import Worker
-from tidewheel.reconcilers.kinds import decode_as
 from tidewheel.reconcilers.sources.shared import SharedState
 from tidewheel.reconcilers.sources.source import Source, SourceEvent, logger
 from tidewheel.reconcilers.specs import ReconcilerSpec, Watch
@@ -20,6 +19,7 @@ from tidewheel.reconcilers.watches import Watches
 from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.engine import Runnable
 from tidewheel.runtime.queue import WorkQueue
+from tidewheel.typed.kinds import decode_as
 
 _SHUTDOWN_GRACE = 2.0
 

@@ -23,13 +23,14 @@ from tidewheel.reconcilers.controller.status import (
     set_warning_condition,
     write_status,
 )
-from tidewheel.reconcilers.errors import InvalidObject, Paused, kind_not_served
-from tidewheel.reconcilers.kinds import KindRef
+from tidewheel.reconcilers.errors import Paused, kind_not_served
 from tidewheel.reconcilers.options import is_async
-from tidewheel.reconcilers.resources.resource import Resource, definition_of, status_fields, unstored_defaults
 from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses
 from tidewheel.reconcilers.specs import ReconcilerSpec
 from tidewheel.runtime.tasks import Threads, cancels_this_task
+from tidewheel.typed.errors import InvalidObject
+from tidewheel.typed.kinds import KindRef
+from tidewheel.typed.resource import Resource, definition_of, status_fields, unstored_defaults
 
 if TYPE_CHECKING:
     from tidewheel.runtime.observability.metrics import Result

@@ -10,12 +10,13 @@ from tidewheel.objects.compression import PartialRecord
 from tidewheel.objects.records import Key, Record, labels_of
 from tidewheel.objects.selectors import all_hold, parse_labels
 from tidewheel.reconcilers.children.metadata import decode_for_user
-from tidewheel.reconcilers.errors import InvalidObject, NotCached
-from tidewheel.reconcilers.kinds import KindRef, kind_name
-from tidewheel.reconcilers.options import Index, Labels, R, T, V, View, label_selector
+from tidewheel.reconcilers.errors import NotCached
+from tidewheel.reconcilers.options import Index, Labels, T, V, View, label_selector
 from tidewheel.reconcilers.sources.shared import SharedState
 from tidewheel.reconcilers.sources.source import CacheMiss, ChildSource, Source, logger
 from tidewheel.runtime.writes import Writer
+from tidewheel.typed.errors import InvalidObject
+from tidewheel.typed.kinds import KindRef, R, kind_name
 
 ALL_NAMESPACES = "*"
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from tidewheel.objects.records import Key
 from tidewheel.objects.resources import ApiResource
-from tidewheel.reconcilers.kinds import decode_as
 from tidewheel.reconcilers.options import View
 from tidewheel.reconcilers.sources.dynamic import DynamicWatches
 from tidewheel.reconcilers.sources.readiness import ReadinessChecker
@@ -15,6 +14,7 @@ from tidewheel.reconcilers.sources.source import Source
 from tidewheel.runtime.cache.store import Cache
 from tidewheel.runtime.engine import Engine, Runnable, StopOrder
 from tidewheel.runtime.tasks import Threads
+from tidewheel.typed.kinds import decode_as
 
 _THREADS = 32
 

@@ -14,12 +14,12 @@ from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.reconcilers.children.metadata import RECONCILER
 from tidewheel.reconcilers.errors import NotCached, WatchFailing
-from tidewheel.reconcilers.kinds import decode_as, parse_kind
 from tidewheel.reconcilers.options import Index, WatchOptions, label_selector
 from tidewheel.reconcilers.sources.multimap import BiMultiMap
 from tidewheel.runtime.cache.informers import Informer
 from tidewheel.runtime.cache.store import Cache
 from tidewheel.runtime.engine import Engine
+from tidewheel.typed.kinds import decode_as, parse_kind
 
 logger = logging.getLogger("tidewheel.reconcilers")
 

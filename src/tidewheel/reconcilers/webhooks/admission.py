@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from tidewheel.objects.codec import Json
 from tidewheel.objects.patches import create_json_patch, json_equal
 from tidewheel.objects.paths import dig
-from tidewheel.reconcilers.errors import InvalidObject, UndeclaredFields
-from tidewheel.reconcilers.resources.resource import Resource, declared_body, definition_of
-from tidewheel.reconcilers.resources.undeclared import Origin, Origins, overlay, overlay_keys
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
 from tidewheel.reconcilers.webhooks.declarations import Admission, AdmissionHook, Denied, function_name
 from tidewheel.reconcilers.webhooks.kept_fields import KEPT_ANNOTATIONS, KeptFields, describe_object, with_annotation
 from tidewheel.runtime.webhook.reviews import Review, WebhookHttpError
+from tidewheel.typed.errors import InvalidObject, UndeclaredFields
+from tidewheel.typed.resource import Resource, declared_body, definition_of
+from tidewheel.typed.undeclared import Origin, Origins, overlay, overlay_keys
 
 if TYPE_CHECKING:
     from tidewheel.runtime.webhook.server import Call

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from tidewheel.client.auth.in_cluster import home_namespaces
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.resources import MUTATING, VALIDATING
-from tidewheel.reconcilers.registry import Registry
-from tidewheel.reconcilers.resources.definition import Definition
 from tidewheel.reconcilers.webhooks.address import ServiceReference
 from tidewheel.reconcilers.webhooks.admission import admit, guard, guard_condition, guard_path
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
 from tidewheel.reconcilers.webhooks.declarations import AdmissionHook, hooks_by_path
 from tidewheel.reconcilers.webhooks.kept_fields import KEPT_ANNOTATIONS
+from tidewheel.registry import Registry
 from tidewheel.runtime.webhook.exemptions import describe_exemption, exempt_namespaces, leaving_out
+from tidewheel.typed.definition import Definition
 
 if TYPE_CHECKING:
     from tidewheel.runtime.webhook.server import Call, Route

@@ -9,16 +9,16 @@ import msgspec
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.patches import json_equal
-from tidewheel.reconcilers.errors import DefinitionError, InvalidObject
-from tidewheel.reconcilers.registry import Registry
-from tidewheel.reconcilers.resources.defaults import schema_default
-from tidewheel.reconcilers.resources.definition import Definition, versions_by_crd
-from tidewheel.reconcilers.resources.markers import standard_status, user_status
-from tidewheel.reconcilers.resources.shapes import Model, Shape, structure
 from tidewheel.reconcilers.webhooks.declarations import Conversion, function_name
 from tidewheel.reconcilers.webhooks.kept_fields import KEPT_ANNOTATIONS, KeptFields, describe_object, with_annotation
 from tidewheel.reconcilers.webhooks.schema_checks import fit_to_shape, spec_violations
+from tidewheel.registry import Registry
 from tidewheel.runtime.webhook.reviews import WebhookHttpError
+from tidewheel.typed.defaults import schema_default
+from tidewheel.typed.definition import Definition, versions_by_crd
+from tidewheel.typed.errors import DefinitionError, InvalidObject
+from tidewheel.typed.markers import standard_status, user_status
+from tidewheel.typed.shapes import Model, Shape, structure
 
 logger = logging.getLogger("tidewheel.webhooks")
 

@@ -7,10 +7,10 @@ from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.signatures import signature_of
-from tidewheel.reconcilers.errors import DefinitionError
-from tidewheel.reconcilers.registry import Registry, current_registry
-from tidewheel.reconcilers.resources.definition import Definition
-from tidewheel.reconcilers.resources.resource import Resource, definition_of
+from tidewheel.registry import Registry, current_registry
+from tidewheel.typed.definition import Definition
+from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.resource import Resource, definition_of
 
 Operation: TypeAlias = Literal["CREATE", "UPDATE", "DELETE"]
 Phase: TypeAlias = Literal["default", "validate"]

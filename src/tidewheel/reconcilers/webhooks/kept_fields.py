@@ -13,12 +13,12 @@ import msgspec
 
 from tidewheel.objects.codec import Json, canonical_json, decode_with, encode_json
 from tidewheel.objects.patches import json_equal
-from tidewheel.reconcilers.resources.defaults import schema_default
-from tidewheel.reconcilers.resources.definition import Definition
-from tidewheel.reconcilers.resources.markers import standard_status, user_status
-from tidewheel.reconcilers.resources.shapes import ABSENT, Array, Map, Model, Shape, shape_at
-from tidewheel.reconcilers.resources.undeclared import equal_keys, equal_where_shared, pair_items
 from tidewheel.reconcilers.webhooks.schema_checks import fit_to_shape
+from tidewheel.typed.defaults import schema_default
+from tidewheel.typed.definition import Definition
+from tidewheel.typed.markers import standard_status, user_status
+from tidewheel.typed.shapes import ABSENT, Array, Map, Model, Shape, shape_at
+from tidewheel.typed.undeclared import equal_keys, equal_where_shared, pair_items
 
 logger = logging.getLogger("tidewheel.webhooks")
 

@@ -9,9 +9,9 @@ import msgspec
 
 from tidewheel.objects.codec import Json, encode_json
 from tidewheel.objects.patches import json_equal
-from tidewheel.reconcilers.resources.analysis import RULES
-from tidewheel.reconcilers.resources.definition import Definition
-from tidewheel.reconcilers.resources.shapes import ABSENT, Array, FreeForm, Map, Model, Scalar, Shape, shape_at
+from tidewheel.typed.analysis import RULES
+from tidewheel.typed.definition import Definition
+from tidewheel.typed.shapes import ABSENT, Array, FreeForm, Map, Model, Scalar, Shape, shape_at
 
 
 def fit_to_shape(value: Json, shape: Shape | None, *, partial: bool = False) -> Json:

@@ -23,7 +23,6 @@ from tidewheel.objects.patches import create_merge_patch
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import CRDS, SECRETS, ApiResource, Scope
 from tidewheel.objects.selectors import name_selector
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
 from tidewheel.reconcilers.webhooks.admission import call_hook
 from tidewheel.reconcilers.webhooks.certificates import ServingCertificate
@@ -35,6 +34,7 @@ from tidewheel.reconcilers.webhooks.configurations import (
     webhook_routes,
 )
 from tidewheel.reconcilers.webhooks.declarations import function_name
+from tidewheel.registry import Registry
 from tidewheel.runtime.engine import Engine, Runnable, StopOrder
 from tidewheel.runtime.tasks import end_tasks
 from tidewheel.runtime.webhook.reviews import same_target

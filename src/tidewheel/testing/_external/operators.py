@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from tidewheel.local import ClusterError
 from tidewheel.reconcilers.declarations import Reconciler, spec_of
-from tidewheel.reconcilers.kinds import parse_kind
-from tidewheel.reconcilers.registry import Registry
 from tidewheel.reconcilers.webhooks.configurations import webhook_routes
+from tidewheel.registry import Registry
 from tidewheel.runtime.engine import Engine, Runnable
 from tidewheel.runtime.manager import ControllerManager
 from tidewheel.testing._external.cluster import skip_as_local_only
 from tidewheel.testing._external.guard import GuardedClient, WriteGuard
+from tidewheel.typed.kinds import parse_kind
 
 if TYPE_CHECKING:
     from tidewheel.kopf import OperatorRegistry

@@ -23,7 +23,7 @@ from tidewheel.local.isolation import redirect_imported_clients
 from tidewheel.manifests.crds import crds_of
 from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.reconcilers.registry import current_registry
+from tidewheel.registry import current_registry
 from tidewheel.runtime.loader import alias_kopf, load
 from tidewheel.testing._replay.agent import Agent
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tidewheel.objects.codec import Json, decode_json, decode_with, encode_json, omit_none
-from tidewheel.reconcilers.errors import InvalidObject
-from tidewheel.reconcilers.resources.codegen import dumper, fields_dumper, loader, wire_type
-from tidewheel.reconcilers.resources.markers import STANDARD_STATUS_KEYS, Condition, Metadata
-from tidewheel.reconcilers.resources.shapes import Model, Shape, json_parts
-from tidewheel.reconcilers.resources.undeclared import Origin, Origins
+from tidewheel.typed.codegen import dumper, fields_dumper, loader, wire_type
+from tidewheel.typed.errors import InvalidObject
+from tidewheel.typed.markers import STANDARD_STATUS_KEYS, Condition, Metadata
+from tidewheel.typed.shapes import Model, Shape, json_parts
+from tidewheel.typed.undeclared import Origin, Origins
 
 NO_STATUS = msgspec.Raw(b"{}")
 _OWN_KEYS = ("apiVersion", "kind", "metadata", "status")

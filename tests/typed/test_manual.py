@@ -12,7 +12,7 @@ import yaml
 from tests.support import ApiError, eventually
 from tests.support.typed import install_crd
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 EXAMPLES = "\n\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/resources.md").read_text(), re.DOTALL))
 
 # Strict mypy reports an ignore that is not needed, so each of these must be the error that it names.

@@ -9,12 +9,12 @@ import msgspec
 from tidewheel.objects.codec import Json, decode_json, encode_json, omit_none, plain_copy
 from tidewheel.objects.patches import create_merge_patch
 from tidewheel.objects.records import Record
-from tidewheel.reconcilers.errors import DefinitionError, InvalidObject
-from tidewheel.reconcilers.registry import current_registry
-from tidewheel.reconcilers.resources.codec import NO_STATUS, Codec, Undeclared
-from tidewheel.reconcilers.resources.defaults import has_computed_defaults, with_varying_defaults
-from tidewheel.reconcilers.resources.definition import Definition, plural_of, spec_shape, status_shape
-from tidewheel.reconcilers.resources.markers import (
+from tidewheel.registry import current_registry
+from tidewheel.typed.codec import NO_STATUS, Codec, Undeclared
+from tidewheel.typed.defaults import has_computed_defaults, with_varying_defaults
+from tidewheel.typed.definition import Definition, plural_of, spec_shape, status_shape
+from tidewheel.typed.errors import DefinitionError, InvalidObject
+from tidewheel.typed.markers import (
     Column,
     Condition,
     Metadata,
@@ -23,8 +23,8 @@ from tidewheel.reconcilers.resources.markers import (
     standard_status,
     user_status,
 )
-from tidewheel.reconcilers.resources.shapes import ABSENT
-from tidewheel.reconcilers.resources.undeclared import Origins
+from tidewheel.typed.shapes import ABSENT
+from tidewheel.typed.undeclared import Origins
 
 SpecT = TypeVar("SpecT")
 StatusT = TypeVar("StatusT")

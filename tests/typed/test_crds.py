@@ -12,8 +12,8 @@ import pytest
 import tidewheel as tw
 from tests.support import ApiError
 from tidewheel.manifests.crds import crds_of
-from tidewheel.reconcilers.errors import DefinitionError
-from tidewheel.reconcilers.resources.resource import definition_of
+from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.resource import definition_of
 
 ZONES = ["a", "b"]
 

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import Record
-from tidewheel.reconcilers.resources.resource import Resource, definition_of, from_record
+from tidewheel.typed.resource import Resource, definition_of, from_record
 
 KindRef: TypeAlias = str | type[Resource[Any, Any]]
 Object: TypeAlias = Mapping[str, Any] | Resource[Any, Any]
+R = TypeVar("R", bound=Resource[Any, Any])
 
 _NAME = re.compile(r"([a-z0-9.-]+/)?v[a-z0-9]+/[A-Z][A-Za-z0-9]*")
 

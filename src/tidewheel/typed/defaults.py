@@ -14,8 +14,8 @@ from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from tidewheel.reconcilers.resources.codegen import dumper
-from tidewheel.reconcilers.resources.shapes import ABSENT, Array, Map, Model, ModelField, Shape, models_in
+from tidewheel.typed.codegen import dumper
+from tidewheel.typed.shapes import ABSENT, Array, Map, Model, ModelField, Shape, models_in
 
 _TRIALS = 30
 _PURE = (list, dict, set, frozenset, tuple, str, int, float, bool, bytes, sorted, range, timedelta, Decimal)

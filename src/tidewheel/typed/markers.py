@@ -1,6 +1,6 @@
 """The markers by which a user says more about a field or a kind, and the parts that every resource has.
 
-`analysis.py` turns a `Field` into schema keywords, and `webhooks/schema_checks.py` checks kept fields against those.
+`analysis.py` turns a `Field` into schema keywords.
 """
 
 from collections.abc import Sequence

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.patches import json_equal
-from tidewheel.reconcilers.errors import UndeclaredFields
-from tidewheel.reconcilers.resources.shapes import Array, Map, Model, Shape, json_parts, models_in
+from tidewheel.typed.errors import UndeclaredFields
+from tidewheel.typed.shapes import Array, Map, Model, Shape, json_parts, models_in
 
 
 class Origin(NamedTuple):

@@ -15,7 +15,7 @@ import pytest
 import tidewheel as tw
 from tidewheel.objects.codec import encode_json
 from tidewheel.objects.records import parse_record
-from tidewheel.reconcilers.resources.resource import definition_of, from_record, record_of, status_fields
+from tidewheel.typed.resource import definition_of, from_record, record_of, status_fields
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ from tests.support import eventually
 from tests.support.sources import operator_source
 from tests.support.values import record
 from tidewheel.objects.codec import encode_json
-from tidewheel.reconcilers.registry import Registry
-from tidewheel.reconcilers.resources.resource import from_record, unstored_defaults
+from tidewheel.registry import Registry
+from tidewheel.typed.resource import from_record, unstored_defaults
 
 OPERATOR = """
 import uuid

@@ -10,11 +10,11 @@ from typing import Any
 
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.resources import CRDS, ApiResource
-from tidewheel.reconcilers.errors import DefinitionError
-from tidewheel.reconcilers.registry import Registry, current_registry
-from tidewheel.reconcilers.resources.analysis import shape_of
-from tidewheel.reconcilers.resources.markers import STANDARD_STATUS_KEYS, Column, Rule, Scale
-from tidewheel.reconcilers.resources.shapes import Map, Model, Shape, models_in
+from tidewheel.registry import Registry, current_registry
+from tidewheel.typed.analysis import shape_of
+from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.markers import STANDARD_STATUS_KEYS, Column, Rule, Scale
+from tidewheel.typed.shapes import Map, Model, Shape, models_in
 
 _LABEL = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _DOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+"

@@ -13,8 +13,8 @@ import msgspec
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.signatures import declared_types, signature_of
-from tidewheel.reconcilers.errors import DefinitionError
-from tidewheel.reconcilers.resources.shapes import ABSENT, Scalar
+from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.shapes import ABSENT, Scalar
 
 
 class DeclaredField(NamedTuple):

@@ -6,7 +6,7 @@ import pytest
 import tidewheel as tw
 from tests.support.typed import install_crd
 from tidewheel.manifests.crds import crds_of
-from tidewheel.reconcilers.registry import Registry
+from tidewheel.registry import Registry
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import pytest
 
 from tidewheel.objects.codec import encode_json
 from tidewheel.objects.records import parse_record
-from tidewheel.reconcilers.resources.resource import from_record, status_fields
+from tidewheel.typed.resource import from_record, status_fields
 
 
 class Colour(enum.Enum):

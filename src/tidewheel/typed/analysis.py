@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from tidewheel.objects.codec import Json, omit_none
-from tidewheel.reconcilers.errors import DefinitionError
-from tidewheel.reconcilers.resources.markers import Field, Rule
-from tidewheel.reconcilers.resources.models import fields_of, is_model, pydantic_scalar, validator_of
-from tidewheel.reconcilers.resources.shapes import (
+from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.markers import Field, Rule
+from tidewheel.typed.models import fields_of, is_model, pydantic_scalar, validator_of
+from tidewheel.typed.shapes import (
     Array,
     FreeForm,
     Map,

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from tidewheel.objects.codec import copy_without_nulls, plain_copy
-from tidewheel.reconcilers.resources.shapes import ABSENT, Array, FreeForm, Map, Model, ModelField, Scalar, Shape
+from tidewheel.typed.shapes import ABSENT, Array, FreeForm, Map, Model, ModelField, Scalar, Shape
 
 
 class _FunctionBuilder:

@@ -1,0 +1,1 @@
+"""Typed resources: classes that stand for kinds, and their JSON. No I/O."""
