@@ -18,7 +18,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support import Api, Operator  # noqa: E402
 from tests.support.clock import ManualClock  # noqa: E402
 from tests.support.kinds import define_kind, remove_kind, served_kind  # noqa: E402
-from tidewheel.client.api import Client  # noqa: E402
+from tidewheel.client.api import RestClient  # noqa: E402
 from tidewheel.client.auth.loading import load_credentials  # noqa: E402
 from tidewheel.local.isolation import environment_changes  # noqa: E402
 from tidewheel.testing.proxy._proxy import Proxy  # noqa: E402
@@ -170,7 +170,7 @@ def proxy(cluster):
 @pytest.fixture
 async def client(proxy):
     """The product's client, as an administrator, by way of the proxy."""
-    async with Client(load_credentials(str(proxy.kubeconfig))) as client:
+    async with RestClient(load_credentials(str(proxy.kubeconfig))) as client:
         yield client
 
 

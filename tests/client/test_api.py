@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import eventually_async
 from tidewheel.client import api as api_module
-from tidewheel.client.api import MERGE_PATCH, Client, Limits
+from tidewheel.client.api import MERGE_PATCH, Limits, RestClient
 from tidewheel.client.auth.credentials import Credentials, CredentialsError, Endpoint
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import Authority
@@ -72,7 +72,7 @@ async def test_a_missing_permission_is_named(admin, api, builtin, secrets):
     accounts = builtin("serviceaccounts")
     accounts.create("powerless")
     token = api.create(accounts.path("powerless", "token"), {"spec": {}})["status"]["token"]
-    async with Client(Source(bearing(admin, token))) as client:
+    async with RestClient(Source(bearing(admin, token))) as client:
         with pytest.raises(Forbidden, match="Grant the verb 'patch' on the resource 'secrets'") as caught:
             await label(client, secrets)
     assert caught.value.transient
@@ -121,7 +121,7 @@ async def test_a_long_wait_or_a_write_that_may_have_landed_is_left_to_the_caller
 
 
 async def test_a_401_is_tried_once_more_with_new_credentials(admin, proxy, secrets):
-    async with Client(Source(bearing(admin, "old"), bearing(admin, "new"))) as client:
+    async with RestClient(Source(bearing(admin, "old"), bearing(admin, "new"))) as client:
         proxy.accept_only("new")
         await create(client, secrets)
         proxy.accept_only("newer")
@@ -235,7 +235,7 @@ async def test_writes_wait_by_priority_while_reads_go_on(proxy, secrets, monkeyp
         await create(client, secrets, name)
 
     monkeypatch.setattr(api_module, "_SLOW", 600)
-    async with Client(load_credentials(str(proxy.kubeconfig)), Limits(in_flight=1)) as client:
+    async with RestClient(load_credentials(str(proxy.kubeconfig)), Limits(in_flight=1)) as client:
         with proxy.hold_request(method="POST") as held:
             writes = asyncio.gather(write("first", BACKLOG), write("last", BACKLOG), write("urgent", URGENT))
             await eventually_async(lambda: held.hits)
@@ -245,7 +245,7 @@ async def test_writes_wait_by_priority_while_reads_go_on(proxy, secrets, monkeyp
 
 
 async def test_a_hanging_request_gives_up_its_place(proxy, secrets):
-    async with Client(load_credentials(str(proxy.kubeconfig)), Limits(in_flight=1, reply=600)) as client:
+    async with RestClient(load_credentials(str(proxy.kubeconfig)), Limits(in_flight=1, reply=600)) as client:
         with proxy.hold_request():
             hanging = asyncio.create_task(create(client, secrets, "hanging"))
             await eventually_async(proxy.requests)
@@ -256,7 +256,7 @@ async def test_a_hanging_request_gives_up_its_place(proxy, secrets):
 
 async def test_a_new_endpoint_takes_over_without_breaking_requests_under_way(admin, cluster, proxy, secrets):
     source = Source(admin)
-    async with Client(source) as client:
+    async with RestClient(source) as client:
         with proxy.hold_reply() as held:
             earlier = asyncio.create_task(create(client, secrets, "a"))
             await eventually_async(lambda: held.hits)
@@ -270,21 +270,21 @@ async def test_a_server_that_is_not_there_is_explained():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         server = f"http://127.0.0.1:{unused.getsockname()[1]}"
-        async with Client(Source(Credentials(Endpoint(server), origin="the context 'dev'"))) as client:
+        async with RestClient(Source(Credentials(Endpoint(server), origin="the context 'dev'"))) as client:
             with pytest.raises(Unreachable, match=f"Cannot reach the API server at {server}.*the context 'dev'"):
                 await client.request("GET", "/api")
 
 
 async def test_a_server_from_another_authority_is_explained(admin):
     tls = ssl.create_default_context(cadata=Authority("other").certificate.decode())
-    async with Client(Source(replace(admin, endpoint=replace(admin.endpoint, tls=tls)))) as client:
+    async with RestClient(Source(replace(admin, endpoint=replace(admin.endpoint, tls=tls)))) as client:
         with pytest.raises(Unreachable, match=r"Cannot trust .* Check the certificate authority"):
             await client.request("GET", "/api")
 
 
 async def test_missing_credentials_and_a_closed_client_are_request_errors(client):
     with pytest.raises(Unreachable, match="no token"):
-        await Client(Source(CredentialsError("no token"))).request("GET", "/api")
+        await RestClient(Source(CredentialsError("no token"))).request("GET", "/api")
     await client.close()
     with pytest.raises(Unreachable, match="closed"):
         await client.request("GET", "/api")
@@ -307,7 +307,7 @@ async def test_closing_ends_the_connection_of_a_cancelled_request_without_waitin
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         endpoint = Endpoint(f"https://127.0.0.1:{listener.getsockname()[1]}", trust)
-        async with Client(Source(Credentials(endpoint))) as client:
+        async with RestClient(Source(Credentials(endpoint))) as client:
             request = asyncio.create_task(client.request("GET", "/api"))
             connection = await asyncio.to_thread(read_request, listener)
             request.cancel()

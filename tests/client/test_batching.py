@@ -1,7 +1,7 @@
 import asyncio
 
 from tests.support import eventually_async
-from tidewheel.client.api import MERGE_PATCH, Client, Limits
+from tidewheel.client.api import MERGE_PATCH, Limits, RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.limiter import BACKLOG, NORMAL, set_priority
 from tidewheel.client.transport.batching import ReplyBatcher
@@ -16,7 +16,7 @@ async def test_only_a_backlog_that_nobody_waits_behind_is_taken_in_batches(proxy
         set_priority(priority)
         await client.request("PATCH", maps.path(name), body={}, content_type=MERGE_PATCH)
 
-    async with Client(load_credentials(str(proxy.kubeconfig)), Limits(in_flight=2)) as client:
+    async with RestClient(load_credentials(str(proxy.kubeconfig)), Limits(in_flight=2)) as client:
         client.reply_batcher = ReplyBatcher(sleeps.append)
         await asyncio.gather(write("old", BACKLOG), *(write("fresh", NORMAL) for _ in range(6)))
         with proxy.hold_reply(path="/fresh$") as held:

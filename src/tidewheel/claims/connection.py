@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tidewheel.claims.options import ClaimLocation, check_name
-from tidewheel.client.api import MERGE_PATCH, Client
+from tidewheel.client.api import MERGE_PATCH, RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError, Unauthorized
@@ -37,7 +37,7 @@ LIFECYCLE = OperatorApi("anarchysubjects", "ANARCHY_DOMAIN")
 class ClusterConnection:
     """A client for one namespace of one cluster."""
 
-    def __init__(self, client: Client, location: ClaimLocation, namespace: str, skew: timedelta) -> None:
+    def __init__(self, client: RestClient, location: ClaimLocation, namespace: str, skew: timedelta) -> None:
         self.client, self.namespace = client, namespace
         self.location, self._skew = location, skew
         self._served: list[ApiResource] | None = None
@@ -88,12 +88,12 @@ def not_installed(claims: ApiResource) -> TidewheelError:
 @asynccontextmanager
 async def connect(location: ClaimLocation) -> AsyncIterator[ClusterConnection]:
     """Log in, and find the namespace and the server's time."""
-    async with Client(load_credentials(location.kubeconfig, location.context)) as client:
+    async with RestClient(load_credentials(location.kubeconfig, location.context)) as client:
         namespace = location.namespace or (await client.source.get()).namespace or "default"
         yield ClusterConnection(client, location, namespace, await _clock_skew(client))
 
 
-async def _clock_skew(client: Client) -> timedelta:
+async def _clock_skew(client: RestClient) -> timedelta:
     """How far the server's clock is ahead of ours. A proxy may not let us find out."""
     with suppress(Forbidden, NotFound):
         return (await with_retries(lambda: client.send("GET", "/version"), _CONNECT_TIMEOUT)).clock_skew()

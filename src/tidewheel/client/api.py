@@ -79,7 +79,7 @@ def _query(*params: tuple[str, str]) -> str:
     return urlencode(params)
 
 
-class Client:
+class RestClient:
     """Sends requests to one API server, with current credentials, by priority, and only a few at a time."""
 
     def __init__(self, source: CredentialSource, limits: Limits | None = None, user_agent: str = "tidewheel") -> None:

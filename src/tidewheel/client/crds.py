@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import Forbidden, RequestError
 from tidewheel.client.watch import Snapshot, WatchEvent, list_and_watch
@@ -18,7 +18,7 @@ class NamesNotAccepted(TidewheelError):
     """Another CRD has one of this one's names."""
 
 
-async def wait_until_served(client: Client, discovery: Discovery, name: str) -> Json:
+async def wait_until_served(client: RestClient, discovery: Discovery, name: str) -> Json:
     """Return the CRD once it is established and discovery lists its served versions. The caller sets the time limit."""
     spec = (crd := await _wait_until_established(client, name))["spec"]
     versions = (each["name"] for each in spec["versions"] if each["served"])
@@ -30,7 +30,7 @@ async def wait_until_served(client: Client, discovery: Discovery, name: str) -> 
     return crd
 
 
-async def _wait_until_established(client: Client, name: str) -> Json:
+async def _wait_until_established(client: RestClient, name: str) -> Json:
     async with aclosing(list_and_watch(client, CRDS, Scope(fields=name_selector(name)))) as items:
         while True:
             match await anext(items):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.errors import NotFound, RequestError, Unreachable
 from tidewheel.objects.codec import Json, decode_json
 from tidewheel.objects.resources import ApiResource
@@ -19,7 +19,7 @@ _AGGREGATED = f"{_LIST.format('v2')},{_LIST.format('v2beta1')},application/json"
 class Discovery:
     """Reads the server's resources. A group that fails to answer keeps the resources last seen in it."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: RestClient) -> None:
         self.unavailable: set[tuple[str, str]] = set()
         """The groups and versions that failed to answer in the last refresh, and so may have kinds that are unknown."""
         self.clock_skew = timedelta()

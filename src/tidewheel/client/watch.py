@@ -15,7 +15,7 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.errors import Expired, Forbidden, RequestError, Unreachable, api_error
 from tidewheel.objects.backoff import backoff, jittered
 from tidewheel.objects.codec import decode_json, decode_with
@@ -95,7 +95,7 @@ def _as_it_is(record: Record) -> Record:
 
 
 async def list_objects(
-    client: Client, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE, prepare: Prepare = _as_it_is
+    client: RestClient, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE, prepare: Prepare = _as_it_is
 ) -> Snapshot:
     """List the objects in a scope, in pages. If the continue token expires, they are read again in one piece."""
     path = resource.path(scope.namespace)
@@ -119,7 +119,7 @@ async def list_objects(
 
 
 async def list_and_watch(
-    client: Client,
+    client: RestClient,
     resource: ApiResource,
     scope: Scope,
     page_size: int = PAGE_SIZE,
@@ -190,7 +190,7 @@ async def list_and_watch(
         failures += 1
 
 
-async def _check_permission(client: Client, resource: ApiResource, scope: Scope) -> None:
+async def _check_permission(client: RestClient, resource: ApiResource, scope: Scope) -> None:
     """Raise `Forbidden` while a watch is refused, so that an operator which lacks the permission sends no lists."""
     with suppress(Expired):
         async with aclosing(_watch(client, resource, scope, "1", 1)) as items:
@@ -198,7 +198,7 @@ async def _check_permission(client: Client, resource: ApiResource, scope: Scope)
 
 
 async def _watch(
-    client: Client, resource: ApiResource, scope: Scope, version: str, seconds: int
+    client: RestClient, resource: ApiResource, scope: Scope, version: str, seconds: int
 ) -> AsyncGenerator[WatchEvent | WatchStarted, None]:
     params = {
         **scope.params(),

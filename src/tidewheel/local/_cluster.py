@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import Authority, signing_key, write_private
 from tidewheel.local import _programs
@@ -154,7 +154,7 @@ class Cluster:
         """Create or update these CRDs, given as dicts, and block until their kinds can be used without delay."""
 
         async def install() -> None:
-            async with Client(load_credentials(str(self.folder / PRIVATE_KUBECONFIG))) as client:
+            async with RestClient(load_credentials(str(self.folder / PRIVATE_KUBECONFIG))) as client:
                 await install_crds(client, crds)
 
         asyncio.run(install())

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from tidewheel.client.api import APPLY_PATCH, Client
+from tidewheel.client.api import APPLY_PATCH, RestClient
 from tidewheel.client.crds import NamesNotAccepted, wait_until_served
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import ApiError, Conflict
@@ -15,7 +15,7 @@ _OPTIONS = {"fieldManager": "tidewheel-local", "force": "true", "fieldValidation
 _LONG_AGO = "2020-01-01T00:00:00Z"
 
 
-async def install_crds(client: Client, crds: Sequence[Json], timeout: float = 60.0) -> None:
+async def install_crds(client: RestClient, crds: Sequence[Json], timeout: float = 60.0) -> None:
     """Create or update CRDs through an async client, and return once discovery lists all their served versions.
 
     Stored objects are kept, and so is a conversion webhook that an operator has set. It raises `ClusterError` if the
@@ -40,7 +40,7 @@ async def install_crds(client: Client, crds: Sequence[Json], timeout: float = 60
         raise ClusterError(f"The CRD {name} was not served within {timeout:g} s.") from None
 
 
-async def _backdate_established(client: Client, crd: Json) -> bool:
+async def _backdate_established(client: RestClient, crd: Json) -> bool:
     """Move the time at which the CRD was established into the past. Return false if the CRD has changed meanwhile.
 
     For a CRD's first seconds the server delays each create by 2 s so that its replicas can catch up, and here it has

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, 
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.clock import Clock
 from tidewheel.runtime.cache.discovery import DiscoveryCache
 from tidewheel.runtime.cache.informers import Informers
@@ -84,7 +84,7 @@ class Engine:
     """The client, caches, timers and background tasks of one operator. Make it on the operator's event loop."""
 
     def __init__(
-        self, client: Client, field_manager: str, clock: Clock | None = None, metrics: "Metrics | None" = None
+        self, client: RestClient, field_manager: str, clock: Clock | None = None, metrics: "Metrics | None" = None
     ) -> None:
         self.loop = asyncio.get_running_loop()
         self.client = client

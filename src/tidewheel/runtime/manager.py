@@ -16,7 +16,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, TypeAlias
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.in_cluster import in_pod
 from tidewheel.client.transport.batching import ReplyBatcher
 from tidewheel.objects.backoff import backoff
@@ -104,7 +104,7 @@ class ControllerManager:
         self.namespaces = [namespaces] if isinstance(namespaces, str) else list(namespaces)
         self.election = election
         self.make_hooks: Callable[[Engine], Hooks] = Hooks
-        self.make_client: Callable[[Login], Client] = Client
+        self.make_client: Callable[[Login], RestClient] = RestClient
         self.prepare: Callable[[], None] = lambda: None
         """Is called as `run` begins, and may still add runnables, set the hooks and serve metrics."""
         self.metrics_server: MetricsServer | None = None

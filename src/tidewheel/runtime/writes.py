@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from tidewheel.client.api import APPLY_PATCH, MERGE_PATCH, Client
+from tidewheel.client.api import APPLY_PATCH, MERGE_PATCH, RestClient
 from tidewheel.client.errors import ApiError, Conflict, Forbidden, NotFound, RequestError
 from tidewheel.client.watch import list_objects
 from tidewheel.objects.codec import Json, encode_json
@@ -32,7 +32,7 @@ class ObjectGone(RequestError):
 class Writer:
     """Reads and writes objects under one field manager, and shows each result to the caches."""
 
-    def __init__(self, client: Client, informers: Informers, field_manager: str) -> None:
+    def __init__(self, client: RestClient, informers: Informers, field_manager: str) -> None:
         self._client = client
         self._informers = informers
         self.field_manager = field_manager

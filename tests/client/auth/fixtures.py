@@ -8,7 +8,7 @@ import time
 
 import yaml
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 
 
 class Clock:
@@ -58,9 +58,9 @@ async def user_info(client):
 
 async def whoami(client_or_source):
     """The name that the server knows us by, without the prefix that a service account's has."""
-    if isinstance(client_or_source, Client):
+    if isinstance(client_or_source, RestClient):
         return (await user_info(client_or_source))["username"].rpartition(":")[2]
-    async with Client(client_or_source) as client:
+    async with RestClient(client_or_source) as client:
         return await whoami(client)
 
 

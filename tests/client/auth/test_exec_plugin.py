@@ -11,7 +11,7 @@ import pytest
 
 from tests.client.auth.fixtures import Clock, account_token, config, entry, script, whoami, write
 from tests.support import eventually_async
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.credentials import CredentialsError
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.errors import Unauthorized, Unreachable
@@ -72,7 +72,7 @@ async def test_one_run_serves_many_requests(cluster, api, namespace, plugin, sty
     section = {"command": "plugin", "interactiveMode": None, **STYLES[style]}
     plugin.give(token=account_token(api, namespace, "me"), lasting=900)
     extensions = [{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "a"}}]
-    async with Client(plugin.source(entry(cluster) | {"extensions": extensions}, **section)) as client:
+    async with RestClient(plugin.source(entry(cluster) | {"extensions": extensions}, **section)) as client:
         assert await asyncio.gather(*(whoami(client) for _ in range(5))) == ["me"] * 5
     told = {"cluster": entry(cluster) | {"config": {"audience": "a"}}} if style == "gke" else {}
     info = {"apiVersion": section["apiVersion"], "kind": "ExecCredential", "spec": {"interactive": False, **told}}
@@ -86,7 +86,7 @@ async def test_a_certificate_is_renewed_just_before_it_expires(cluster, plugin):
         plugin.give(clientCertificateData=pair.certificate.decode(), clientKeyData=pair.key.decode(), lasting=900)
 
     give("first")
-    async with Client(plugin.source(entry(cluster))) as client:
+    async with RestClient(plugin.source(entry(cluster))) as client:
         assert await whoami(client) == "first"
         plugin.clock.now += 880
         give("second")
@@ -102,14 +102,14 @@ async def test_a_token_without_expiry_is_kept_until_refused(cluster, api, namesp
     plugin.give(token=account_token(api, namespace, "renewed"))
     plugin.clock.now += 86_400
     assert await source.get() is first
-    async with Client(source) as client:
+    async with RestClient(source) as client:
         assert await asyncio.gather(*(whoami(client) for _ in range(20))) == ["renewed"] * 20
     assert len(plugin.runs()) == 2
 
 
 async def test_runs_that_do_not_help_back_off(cluster, api, namespace, plugin):
     plugin.give(token="unknown")
-    async with Client(plugin.source(entry(cluster))) as client:
+    async with RestClient(plugin.source(entry(cluster))) as client:
         for _ in range(5):
             with pytest.raises(Unauthorized):
                 await whoami(client)

@@ -16,7 +16,7 @@ from tests.client.auth.fixtures import (
     whoami,
     write,
 )
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.credentials import CredentialsError
 from tidewheel.client.auth.loading import NoClusterError, load_credentials
 from tidewheel.client.certificates import Authority
@@ -90,7 +90,7 @@ def test_a_pod_may_have_an_ipv6_address_or_no_token(tmp_path, monkeypatch):
 
 async def test_impersonation(cluster, tmp_path):
     user = {"token": cluster.token, "as": "ann", "as-groups": ["a", "b"], "as-user-extra": {"x.io/why": ["1", "2"]}}
-    async with Client(load_credentials(write(tmp_path / "config", config(entry(cluster), user)))) as client:
+    async with RestClient(load_credentials(write(tmp_path / "config", config(entry(cluster), user)))) as client:
         assert await user_info(client) == {
             "username": "ann",
             "groups": ["a", "b", "system:authenticated"],

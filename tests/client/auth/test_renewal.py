@@ -4,7 +4,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from tests.client.auth.fixtures import Clock, account_token, b64, config, entry, mount_service_account, whoami, write
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.credentials import CredentialsError
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.auth.renewal import LoginBackoff
@@ -18,7 +18,7 @@ async def test_a_token_file_is_reread_each_minute(cluster, api, namespace, tmp_p
     if place == "kubeconfig":
         path = write(tmp_path / "config", config(entry(cluster), {"tokenFile": "pod/token", "token": cluster.token}))
     source = load_credentials(path, clock=clock)
-    async with Client(source) as client:
+    async with RestClient(source) as client:
         assert await whoami(client) == "first"
         endpoint = (await source.get()).endpoint
         file.write_text(account_token(api, namespace, "second") + "\n")
@@ -32,7 +32,7 @@ async def test_a_token_file_is_reread_each_minute(cluster, api, namespace, tmp_p
 async def test_a_refused_token_is_reread_at_once(cluster, api, namespace, tmp_path):
     (tmp_path / "token").write_text("unknown")
     path = write(tmp_path / "config", config(entry(cluster), {"tokenFile": "token"}))
-    async with Client(load_credentials(path, clock=Clock())) as client:
+    async with RestClient(load_credentials(path, clock=Clock())) as client:
         with pytest.raises(Unauthorized, match=path):
             await whoami(client)
         (tmp_path / "token").write_text(account_token(api, namespace, "late"))
@@ -44,7 +44,7 @@ async def test_a_token_file_that_vanishes_keeps_its_token(cluster, api, namespac
     clock = Clock()
     (tmp_path / "token").write_text(account_token(api, namespace, "kept"))
     path = write(tmp_path / "config", config(entry(cluster), {"tokenFile": "token", **inline}))
-    async with Client(load_credentials(path, clock=clock)) as client:
+    async with RestClient(load_credentials(path, clock=clock)) as client:
         assert await whoami(client) == "kept"
         (tmp_path / "token").unlink()
         for _ in range(3):
@@ -57,7 +57,7 @@ async def test_a_new_certificate_replaces_the_connections_once_its_key_is_there(
     clock = Clock()
     certificate, key = cluster.authority.issue_client("first").write(tmp_path, "me")
     path = write(tmp_path / "config", config(entry(cluster), {"client-certificate": "me.crt", "client-key": "me.key"}))
-    async with Client(load_credentials(path, clock=clock)) as client:
+    async with RestClient(load_credentials(path, clock=clock)) as client:
         assert await whoami(client) == "first"
         second = cluster.authority.issue_client("second")
         certificate.write_bytes(second.certificate)

@@ -15,7 +15,7 @@ from aiohttp.test_utils import RawTestServer
 import tidewheel as tw
 from tests.client.auth.fixtures import Clock, account_token, b64, config, entry, mount_service_account, whoami, write
 from tests.support import eventually_async
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.errors import Unauthorized, Unreachable
 from tidewheel.kopf import AiohttpSession, ConnectionInfo, LoginError
 from tidewheel.kopf._login import credential_source
@@ -90,14 +90,14 @@ async def test_many_refused_requests_cause_one_login(info, make_source):
     source = make_source(handlers)
     await source.get()
     handlers.results = {"login": info("renewed")}
-    async with Client(source) as client:
+    async with RestClient(source) as client:
         assert await asyncio.gather(*(whoami(client) for _ in range(40))) == ["renewed"] * 40
     assert handlers.runs == 2
 
 
 async def test_a_token_replaced_late_is_waited_for_with_back_off(info):
     clock, handlers = Clock(), Handlers(login=info())
-    async with Client(HandlerLogin(handlers, clock=clock)) as client:
+    async with RestClient(HandlerLogin(handlers, clock=clock)) as client:
         for _ in range(60):
             with pytest.raises(Unauthorized, match="the login 'login'"):
                 await whoami(client)

@@ -13,7 +13,7 @@ import yaml
 from tests.support import ApiError, eventually
 from tests.support.kinds import CRDS
 from tests.support.typed import install_crd
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import Authority
 from tidewheel.manifests.crds import crds_of
@@ -53,7 +53,7 @@ def serve(site, sites, cluster, monkeypatch):
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result(60)
 
     async def start(address, kubeconfig):
-        engine = Engine(Client(load_credentials(str(kubeconfig))), "tests")
+        engine = Engine(RestClient(load_credentials(str(kubeconfig))), "tests")
         server = HookServer(engine, site.registry, address)
         running[server] = engine
         await server.start()

@@ -5,7 +5,7 @@ import pytest
 from tests.support import eventually_async
 from tests.support.kinds import remove_kind
 from tidewheel.client import watch
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.errors import Unreachable
 from tidewheel.objects.resources import CRDS, NAMESPACES
@@ -130,7 +130,7 @@ async def test_a_role_that_may_not_read_namespaces_is_not_refused_and_claims_not
     accounts = builtin("serviceaccounts")
     accounts.create("powerless")
     token = api.create(accounts.path("powerless", "token"), {"spec": {}})["status"]["token"]
-    async with Client(load_credentials(str(proxy.kubeconfig_for({"token": token})))) as client:
+    async with RestClient(load_credentials(str(proxy.kubeconfig_for({"token": token})))) as client:
         assert [await _is_missing(client, name) for name in (namespace, "misspelt")] == [False, False]
     assert [request.status for request in proxy.requests()] == [201, 201]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tidewheel.claims.overview import claim_names, provider_names
 from tidewheel.cli.claims.options import location_of
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.watch import list_objects
@@ -45,10 +45,10 @@ async def kinds_or_objects(params: dict[str, Any], incomplete: str) -> Iterable[
         return [prefix + name for each in resolve_kind(kind, served) for name in await _names(client, each, namespace)]
 
 
-def _connect(params: dict[str, Any]) -> Client:
-    return Client(load_credentials(params.get("kubeconfig"), params.get("context")))
+def _connect(params: dict[str, Any]) -> RestClient:
+    return RestClient(load_credentials(params.get("kubeconfig"), params.get("context")))
 
 
-async def _names(client: Client, resource: ApiResource, namespace: str | None) -> list[str]:
+async def _names(client: RestClient, resource: ApiResource, namespace: str | None) -> list[str]:
     listed = await list_objects(client, resource, Scope(namespace, metadata_only=True))
     return [record.name for record in listed.records]

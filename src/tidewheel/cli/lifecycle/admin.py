@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tidewheel.client.api import MERGE_PATCH, Client
+from tidewheel.client.api import MERGE_PATCH, RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.errors import Conflict, NotFound
 from tidewheel.lifecycle.controllers.usage import Usage
@@ -34,7 +34,7 @@ class _Installation:
         """Send one request about objects in the operator's namespace."""
 
         async def send() -> bytes:
-            async with Client(load_credentials(self._kubeconfig, self._context)) as client:
+            async with RestClient(load_credentials(self._kubeconfig, self._context)) as client:
                 return await client.request(method, kind.path(self.settings.namespace, name), **options)
 
         return decode_json(asyncio.run(send()))

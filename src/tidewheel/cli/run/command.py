@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tidewheel.cli.flags import parsed_by
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.manager import WEBHOOK_TARGETS, add_declarations, has_kopf_handlers, parse_address
 from tidewheel.objects.errors import TidewheelError, needs_posix
@@ -151,7 +151,7 @@ def _install_crds(kubeconfig: str) -> None:
     from tidewheel.manifests.crds import crds_of
 
     async def install() -> None:
-        async with Client(load_credentials(kubeconfig)) as client:
+        async with RestClient(load_credentials(kubeconfig)) as client:
             await install_crds(client, crds)
 
     if crds := crds_of(current_registry()):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.credentials import Endpoint
 from tidewheel.client.errors import RequestError
 from tidewheel.client.network import host_and_port
@@ -31,7 +31,7 @@ _LOOPBACK_OF = {None: "localhost", "": "localhost", "0.0.0.0": "127.0.0.1", "::"
 _MIN_CHECK_INTERVAL = 0.05
 _CONNECT_TIMEOUT = 5.0
 
-served_cluster: ContextVar[Client] = ContextVar("served_cluster")
+served_cluster: ContextVar[RestClient] = ContextVar("served_cluster")
 """Set for the task in which an operator runs its webhook server."""
 current_drain: ContextVar[Drain] = ContextVar("current_drain")
 """Set for the same task."""

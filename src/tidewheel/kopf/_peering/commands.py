@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import NotFound
 from tidewheel.client.watch import list_objects
@@ -29,7 +29,7 @@ def freezing_entry(priority: int, lifetime: int, message: str | None) -> Json | 
 async def set_entry(name: str, patterns: Sequence[str], identity: str | None, entry: Json | None) -> None:
     """Write an entry, or with None remove it. With no namespace patterns, the cluster's peering object is meant."""
     identity, login = identity or peers.own_identity(None), credential_source(None)
-    engine = Engine(Client(login), "kopf")
+    engine = Engine(RestClient(login), "kopf")
     try:
         for kind, record in await _find(engine.client, name, patterns):
             await edit_entries(engine, kind, record, lambda body: peers.with_entry(body, identity, entry))
@@ -45,7 +45,7 @@ async def set_entry(name: str, patterns: Sequence[str], identity: str | None, en
         await login.close()
 
 
-async def _find(client: Client, name: str, patterns: Sequence[str]) -> list[tuple[ApiResource, Record]]:
+async def _find(client: RestClient, name: str, patterns: Sequence[str]) -> list[tuple[ApiResource, Record]]:
     title = "KopfPeering" if patterns else "ClusterKopfPeering"
     hint = "Operators that run with -n need -n here too, and those that run with -A need -A."
     kinds = peers.peering_kinds(await Discovery(client).refresh(), clusterwide=not patterns)
@@ -62,7 +62,7 @@ async def _find(client: Client, name: str, patterns: Sequence[str]) -> list[tupl
     return found
 
 
-async def _matching(client: Client, patterns: Sequence[str]) -> Sequence[str | None]:
+async def _matching(client: RestClient, patterns: Sequence[str]) -> Sequence[str | None]:
     names = set(filter(namespaces.is_plain, patterns))
     if globs := set(patterns) - names:
         listed = await list_objects(client, NAMESPACES, Scope(metadata_only=True))

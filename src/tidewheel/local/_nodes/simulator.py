@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.errors import Conflict, NotFound, RequestError
 from tidewheel.client.limiter import BACKLOG, NORMAL
@@ -209,7 +209,7 @@ class _Simulator:
 
 
 async def _main(kubeconfig: str, ready: Path) -> None:
-    engine = Engine(Client(load_credentials(kubeconfig), user_agent="tidewheel-nodes"), "simulated-nodes")
+    engine = Engine(RestClient(load_credentials(kubeconfig), user_agent="tidewheel-nodes"), "simulated-nodes")
     engine.spawn(_Simulator(engine).start(on_ready=ready.touch), "start")
     await engine.stopping.wait()
     await engine.close()

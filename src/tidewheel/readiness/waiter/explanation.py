@@ -7,7 +7,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.clock import Clock, wait_for_event
 from tidewheel.client.errors import ApiError, RequestError
 from tidewheel.objects.codec import Json, decode_json
@@ -37,7 +37,7 @@ _HAVE_PODS = {"deployment.apps", "statefulset.apps", "daemonset.apps", "replicas
 
 
 async def explain(
-    client: Client,
+    client: RestClient,
     clock: Clock,
     options: WaitOptions,
     outcome: Outcome,
@@ -105,7 +105,7 @@ async def _fetch_all(clock: Clock, details: Iterable["_Details"], seconds: float
 class _Details:
     """The pods and events of one object. Whatever has been fetched can be shown, even if the rest never comes."""
 
-    def __init__(self, client: Client, finding: Finding) -> None:
+    def __init__(self, client: RestClient, finding: Finding) -> None:
         self.omissions: set[str] = set()
         self._client, self._kind, self._body = client, finding.kind, finding.body or {}
         self._pods: list[tuple[Json, Verdict, int]] = []

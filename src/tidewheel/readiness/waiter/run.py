@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.clock import Clock, wait_for_event
 from tidewheel.objects.errors import TidewheelError
@@ -102,12 +102,12 @@ async def connect_and_wait(
     targets: list[Target], options: WaitOptions, on_progress: _OnProgress, kubeconfig: str | None, context: str | None
 ) -> WaitResult:
     """Run a wait on a client of its own."""
-    async with Client(load_credentials(kubeconfig, context)) as client:
+    async with RestClient(load_credentials(kubeconfig, context)) as client:
         return await run_wait(client, targets, options, Clock(), on_progress)
 
 
 async def run_wait(
-    client: Client, targets: Iterable[Target], options: WaitOptions, clock: Clock, on_progress: _OnProgress
+    client: RestClient, targets: Iterable[Target], options: WaitOptions, clock: Clock, on_progress: _OnProgress
 ) -> WaitResult:
     """Run a wait, and explain its outcome unless that is success."""
     state = WaitState(targets, options, clock.monotonic())

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.clock import Clock, wait_for_event
 from tidewheel.client.discovery import Discovery, nearest_name
 from tidewheel.client.errors import ApiError, Forbidden, NotFound, RequestError, Unauthorized, Unreachable
@@ -42,7 +42,7 @@ _MISSES_BEFORE_WATCHING = 5
 class TargetWatcher:
     """Runs the lists and watches of one wait, and calls `wake` whenever it changes the state."""
 
-    def __init__(self, client: Client, state: WaitState, clock: Clock, wake: Callable[[], None]) -> None:
+    def __init__(self, client: RestClient, state: WaitState, clock: Clock, wake: Callable[[], None]) -> None:
         self.never_reached: Unreachable | None = None
         """The last failure to reach the server, for as long as it has never answered."""
         self.stopping = False
@@ -318,7 +318,7 @@ def _not_served(kind: str, served: Sequence[ApiResource]) -> Verdict:
     return Verdict("progressing", "KindNotServed", f"the server has no kind {name}{hint}")
 
 
-async def _crd_from_openapi(client: Client, versions: Sequence[ApiResource]) -> Record | None:
+async def _crd_from_openapi(client: RestClient, versions: Sequence[ApiResource]) -> Record | None:
     """As much of a kind's CRD as a verdict reads, or None if one of its versions has no schema yet."""
     found = []
     for resource in versions:

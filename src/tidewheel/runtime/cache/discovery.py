@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import Forbidden, NotFound, RequestError, Unreachable
 from tidewheel.client.watch import WatchEvent
@@ -62,7 +62,7 @@ class _OptionalWatch:
 class DiscoveryCache:
     """The resources that the API server serves, and the namespaces that the operator serves."""
 
-    def __init__(self, client: Client, informers: Informers, timers: Timers, log_once: LogOnce) -> None:
+    def __init__(self, client: RestClient, informers: Informers, timers: Timers, log_once: LogOnce) -> None:
         self.resources: list[ApiResource] = []
         self.namespaces: frozenset[str | None] = frozenset()
         """The names to serve, or only None for the whole cluster."""
@@ -238,7 +238,7 @@ class DiscoveryCache:
         return informer.cache.get((None, name)) is not None
 
 
-async def _is_missing(client: Client, namespace: str) -> bool:
+async def _is_missing(client: RestClient, namespace: str) -> bool:
     """Whether the namespace is known not to exist. Few roles may read namespaces, so this first asks if we may."""
     review = {"spec": {"resourceAttributes": {"verb": "get", "resource": "namespaces", "name": namespace}}}
     try:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing, suppress
 from typing import Protocol
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.errors import ApiError, Forbidden, NotFound, RequestError, Unreachable
 from tidewheel.client.fence import current_fence
 from tidewheel.client.limiter import NORMAL, set_priority
@@ -131,7 +131,7 @@ class Informer:
 class Informers:
     """All the informers of one operator. Each watches for as long as it has an active subscriber."""
 
-    def __init__(self, client: Client, log_once: LogOnce, spawn: Callable[..., asyncio.Task[None]]) -> None:
+    def __init__(self, client: RestClient, log_once: LogOnce, spawn: Callable[..., asyncio.Task[None]]) -> None:
         self.page_size = PAGE_SIZE
         self.on_unserved: Callable[[], None] = lambda: None
         """Called when a kind that is being watched turns out not to be served."""

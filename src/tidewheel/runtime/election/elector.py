@@ -12,7 +12,7 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Protocol
 
-from tidewheel.client.api import Client, Limits
+from tidewheel.client.api import Limits, RestClient
 from tidewheel.client.auth.credentials import Credentials, CredentialSource
 from tidewheel.client.clock import Clock
 from tidewheel.client.errors import Conflict, NotFound, RequestError
@@ -48,7 +48,7 @@ class LeaderElector:
     """Acquires, renews and releases the Leases of the shards that are assigned to this replica."""
 
     def __init__(
-        self, election: ElectionConfig, namespace: str, identity: str, client: Client, callbacks: ElectorCallbacks
+        self, election: ElectionConfig, namespace: str, identity: str, client: RestClient, callbacks: ElectorCallbacks
     ) -> None:
         self.is_leaving = False
         self.had_round = asyncio.Event()
@@ -285,12 +285,12 @@ class _CrossThreadCredentials:
 class ElectorThread:
     """Runs an elector on a thread and a connection of its own, so that no handler or backlog can delay a renewal."""
 
-    def __init__(self, election: ElectionConfig, client: Client, credentials: Credentials) -> None:
+    def __init__(self, election: ElectionConfig, client: RestClient, credentials: Credentials) -> None:
         self._shares_loop = credentials.endpoint.session is not None
         source = client.source if self._shares_loop else _CrossThreadCredentials(client.source, credentials)
         # One request that hangs must leave time for another before the deadline.
         timeout = election.deadline * 0.4
-        self.client = Client(source, Limits(silence=max(2.0, timeout * 2), connect=timeout, request=timeout))
+        self.client = RestClient(source, Limits(silence=max(2.0, timeout * 2), connect=timeout, request=timeout))
         self.client.on_request = client.on_request
 
     async def run(self, elector: LeaderElector) -> None:

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from tidewheel.client.api import MERGE_PATCH, Client
+from tidewheel.client.api import MERGE_PATCH, RestClient
 from tidewheel.client.errors import ApiError, Conflict, NotFound, RequestError
 from tidewheel.client.limiter import BACKLOG
 from tidewheel.objects.codec import Json
@@ -64,7 +64,7 @@ class _Series:
 class Events:
     """Queues Events, and writes them at the lowest priority."""
 
-    def __init__(self, client: Client, timers: Timers, log_once: LogOnce) -> None:
+    def __init__(self, client: RestClient, timers: Timers, log_once: LogOnce) -> None:
         self.reporter = Reporter()
         self._client = client
         self._timers = timers

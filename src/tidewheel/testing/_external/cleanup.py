@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from tidewheel.client.api import MERGE_PATCH, Client
+from tidewheel.client.api import MERGE_PATCH, RestClient
 from tidewheel.client.clock import Clock
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import ApiError, Conflict, NotFound
@@ -26,7 +26,7 @@ from tidewheel.testing._external.guard import AddedFinalizers, Created, WriteGua
 class Cleaner:
     """Removes the objects of one test run. It waits up to `timeout` seconds for each group of them to go."""
 
-    def __init__(self, client: Client, guard: WriteGuard, run: str, timeout: float) -> None:
+    def __init__(self, client: RestClient, guard: WriteGuard, run: str, timeout: float) -> None:
         self._client, self._guard, self._run, self._timeout = client, guard, run, timeout
         self._discovery = Discovery(client)
 

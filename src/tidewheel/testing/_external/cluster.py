@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 import pytest
 
-from tidewheel.client.api import Client
+from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import write_private
 from tidewheel.local import Cluster
@@ -50,7 +50,7 @@ class ExternalCluster(Cluster):
         source = load_credentials(str(write_private(self.folder / PRIVATE_KUBECONFIG, encode_json(kubeconfig))))
         self.server = source.config.server
         self._run = run
-        self._client, self._guarded = Client(source), GuardedClient(source, self.guard)
+        self._client, self._guarded = RestClient(source), GuardedClient(source, self.guard)
         self._cleaner = Cleaner(self._client, self.guard, run, cleanup_timeout)
         # The blocking client of a test may be called from a running event loop, so requests get a loop of their own.
         self._loop = asyncio.new_event_loop()

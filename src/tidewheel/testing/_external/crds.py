@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from tidewheel.client.api import APPLY_PATCH, Client
+from tidewheel.client.api import APPLY_PATCH, RestClient
 from tidewheel.client.crds import NamesNotAccepted, wait_until_served
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import ApiError, Conflict, NotFound
@@ -18,7 +18,7 @@ FIELD_MANAGER = "tidewheel-test"
 _OPTIONS = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict"}
 
 
-async def install_crds(client: Client, crds: Sequence[Json], run: str) -> set[str]:
+async def install_crds(client: RestClient, crds: Sequence[Json], run: str) -> set[str]:
     """Make these CRDs usable, and return the names of those that belong to this run."""
     own, discovery = set(), Discovery(client)
     for crd in (each for each in crds if each.get("kind", CRDS.kind) == CRDS.kind):
@@ -32,7 +32,7 @@ async def install_crds(client: Client, crds: Sequence[Json], run: str) -> set[st
     return own
 
 
-async def _install(client: Client, crd: Json, run: str) -> bool:
+async def _install(client: RestClient, crd: Json, run: str) -> bool:
     """Create the CRD, update it if this run made it, or else check it. Return whether it belongs to this run."""
     name, labels = crd["metadata"]["name"], crd["metadata"].get("labels") or {}
     path, wanted = CRDS.path(name=name), crd | {"metadata": crd["metadata"] | {"labels": labels | {RUN_LABEL: run}}}
@@ -59,12 +59,12 @@ async def _install(client: Client, crd: Json, run: str) -> bool:
     return is_own
 
 
-async def crds_of_run(client: Client, run: str) -> list[Json]:
+async def crds_of_run(client: RestClient, run: str) -> list[Json]:
     """Return the CRDs that any process of this run has installed."""
     return [each.body() for each in (await list_objects(client, CRDS, Scope(labels=f"{RUN_LABEL}={run}"))).records]
 
 
-async def delete_if_unused(client: Client, crd: Json) -> bool:
+async def delete_if_unused(client: RestClient, crd: Json) -> bool:
     """Delete a CRD unless its kind has objects, which would be deleted with it. Return whether it was deleted."""
     spec, metadata = crd["spec"], crd["metadata"]
     # A CRD whose names were not accepted is not served, and has no objects.

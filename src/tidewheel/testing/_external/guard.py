@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
-from tidewheel.client.api import Client, Reply
+from tidewheel.client.api import Reply, RestClient
 from tidewheel.client.auth.credentials import CredentialSource
 from tidewheel.client.errors import NotFound
 from tidewheel.local import ClusterError
@@ -63,7 +63,7 @@ class WriteGuard:
             )
 
 
-class GuardedClient(Client):
+class GuardedClient(RestClient):
     """A client whose writes pass a `WriteGuard`. It tells `on_refusal` of an error before it raises it."""
 
     def __init__(
