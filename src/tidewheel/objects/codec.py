@@ -21,7 +21,18 @@ _LEVELS_PER_PART = 100
 _DEEPEST = 10_100
 
 
+class JsonValue:
+    """A value that knows its own JSON, and so may stand anywhere in a dict that is written."""
+
+    __slots__ = ()
+
+    def _to_json(self) -> object:
+        raise NotImplementedError
+
+
 def _plain(value: object) -> object:
+    if isinstance(value, JsonValue):
+        return value._to_json()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, str):
