@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tidewheel.client.errors import ApiError, Conflict, NotFound, RequestError
     from tidewheel.manager import Manager, run
     from tidewheel.objects.errors import TidewheelError
+    from tidewheel.objects.quantities import Quantity
     from tidewheel.reconcilers.context.context import Context
     from tidewheel.reconcilers.context.service import ServiceContext
     from tidewheel.reconcilers.context.sync import SyncContext
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from tidewheel.reconcilers.webhooks.declarations import Admission, Denied, conversion, defaulter, validator
     from tidewheel.typed.definition import declare_crd
     from tidewheel.typed.errors import InvalidObject
+    from tidewheel.typed.generated import GeneratedModel, GeneratedResource
     from tidewheel.typed.markers import Column, Condition, Field, Metadata, OwnerReference, Rule, Scale
     from tidewheel.typed.resource import Resource
 
@@ -31,6 +33,8 @@ __all__ = [
     "Context",
     "Denied",
     "Field",
+    "GeneratedModel",
+    "GeneratedResource",
     "Index",
     "InvalidObject",
     "Manager",
@@ -43,6 +47,7 @@ __all__ = [
     "Paused",
     "Pending",
     "Priority",
+    "Quantity",
     "Reader",
     "Reconciler",
     "RequestError",
@@ -72,6 +77,7 @@ _HOMES = {
     "client.auth.in_cluster": ("own_namespace",),
     "manager": ("Manager", "run"),
     "objects.errors": ("TidewheelError",),
+    "objects.quantities": ("Quantity",),
     "reconcilers.context.sync": ("SyncContext",),
     "reconcilers.context.context": ("Context",),
     "reconcilers.declarations": ("Reconciler", "reconciler", "service"),
@@ -83,6 +89,7 @@ _HOMES = {
     "reconcilers.sources.reader": ("Reader",),
     "reconcilers.webhooks.declarations": ("Admission", "Denied", "conversion", "defaulter", "validator"),
     "typed.definition": ("declare_crd",),
+    "typed.generated": ("GeneratedModel", "GeneratedResource"),
     "typed.markers": ("Column", "Condition", "Field", "Metadata", "OwnerReference", "Rule", "Scale"),
     "typed.resource": ("Resource",),
 }

@@ -10,6 +10,7 @@ from tidewheel.typed.analysis import RULES, rule_body
 from tidewheel.typed.defaults import schema_default
 from tidewheel.typed.definition import Definition
 from tidewheel.typed.errors import DefinitionError
+from tidewheel.typed.models import is_generated
 from tidewheel.typed.shapes import Array, FreeForm, Map, Model, Shape
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
@@ -120,6 +121,8 @@ def _class_description(cls: type) -> str | None:
 def _field_descriptions(cls: type) -> dict[str, str]:
     """Return the string that follows each field in the source of the class and its bases."""
     found: dict[str, str] = {}
+    if is_generated(cls):
+        return found  # Those of a pod template alone are too long for `kubectl apply`.
     for base in reversed(cls.__mro__):
         if base.__module__.partition(".")[0] in ("builtins", "typing", "msgspec", "pydantic"):
             continue

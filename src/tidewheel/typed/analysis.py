@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from tidewheel.objects.codec import Json, omit_none
+from tidewheel.objects.quantities import Quantity
 from tidewheel.typed.errors import DefinitionError
 from tidewheel.typed.markers import Field, Rule
-from tidewheel.typed.models import fields_of, is_model, pydantic_scalar, validator_of
+from tidewheel.typed.models import DeclaredField, fields_of, is_model, pydantic_scalar, validator_of
 from tidewheel.typed.shapes import (
     Array,
     FreeForm,
@@ -68,7 +69,12 @@ def shape_of(annotation: Any, path: str, names: Mapping[str, Any]) -> Shape:
     return _read(annotation, _Location(path, names))
 
 
-def _camel_case(name: str) -> str:
+def json_key(declared: DeclaredField) -> str:
+    """Return the field's name in JSON."""
+    return next(_given_names(declared.annotation), declared.key or camel_case(declared.name))
+
+
+def camel_case(name: str) -> str:
     """Return an attribute's name in JSON. A trailing underscore, as in `from_`, only avoids a Python keyword."""
     first, *rest = name.strip("_").split("_")
     return first + "".join(word[:1].upper() + word[1:] for word in rest)
@@ -161,7 +167,7 @@ def _model(cls: type, where: _Location) -> Model:
     declared = list(fields_of(cls, where.names))
     where = replace(where, in_pydantic=hasattr(cls, "__pydantic_fields__"))
     for each in declared:
-        key = next(_given_names(each.annotation), None) or each.key or _camel_case(each.name)
+        key = json_key(each)
         here = replace(where, path=f"{where.path}.{key}", attribute=f"{cls.__name__}.{each.name}")
         if key in fields:
             here.fail(f"has the same name on the wire as {fields[key].name}. Rename one with Field(name=...)")
@@ -175,11 +181,15 @@ def _model(cls: type, where: _Location) -> Model:
 def _given_names(annotation: Any) -> Iterator[str]:
     arguments = get_args(annotation)
     if get_origin(annotation) is Annotated:
-        yield from (marker.name for marker in reversed(arguments[1:]) if isinstance(marker, Field) and marker.name)
+        yield from (marker.name for marker in reversed(arguments[1:]) if _has_name(marker))
         yield from _given_names(arguments[0])
     elif get_origin(annotation) in _UNIONS:
         for option in arguments:
             yield from _given_names(option)
+
+
+def _has_name(marker: object) -> bool:
+    return isinstance(marker, Field) and marker.name is not None
 
 
 def _type_name(annotation: Any) -> str:
@@ -224,6 +234,8 @@ def _apply_bounds(shape: Shape, marker: Any, where: _Location) -> None:
     for name, keyword in _BOUNDS.items():
         if (value := getattr(marker, name, None)) is None:
             continue
+        if isinstance(shape, Scalar) and shape.load is Quantity:
+            where.fail(f"has `{name}`, which the API server would not apply to a quantity. Use a Rule with quantity()")
         _require_type(shape, where, name, "number", "integer")
         shape.keywords[keyword] = value
         if name in _EXCLUSIVE:

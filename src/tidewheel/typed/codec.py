@@ -75,7 +75,7 @@ class Codec:
             origin = Origin(decode_json(bytes(raw)), omit_none(self.status_fields(status)))
             return status, Origins(self._status, status, origin)
         except Exception as error:
-            stored, subject = decode_json(bytes(raw)) or {}, self.subject(metadata.namespace, metadata.name)
+            stored, subject = decode_json(bytes(raw)) or {}, subject_of(self._kind, metadata.namespace, metadata.name)
             required = [each.key for each in self._status.fields if each.required]
             if required and isinstance(stored, dict) and not any(key in stored for key in required):
                 raise LookupError(
@@ -83,18 +83,6 @@ class Codec:
                     "Give those fields defaults, or catch LookupError."
                 ) from None
             raise InvalidObject(subject, *_find_invalid_field(self._status, stored, "status", error)) from error
-
-    def read_conditions(self, raw: msgspec.Raw, metadata: Metadata) -> tuple[Condition, ...]:
-        """Return the conditions of a stored status."""
-        try:
-            return () if bytes(raw) == b"null" else decode_with(_conditions, bytes(raw)).conditions or ()
-        except msgspec.ValidationError as error:
-            subject = self.subject(metadata.namespace, metadata.name)
-            raise InvalidObject(subject, *_split_error_path("status", error)) from error
-
-    def subject(self, namespace: object, name: object) -> str:
-        """Return how messages name an object of this kind."""
-        return f"{self._kind} {namespace}/{name or ''}" if namespace else f"{self._kind} {name or ''}".rstrip()
 
     def _undeclared(self, body: Json, spec: Any) -> Undeclared:
         origins = None
@@ -105,16 +93,30 @@ class Codec:
     def _explain(self, body: Json, error: Exception) -> InvalidObject:
         metadata = body.get("metadata", {})
         names = metadata if isinstance(metadata, dict) else {}
-        subject = self.subject(names.get("namespace"), names.get("name"))
+        subject = subject_of(self._kind, names.get("namespace"), names.get("name"))
         try:
             msgspec.convert(metadata, Metadata)
         except msgspec.ValidationError as failure:
-            return InvalidObject(subject, *_split_error_path("metadata", failure))
+            return InvalidObject(subject, *split_error_path("metadata", failure))
         if self._spec is None:
-            return InvalidObject(subject, *_split_error_path("", error))
+            return InvalidObject(subject, *split_error_path("", error))
         if isinstance(error, msgspec.ValidationError):
-            error = ValueError(_split_error_path("", error)[1])
+            error = ValueError(split_error_path("", error)[1])
         return InvalidObject(subject, *_find_invalid_field(self._spec, body.get("spec", {}), "spec", error))
+
+
+def subject_of(kind: str, namespace: object, name: object) -> str:
+    """Return how messages name an object."""
+    return f"{kind} {namespace}/{name or ''}" if namespace else f"{kind} {name or ''}".rstrip()
+
+
+def read_conditions(kind: str, raw: msgspec.Raw, metadata: Metadata) -> tuple[Condition, ...]:
+    """Return the conditions of a stored status."""
+    try:
+        return () if bytes(raw) == b"null" else decode_with(_conditions, bytes(raw)).conditions or ()
+    except msgspec.ValidationError as error:
+        subject = subject_of(kind, metadata.namespace, metadata.name)
+        raise InvalidObject(subject, *split_error_path("status", error)) from error
 
 
 def _strict_decoder(name: str, fields: list[Any], skipped: Sequence[str], *bases: type) -> msgspec.json.Decoder[Any]:
@@ -148,10 +150,10 @@ def _find_invalid_field(shape: Shape, value: Any, path: str, error: Exception) -
         first = error.errors()[0]  # type: ignore[attr-defined]
         members = shape.fields if isinstance(shape, Model) else []
         return path + "".join(f".{each.key}" for each in members if (each.name,) == first["loc"][:1]), first["msg"]
-    return _split_error_path(path, error)
+    return split_error_path(path, error)
 
 
-def _split_error_path(path: str, error: Exception) -> tuple[str, str]:
+def split_error_path(path: str, error: Exception) -> tuple[str, str]:
     """Return the path with the place that msgspec's message gives, and the rest of that message."""
     if isinstance(error, msgspec.ValidationError) and (found := re.fullmatch(r"(.*) - at `\$(.*)`", str(error))):
         return (path + found[2]).lstrip("."), found[1]

@@ -14,11 +14,13 @@ from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
 
+from tidewheel.objects.quantities import Quantity
 from tidewheel.typed.codegen import dumper
 from tidewheel.typed.shapes import ABSENT, Array, Map, Model, ModelField, Shape, models_in
 
 _TRIALS = 30
-_PURE = (list, dict, set, frozenset, tuple, str, int, float, bool, bytes, sorted, range, timedelta, Decimal)
+_CONSTANTS = (str, bytes, int, float, enum.Enum, enum.EnumType, timedelta, Decimal, Quantity)
+_PURE = (list, dict, set, frozenset, tuple, str, int, float, bool, bytes, sorted, range, timedelta, Decimal, Quantity)
 
 
 def schema_default(member: ModelField) -> Any:
@@ -112,6 +114,6 @@ def _globals_of(code: CodeType) -> list[str]:
 def _is_constant_value(value: Any, models: list[type]) -> bool:
     if isinstance(value, list | tuple | set | frozenset | dict):
         return all(_is_constant_value(each, models) for each in (value.values() if isinstance(value, dict) else value))
-    if value is None or isinstance(value, str | bytes | int | float | enum.Enum | enum.EnumType | timedelta | Decimal):
+    if value is None or isinstance(value, _CONSTANTS):
         return True
     return any(value is each for each in (*_PURE, *models))

@@ -16,7 +16,8 @@ from tidewheel.typed.errors import DefinitionError
 from tidewheel.typed.markers import STANDARD_STATUS_KEYS, Column, Rule, Scale
 from tidewheel.typed.shapes import Map, Model, Shape, models_in
 
-_LABEL = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+LABEL = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+"""What Kubernetes allows as a version, a plural, or a kind in lower case."""
 _DOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+"
 
 
@@ -41,6 +42,8 @@ class Definition:
     deprecated: bool | str
     external: bool
     """Whether the CRD is someone else's."""
+    generated: bool = False
+    """Whether the class is a `GeneratedResource`, which has no shapes."""
     spec: Shape | None
     status: Model | None
 
@@ -51,7 +54,7 @@ class Definition:
         labels = [("version", self.version), ("kind", self.kind.lower()), ("plural", self.plural)]
         labels += [("singular", self.singular), *(("short name", each) for each in self.short_names)]
         for what, label in labels + [("category", each) for each in self.categories]:
-            if not re.fullmatch(_LABEL, label):
+            if not re.fullmatch(LABEL, label):
                 raise DefinitionError(
                     f"The {what} of {name} cannot be {label!r}. "
                     "Use up to 63 lower-case letters, digits and hyphens, starting with a letter."

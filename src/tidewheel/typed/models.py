@@ -1,4 +1,7 @@
-"""The fields of dataclasses, msgspec Structs and Pydantic models, in one form. Only the user imports Pydantic."""
+"""The fields of dataclasses, msgspec Structs, Pydantic models and generated classes, in one form.
+
+Only the user imports Pydantic.
+"""
 
 import dataclasses
 import sys
@@ -29,10 +32,15 @@ class DeclaredField(NamedTuple):
 
 
 def is_model(kind: Any) -> bool:
-    """Return whether the type is a dataclass, a msgspec Struct or a Pydantic model."""
+    """Return whether the type is a dataclass, a msgspec Struct, a Pydantic model or a `GeneratedModel`."""
     return isinstance(kind, type) and (
-        dataclasses.is_dataclass(kind) or issubclass(kind, msgspec.Struct) or _is_pydantic(kind)
+        dataclasses.is_dataclass(kind) or issubclass(kind, msgspec.Struct) or _is_pydantic(kind) or is_generated(kind)
     )
+
+
+def is_generated(cls: type) -> bool:
+    """Return whether the class is a `GeneratedModel`."""
+    return hasattr(cls, "__generated_model__")
 
 
 def fields_of(cls: type, names: Mapping[str, Any]) -> Iterator[DeclaredField]:
@@ -41,7 +49,14 @@ def fields_of(cls: type, names: Mapping[str, Any]) -> Iterator[DeclaredField]:
         return _pydantic_fields(cls, names)
     if issubclass(cls, msgspec.Struct):
         return _struct_fields(cls, names)
-    return _dataclass_fields(cls, names)
+    return generated_fields(cls, names) if is_generated(cls) else _dataclass_fields(cls, names)
+
+
+def generated_fields(cls: type, names: Mapping[str, Any]) -> Iterator[DeclaredField]:
+    """Yield the fields that a generated class declares, and none that Tidewheel's base classes do."""
+    bases = (base for base in reversed(cls.__mro__) if not base.__module__.startswith("tidewheel.typed."))
+    for name in dict.fromkeys(name for base in bases for name in declared_types(base)):
+        yield DeclaredField(name, _annotation(cls, name, names), None, getattr(cls, name, ABSENT), None)
 
 
 def validator_of(cls: type) -> Callable[[Json], Any] | None:

@@ -10,7 +10,7 @@ from tidewheel.objects.codec import Json, decode_json, encode_json, omit_none, p
 from tidewheel.objects.patches import create_merge_patch
 from tidewheel.objects.records import Record
 from tidewheel.registry import current_registry
-from tidewheel.typed.codec import NO_STATUS, Codec, Undeclared
+from tidewheel.typed.codec import NO_STATUS, Codec, Undeclared, read_conditions, subject_of
 from tidewheel.typed.defaults import has_computed_defaults, with_varying_defaults
 from tidewheel.typed.definition import Definition, plural_of, spec_shape, status_shape
 from tidewheel.typed.errors import DefinitionError, InvalidObject
@@ -23,7 +23,7 @@ from tidewheel.typed.markers import (
     standard_status,
     user_status,
 )
-from tidewheel.typed.shapes import ABSENT
+from tidewheel.typed.shapes import ABSENT, check_types
 from tidewheel.typed.undeclared import Origins
 
 SpecT = TypeVar("SpecT")
@@ -46,6 +46,7 @@ class Resource(Generic[SpecT, StatusT]):
 
     _definition: ClassVar[Definition]
     _codec: ClassVar[Codec]
+    _is_generated: ClassVar[bool] = False
 
     metadata: Metadata
     """The name, labels and the rest of the metadata."""
@@ -78,13 +79,16 @@ class Resource(Generic[SpecT, StatusT]):
         external: bool = False,
     ) -> None:
         super().__init_subclass__()
+        if "_is_base" in vars(cls):
+            return
         if scope not in ("Namespaced", "Cluster"):
             raise DefinitionError(f"The scope of {cls.__name__} must be 'Namespaced' or 'Cluster', not {scope!r}.")
         caller = sys._getframe(1)
-        names = {**caller.f_globals, **caller.f_locals}
+        is_generated = cls._is_generated
+        names = caller.f_globals if is_generated else {**caller.f_globals, **caller.f_locals}
         spec, status = _type_arguments(cls)
         kind = kind or cls.__name__
-        cls._definition = made = Definition(
+        cls._definition = Definition(
             cls=cls,
             group=group,
             version=version,
@@ -100,12 +104,12 @@ class Resource(Generic[SpecT, StatusT]):
             storage=storage,
             served=served,
             deprecated=deprecated,
-            external=external,
-            spec=spec_shape(cls.__name__, spec, names),
-            status=status_shape(cls.__name__, status, names),
+            external=external or is_generated,
+            generated=is_generated,
+            spec=None if is_generated else spec_shape(cls.__name__, spec, names),
+            status=None if is_generated else status_shape(cls.__name__, status, names),
         )
-        cls._codec = Codec(kind, made.spec, made.status)
-        current_registry().declarations.append(made)
+        cls._prepare((spec, status), names)
 
     def __init__(
         self,
@@ -132,7 +136,7 @@ class Resource(Generic[SpecT, StatusT]):
         It is decoded on first use, so a reconciler that does not read a status of an older form can replace it.
         """
         if self._status is ABSENT:
-            self._status, self._status_origins = self._codec.read_status(self._stored_status, self.metadata)
+            self._status = self._read_status()
         return self._status
 
     @status.setter
@@ -142,7 +146,7 @@ class Resource(Generic[SpecT, StatusT]):
     @property
     def conditions(self) -> tuple[Condition, ...]:
         """The stored conditions. Raises `InvalidObject` if they are malformed."""
-        return self._codec.read_conditions(self._stored_status, self.metadata)
+        return read_conditions(self._definition.kind, self._stored_status, self.metadata)
 
     @classmethod
     def from_body(cls, body: Mapping[str, Any]) -> Self:
@@ -152,9 +156,9 @@ class Resource(Generic[SpecT, StatusT]):
         for key, own in (("apiVersion", definition.api_version), ("kind", definition.kind)):
             if body.get(key, own) != own:
                 metadata = body.get("metadata") or {}
-                subject = cls._codec.subject(metadata.get("namespace"), metadata.get("name"))
+                subject = subject_of(definition.kind, metadata.get("namespace"), metadata.get("name"))
                 raise InvalidObject(subject, key, f"Expected {own}, got {body[key]}")
-        made.metadata, made.spec, made._stored_status, made._undeclared = cls._codec.read(encode_json(body))
+        made._read(encode_json(body))
         return made
 
     def to_body(self) -> Json:
@@ -181,7 +185,52 @@ class Resource(Generic[SpecT, StatusT]):
 
     def __repr__(self) -> str:
         # A spec may hold what should reach no log.
-        return f"<{self._codec.subject(self.metadata.namespace, self.metadata.name)}>"
+        return f"<{self._subject()}>"
+
+    def _subject(self) -> str:
+        return subject_of(self._definition.kind, self.metadata.namespace, self.metadata.name)
+
+    # `GeneratedResource` overrides the rest, since its fields are converted in another way.
+
+    @classmethod
+    def _prepare(cls, types: tuple[Any, ...], names: Mapping[str, Any]) -> None:
+        definition = cls._definition
+        cls._codec = Codec(definition.kind, definition.spec, definition.status)
+        current_registry().declarations.append(definition)
+
+    def _read(self, raw: bytes) -> None:
+        self.metadata, self.spec, self._stored_status, self._undeclared = self._codec.read(raw)
+
+    def _read_status(self) -> Any:
+        status, self._status_origins = self._codec.read_status(self._stored_status, self.metadata)
+        return status
+
+    def _declared_body(self) -> Json:
+        definition, metadata = self._definition, plain_copy(self.metadata)
+        body: Json = {"apiVersion": definition.api_version, "kind": definition.kind, "metadata": metadata}
+        if definition.spec is not None:
+            try:
+                body["spec"] = self._codec.dump_spec(self.spec)
+            except (AttributeError, TypeError):
+                check_types(definition.spec, self.spec, f"{type(self).__name__}.spec")
+                raise
+        status = decode_json(bytes(self._stored_status)) or {}
+        was_read = definition.status is not None and self._status is not ABSENT and user_status({"status": status})
+        if self._status_is_given or was_read:
+            status = omit_none(self._status_fields(self._status)) | standard_status(status)
+        return body | {"status": status} if status else body
+
+    @classmethod
+    def _status_fields(cls, status: StatusT) -> Json:
+        shape = cls._definition.status
+        if not (isinstance(status, shape.cls) if shape else status is None):
+            expected = shape.cls.__name__ if shape else "None"
+            raise TypeError(f"The status of {cls.__name__} must be {expected}, not {type(status).__name__}.")
+        try:
+            return cls._codec.status_fields(status)
+        except (AttributeError, TypeError):
+            check_types(shape, status, f"{cls.__name__}.status")
+            raise
 
 
 def definition_of(cls: type[Resource[Any, Any]]) -> Definition:
@@ -194,15 +243,7 @@ def definition_of(cls: type[Resource[Any, Any]]) -> Definition:
 
 def declared_body(instance: Resource[Any, Any]) -> Json:
     """Return what `to_body` does, but a decoded spec or status has only the fields that its class declares."""
-    definition, metadata = instance._definition, plain_copy(instance.metadata)
-    body: Json = {"apiVersion": definition.api_version, "kind": definition.kind, "metadata": metadata}
-    if definition.spec is not None:
-        body["spec"] = instance._codec.dump_spec(instance.spec)
-    status = decode_json(bytes(instance._stored_status)) or {}
-    was_read = definition.status is not None and instance._status is not ABSENT and user_status({"status": status})
-    if instance._status_is_given or was_read:
-        status = omit_none(status_fields(type(instance), instance._status)) | standard_status(status)
-    return body | {"status": status} if status else body
+    return instance._declared_body()
 
 
 def unstored_defaults(instance: Resource[Any, Any]) -> Json:
@@ -218,7 +259,7 @@ def unstored_defaults(instance: Resource[Any, Any]) -> Json:
 def from_record(cls: type[_R], record: Record) -> _R:
     """Decode a record. Raises `InvalidObject` for the metadata or the spec. For the status, reading it does."""
     made = cls.__new__(cls)
-    made.metadata, made.spec, made._stored_status, made._undeclared = cls._codec.read(record.raw)
+    made._read(record.raw)
     made._record = record
     return made
 
@@ -229,18 +270,14 @@ def record_of(instance: Resource[Any, Any]) -> Record | None:
 
 
 def status_fields(cls: type[Resource[Any, Any]], status: object) -> Json:
-    """Return every top-level JSON key of the status, with None for one that is unset, and no None below."""
-    shape = cls._definition.status
-    if not (isinstance(status, shape.cls) if shape else status is None):
-        expected = shape.cls.__name__ if shape else "None"
-        raise TypeError(f"The status of {cls.__name__} must be {expected}, not {type(status).__name__}.")
-    return cls._codec.status_fields(status)
+    """Return the top-level JSON keys that writing the status changes, with None for one to remove and none below."""
+    return cls._status_fields(status)
 
 
 def _type_arguments(cls: type) -> tuple[Any, ...]:
     for each in cls.__mro__:
         for base in vars(each).get("__orig_bases__", ()):
-            if get_origin(base) is Resource:
+            if isinstance(origin := get_origin(base), type) and issubclass(origin, Resource):
                 return get_args(base)
     raise DefinitionError(f"{cls.__name__} must name the types of its spec and status: Resource[Spec, Status].")
 

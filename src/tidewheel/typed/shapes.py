@@ -3,7 +3,7 @@
 import base64
 import enum
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -13,7 +13,8 @@ from uuid import UUID
 
 import msgspec
 
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, JsonValue, plain_copy
+from tidewheel.objects.quantities import QUANTITY_PATTERN, Quantity
 
 ABSENT: Final[Any] = msgspec.UNSET
 """Stands for a value that is not there. It survives copying and pickling, as a plain object would not."""
@@ -142,13 +143,43 @@ def models_in(shape: Shape) -> Iterator[Model]:
         yield from models_in(shape.value)
 
 
+def check_types(shape: Shape | None, value: Any, path: str) -> None:
+    """Raise a `TypeError` that names the first part of a value that cannot be written as its shape, if there is one."""
+    if shape is None or (value is None and shape.nullable):
+        return
+    wanted = ""
+    if isinstance(shape, Model):
+        wanted = "" if isinstance(value, shape.cls) else shape.cls.__name__
+        for each in () if wanted else shape.fields:
+            check_types(each.shape, getattr(value, each.name), f"{path}.{each.name}")
+    elif isinstance(shape, Array):
+        wanted = "" if isinstance(value, Iterable) else f"a {shape.container.__name__}"
+        for index, item in enumerate(() if wanted else value):
+            check_types(shape.item, item, f"{path}[{index}]")
+    elif isinstance(shape, Map):
+        wanted = "" if isinstance(value, Mapping) else "a dict"
+        for key, item in () if wanted else value.items():
+            check_types(shape.value, item, f"{path}[{key!r}]")
+    elif isinstance(shape, Scalar) and shape.dump:
+        try:
+            shape.dump(value)
+        except (AttributeError, TypeError):
+            wanted = "of its declared type"
+    if wanted:
+        raise TypeError(f"{path} must be {wanted}, not {type(value).__name__}.") from None
+
+
 def structure(shape: Shape | None) -> Any:
     """Return a value that is equal for two shapes if each can hold all that the other can."""
     if isinstance(shape, Model):
         return {each.key: (each.required, structure(each.shape)) for each in shape.fields}
     if isinstance(shape, Array | Map):
         return type(shape), structure(shape.item if isinstance(shape, Array) else shape.value)
-    return shape and (type(shape), *map(shape.keywords.get, ("type", "format", "enum")))
+    return shape and (type(shape), *map(shape.keywords.get, ("type", "format", "enum")), _is_quantity(shape))
+
+
+def _is_quantity(shape: Shape) -> bool:
+    return shape.keywords.get("pattern") == QUANTITY_PATTERN
 
 
 def scalar_of(kind: Any) -> Scalar | None:
@@ -162,7 +193,7 @@ def scalar_of(kind: Any) -> Scalar | None:
         # Calling the class lets a plain value stand in for its member, and refuses any other.
         return Scalar(kind, dump=lambda value: kind(value).value, keywords=keywords) if keywords else None
     if kind is datetime:
-        return Scalar(datetime, dump=_write_datetime, keywords={"type": "string", "format": "date-time"})
+        return Scalar(datetime, dump=write_datetime, keywords={"type": "string", "format": "date-time"})
     if kind is date:
         return Scalar(date, dump=date.isoformat, keywords={"type": "string", "format": "date"})
     if kind is timedelta:
@@ -175,7 +206,14 @@ def scalar_of(kind: Any) -> Scalar | None:
         return Scalar(Decimal, dump="{:f}".format, keywords={"type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?$"})
     if kind is bytes:
         # The format `byte` refuses an empty value.
-        return Scalar(bytes, dump=_base64, keywords={"type": "string", "pattern": _BASE64})
+        return Scalar(bytes, dump=write_bytes, keywords={"type": "string", "pattern": _BASE64})
+    if kind is Quantity:
+        keywords = {"x-kubernetes-int-or-string": True, "pattern": QUANTITY_PATTERN}
+        return Scalar(int | str, load=Quantity, dump=lambda value: Quantity(value)._to_json(), keywords=keywords)
+    if issubclass(kind, JsonValue) and (load := getattr(kind, "from_body", None)):
+        # A whole object of a generated kind, such as a volume claim that serves as a template.
+        keywords = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        return Scalar(dict[str, Any], load=load, dump=plain_copy, keywords=keywords)
     return None
 
 
@@ -194,13 +232,15 @@ def _choices(values: Sequence[Any]) -> Json | None:
     return {"type": _JSON_TYPES[kinds.pop()], "enum": list(values)}
 
 
-def _write_datetime(value: datetime) -> Any:
+def write_datetime(value: datetime) -> Any:
+    """Return the time in RFC 3339. Raises `ValueError` if it has no time zone."""
     if value.utcoffset() is None:
         raise ValueError("A datetime with no time zone cannot be stored. Give it one, as in datetime.now(UTC).")
     return msgspec.to_builtins(value) if type(value) is datetime else value.isoformat()
 
 
-def _base64(value: bytes) -> str:
+def write_bytes(value: bytes) -> str:
+    """Return the bytes in base64."""
     return base64.b64encode(value).decode()
 
 
