@@ -9,7 +9,7 @@ DEV := .venv
 LEAN := .venv-bench
 DEMO := .venv-demo
 
-.PHONY: test bytecode e2e matrix docs api soak differential lint demo demo-databases bench chart constraints clean
+.PHONY: test bytecode e2e matrix docs api k8s soak differential lint demo demo-databases bench chart constraints clean
 
 # Without bytecode, each operator under test would compile Tidewheel anew, and each pytest would rewrite it.
 unexport PYTHONDONTWRITEBYTECODE
@@ -63,6 +63,10 @@ docs: $(DEV)/.installed
 # Records the public Python API and the command line. A test fails when they differ from the record.
 api: $(DEV)/.installed
 	$(DEV)/bin/python tests/api/snapshot.py
+
+# Generates tidewheel.k8s from the local API server. A test fails when it is behind that server.
+k8s: $(DEV)/.installed
+	$(DEV)/bin/python tests/k8s/generate.py
 
 # The demos start Tidewheel many times, so it is compiled first.
 demo: $(DEMO)/.installed

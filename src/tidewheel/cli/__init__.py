@@ -20,6 +20,7 @@ _COMMANDS = {
     "freeze": "kopf.peering",
     "governors": "lifecycle.admin",
     "manifests": "manifests",
+    "models": "models",
     "release": "claims.release",
     "resume": "kopf.peering",
     "run": "run.command",

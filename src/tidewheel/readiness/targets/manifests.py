@@ -97,7 +97,7 @@ def manifest_targets(
     requirements = parse_labels(labels or "")
     targets = []
     for start, document in documents:
-        for location, body in _objects(start, document):
+        for location, body in objects_in(start, document):
             try:
                 target = _target(body, namespace)
             except TidewheelError as error:
@@ -108,7 +108,8 @@ def manifest_targets(
     return targets
 
 
-def _objects(location: str, document: Any) -> Iterator[tuple[str, Any]]:
+def objects_in(location: str, document: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the location and value of each item of a list, or else of the document itself."""
     kind = document.get("kind") if isinstance(document, dict) else None
     if isinstance(document, list):
         items, inherited = document, {}
@@ -122,7 +123,7 @@ def _objects(location: str, document: Any) -> Iterator[tuple[str, Any]]:
         yield location, document
         return
     for number, item in enumerate(items, 1):
-        yield from _objects(f"{location}, item {number}", inherited | item if isinstance(item, dict) else item)
+        yield from objects_in(f"{location}, item {number}", inherited | item if isinstance(item, dict) else item)
 
 
 def _target(body: Any, namespace: str | None) -> Target:

@@ -1,0 +1,1 @@
+"""Writes Python classes for the kinds that CRDs and OpenAPI documents describe."""

@@ -1,0 +1,1 @@
+"""The built-in types of `apiregistration`, in one module for each version."""

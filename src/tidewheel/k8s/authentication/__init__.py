@@ -1,0 +1,1 @@
+"""The built-in types of `authentication`, in one module for each version."""

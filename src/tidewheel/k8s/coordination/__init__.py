@@ -1,0 +1,1 @@
+"""The built-in types of `coordination`, in one module for each version."""

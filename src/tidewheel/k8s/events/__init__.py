@@ -1,0 +1,1 @@
+"""The built-in types of `events`, in one module for each version."""
