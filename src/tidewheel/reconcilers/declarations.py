@@ -11,6 +11,7 @@ from tidewheel.reconcilers.options import DOMAIN, Labels, Priority, T, is_async
 from tidewheel.reconcilers.specs import ReconcilerSpec, ServiceSpec, Watch
 from tidewheel.registry import current_registry
 from tidewheel.typed.kinds import KindRef, R, kind_name, parse_kind
+from tidewheel.typed.resource import StatusT
 
 if TYPE_CHECKING:
     from tidewheel.readiness import Rules
@@ -84,6 +85,17 @@ def spec_of(declared: Reconciler[Any]) -> ReconcilerSpec:
 S_contra = TypeVar("S_contra", contravariant=True)
 
 
+R_co = TypeVar("R_co", covariant=True)
+S_co = TypeVar("S_co", covariant=True)
+
+
+class _TypedKind(Protocol[R_co, S_co]):
+    """A `Resource` class, as type checkers see it: `type[R]` could not give them the type of its status too."""
+
+    def from_body(self, body: Mapping[str, Any]) -> R_co: ...
+    def _status_type(self) -> type[S_co]: ...
+
+
 class _Decorator(Protocol[T, S_contra]):
     """What `reconciler()` returns, as type checkers see it: it takes an async function or a plain one."""
 
@@ -94,10 +106,10 @@ class _Decorator(Protocol[T, S_contra]):
 
 
 @overload
-def reconciler(kind: type[R], **options: Unpack[Options]) -> _Decorator[R, object]: ...
+def reconciler(kind: _TypedKind[R, StatusT], **options: Unpack[Options]) -> _Decorator[R, StatusT]: ...
 @overload
 def reconciler(kind: str, **options: Unpack[Options]) -> _Decorator[Json, Mapping[str, Any]]: ...
-def reconciler(kind: KindRef, **options: Unpack[Options]) -> Any:
+def reconciler(kind: Any, **options: Unpack[Options]) -> Any:
     """Declare a function that brings the world in line with an object of this kind, and returns the object's status.
 
     `kind` is a `Resource` class, or a string such as `"apps/v1/Deployment"`, whose objects are dicts. The function
@@ -107,10 +119,11 @@ def reconciler(kind: KindRef, **options: Unpack[Options]) -> Any:
     - `owns`: the kinds of its children. `watches`: other kinds that it reads from the cache, or that wake it.
     - `uses`: other permissions that it needs, for generated RBAC, as in `{"v1/Pod": ["get"]}`.
     - `labels`, `fields`, `namespace`: which objects of its own kind it reconciles.
-    - `name`: stored in finalizers and on children. By default the class's kind or the function's name, in lower case.
+    - `name`: stored in finalizers and on children. By default the kind of a class of your own, and otherwise the
+    function's name, in lower case.
     - `finalizer`: by default `tidewheel.dev/<name>`.
     - `while_deleting`: call it for objects that are being deleted too. It then manages finalizers itself.
-    - `conditions`: whether to keep `Ready` and `observedGeneration`. By default true for a class only.
+    - `conditions`: whether to keep `Ready` and `observedGeneration`. By default true only for a class of your own.
     - `rules`: your own rules for when children are ready.
     - `priority`, `concurrency`, `timeout`: its place in the queue, the most reconciles at once, and the seconds that an
     async one may take.
@@ -185,7 +198,7 @@ def _check_name(what: str, name: str) -> str:
 
 def _make_spec(kind: KindRef, function: Callable[..., Any], options: Options) -> ReconcilerSpec:
     parsed, given = parse_kind(kind), dict[str, Any](options)
-    default_name = parsed.kind if parsed.typed else getattr(function, "__name__", "")
+    default_name = parsed.kind if parsed.is_declared else getattr(function, "__name__", "")
     name = _check_name("reconciler", given.pop("name", None) or default_name.lower().strip("_"))
     spec = ReconcilerSpec(
         function=function,
@@ -195,7 +208,7 @@ def _make_spec(kind: KindRef, function: Callable[..., Any], options: Options) ->
         watches=_as_watches(given.pop("watches", ())),
         uses=_check_uses(given.pop("uses", {})),
         finalizer=given.pop("finalizer", None) or f"{DOMAIN}/{name}",
-        conditions=given.pop("conditions", parsed.typed is not None),
+        conditions=given.pop("conditions", parsed.is_declared),
         **given,
     )
     if any(watch.keys for watch in spec.owns):

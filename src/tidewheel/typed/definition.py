@@ -68,6 +68,11 @@ class Definition:
         """The group and version, as in `apiVersion`."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
+    @cached_property
+    def kind_name(self) -> str:
+        """The kind as a string such as `apps/v1/Deployment`."""
+        return f"{self.api_version}/{self.kind}"
+
     @property
     def crd_name(self) -> str:
         """The name of the CRD: `<plural>.<group>`."""

@@ -306,7 +306,7 @@ class GeneratedResource(_Fields, Resource[SpecT, StatusT], group="", version="")
         cls._members()
         if status is None:
             return None
-        wanted = cls._types[1]
+        wanted: Any = cls._types[1]
         if cls._status_converter is None or (not get_args(wanted) and wanted is not Any and type(status) is not wanted):
             name = "None" if wanted is NoneType else wanted.__name__
             raise TypeError(f"The status of {cls.__name__} must be {name}, not {type(status).__name__}.")

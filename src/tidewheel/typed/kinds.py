@@ -29,6 +29,11 @@ class Kind:
         """The API group, which is empty for the core kinds."""
         return self.api_version.rpartition("/")[0]
 
+    @property
+    def is_declared(self) -> bool:
+        """Whether it was named by a class of the user's own. A generated class is treated as a string is."""
+        return self.typed is not None and not definition_of(self.typed).generated
+
     def __str__(self) -> str:
         return f"{self.api_version}/{self.kind}"
 
@@ -48,7 +53,9 @@ def parse_kind(ref: KindRef) -> Kind:
 
 def kind_name(ref: KindRef) -> str:
     """Return the kind as a string such as `apps/v1/Deployment`."""
-    return ref if isinstance(ref, str) else str(parse_kind(ref))
+    if isinstance(ref, str):
+        return ref
+    return definition_of(ref).kind_name if isinstance(ref, type) else str(parse_kind(ref))
 
 
 def kind_of(obj: Object) -> KindRef:

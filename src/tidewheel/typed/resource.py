@@ -187,6 +187,11 @@ class Resource(Generic[SpecT, StatusT]):
         # A spec may hold what should reach no log.
         return f"<{self._subject()}>"
 
+    @classmethod
+    def _status_type(cls) -> type[StatusT]:
+        found: type[StatusT] = _type_arguments(cls)[1]
+        return found
+
     def _subject(self) -> str:
         return subject_of(self._definition.kind, self.metadata.namespace, self.metadata.name)
 
