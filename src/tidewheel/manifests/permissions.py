@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from tidewheel.manifests.kinds import OPENSHIFT_KINDS, guess_kind
@@ -21,7 +22,7 @@ from tidewheel.objects.resources import (
 from tidewheel.reconcilers.declarations import Reconciler, spec_of
 from tidewheel.reconcilers.specs import ServiceSpec, Watch
 from tidewheel.registry import Registry
-from tidewheel.typed.kinds import KindRef, parse_kind
+from tidewheel.typed.kinds import KindRef, kind_name, parse_kind
 from tidewheel.typed.resource import definition_of
 
 RoleNamespace: TypeAlias = str | None
@@ -94,13 +95,13 @@ class Permissions:
         for watch in watches:
             self.grant(self._find(watch.kind), _READ, namespace=watch.namespace)
         # A kind that is watched in one namespace is used there.
-        watched_in = {watch.kind: watch.namespace for watch in watches}
+        watched_in = {kind_name(watch.kind): watch.namespace for watch in watches}
         for kind, verbs in uses.items():
             for given in [verbs] if isinstance(verbs, str) else verbs:
                 subresource, _, verb = given.rpartition(":")
                 if not (verb.isalpha() or verb == "*") or verb != verb.lower():
                     raise TidewheelError(f"{declarer} has {given!r} in uses=, which is no verb.")
-                self.grant(self._find(kind), [verb], subresource, watched_in.get(kind, own_namespace))
+                self.grant(self._find(kind), [verb], subresource, watched_in.get(kind_name(kind), own_namespace))
 
     def rules(self) -> dict[RoleNamespace, list[Json]]:
         """Return the rules of each role. Resources of one group that need the same verbs share a rule."""
@@ -135,6 +136,9 @@ class Permissions:
         kind = parse_kind(ref)
         known = (*self.kinds, *OPENSHIFT_KINDS)
         found = next((each for each in known if (each.group, each.kind) == (kind.group, kind.kind)), None)
+        if found is None and kind.typed is not None:
+            definition = definition_of(kind.typed)
+            return replace(guess_kind(kind.group, kind.kind, definition.plural), namespaced=definition.namespaced)
         return found or self.assume(kind.group, kind.kind)
 
     def assume(self, group: str, kind: str) -> ApiResource:

@@ -64,6 +64,8 @@ def decode_for_user(kind: KindRef, record: Record) -> Any:
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     if not is_typed and annotations.get(TTL, "").isdigit() and "ttlSecondsAfterFinished" in obj.get("spec", ()):
         obj["spec"]["ttlSecondsAfterFinished"] = int(annotations[TTL])
+    elif is_typed and annotations.get(TTL, "").isdigit() and getattr(obj.spec, "ttl_seconds_after_finished", None):
+        obj.spec.ttl_seconds_after_finished = int(annotations[TTL])
     if labels.pop(RECONCILER, None) and not labels:
         del metadata["labels"]
     for key in tuple(annotations):

@@ -176,7 +176,7 @@ class Context(BaseContext):
 
     def _encode(self, obj: Object) -> tuple[KindRef, Json]:
         kind, body = kind_of(obj), body_of(obj)
-        if kind == SECRET:
+        if kind_name(kind) == SECRET:
             self._current.secrets.append(body)
         return kind, body
 
@@ -191,7 +191,7 @@ class Context(BaseContext):
         self._current.note_own_write(based_on, written)
 
     def _decode(self, kind: KindRef, record: Record) -> Any:
-        if kind == SECRET:
+        if kind_name(kind) == SECRET:
             self._current.secrets.append(record)
         self._children.read_uids.add(record.uid)
         return decode_for_user(kind, record)

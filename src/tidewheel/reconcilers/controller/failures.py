@@ -122,7 +122,8 @@ def _secret_values(secret: Record | Json) -> Iterator[str]:
             yield value
             if section == "data":
                 with suppress(ValueError):
-                    yield base64.b64decode(value).decode(errors="replace")
+                    yield (decoded := base64.b64decode(value)).decode(errors="replace")
+                    yield repr(decoded)[2:-1]
 
 
 def _strings_in(value: object) -> Iterator[str]:

@@ -42,7 +42,7 @@ class SourceSet:
         for source in self.sources:
             if (resource := self.shared.served.get(source.name)) is None and not source.watch.optional:
                 who = f"{self._owner} waits for it" if source in self.required else "A reconcile that applies one waits"
-                is_custom = source.kind.typed or "." in source.kind.group
+                is_custom = source.kind.is_declared or "." in source.kind.group
                 advice = " If it is this operator's own: tidewheel crds ... | kubectl apply -f -" if is_custom else ""
                 engine.log_once(logger, logging.WARNING, f"The cluster does not serve {source.name}. {who}.{advice}")
             source.serve(resource, engine.discovery.namespaces)
