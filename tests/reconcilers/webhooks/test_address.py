@@ -24,6 +24,9 @@ def test_behind_a_service_every_permission_is_limited_by_name(site):
     ("given", "address"),
     [
         (["local"], WebhookAddress()),
+        (["local", "9443"], WebhookAddress(port=9443)),
+        (["https://localhost:8", "9"], WebhookAddress(target="https://localhost:8", host="localhost", port=9)),
+        (["service:a/b", "9"], WebhookAddress(target=ServiceReference("a", "b"), host=None, port=9)),
         (["service:a/b"], WebhookAddress(target=ServiceReference("a", "b"), host=None, port=9443)),
         (["service:a/b:8", "[::1]:9"], WebhookAddress(target=ServiceReference("a", "b", 8), host="::1", port=9)),
         (["https://127.0.0.1:8/"], WebhookAddress(target="https://127.0.0.1:8", port=8)),

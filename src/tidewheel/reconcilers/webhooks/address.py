@@ -45,7 +45,10 @@ class WebhookAddress:
 
     @classmethod
     def parse(cls, target: str, listen: str | None = None, certificates: Path | None = None) -> "WebhookAddress":
-        """Parse `--webhooks`: `local`, `service:NAMESPACE/NAME[:PORT]` or an https URL. `listen` is `[HOST]:PORT`."""
+        """Parse `--webhooks`: `local`, `service:NAMESPACE/NAME[:PORT]` or an https URL.
+
+        `listen` is `[HOST]:PORT`, or a port alone on the host that the target implies.
+        """
         where: ServiceReference | str | None
         host: str | None = "127.0.0.1"
         if target == "local":
@@ -62,8 +65,9 @@ class WebhookAddress:
                 "Give `local`, `service:NAMESPACE/NAME[:PORT]` or `https://HOST[:PORT]`."
             )
         if listen is not None:
-            given, _, number = listen.rpartition(":")
-            host, port = given.strip("[]") or None, _port(number)
+            given, colon, number = listen.rpartition(":")
+            # A port alone says nothing of the host, and must not open a loopback server to the network.
+            host, port = (given.strip("[]") or None) if colon else host, _port(number)
         return cls(target=where, host=host, port=port, certificates=certificates)
 
     @property
