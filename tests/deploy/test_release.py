@@ -25,7 +25,7 @@ def test_a_release_from_its_install_to_its_uninstall(release, cluster, api, prox
     first = {**values, "runners": {**values["runners"], "dropped": {"minReplicas": 0}}}
     assert f"--clusterrole={release.name}-claimant" in release.apply("install", older_chart(tmp_path), **first)
     pools, lifecycle = release.run_operator("pools"), release.run_operator("lifecycle")
-    url = lifecycle.said(r"API listens on (\S+:\d+)\s")
+    url = lifecycle.said(r"API listens on .*?(http\S+:\d+)\s")
     runners, schema = release.kind("AnarchyRunner"), f"anarchyrunners.{release.lifecycle}"
     eventually(lambda: release.runner_pods() and runners.get("dropped"))
     uid = runners.get("default")["metadata"]["uid"]

@@ -8,6 +8,7 @@ import urllib3
 import yaml
 
 from tests.support.lifecycle import name_of
+from tidewheel.lifecycle.api.listener import describe_address
 from tidewheel.lifecycle.settings import Settings, SettingsError
 from tidewheel.lifecycle.state.attempts import retry_delay
 
@@ -18,6 +19,10 @@ def test_the_defaults_depend_on_being_in_a_cluster():
     facts = [(each.listen_host, each.local_runners, each.metrics_port, each.namespace) for each in (outside, inside)]
     assert facts == [("127.0.0.1", 1, None, "default"), ("0.0.0.0", 0, 9091, "ours")]
     assert Settings.from_env({"TIDEWHEEL_LIFECYCLE_LISTEN": "[::1]:80"}).listen_host == "::1"
+    assert [describe_address(each, 80) for each in (outside, inside)] == [
+        "http://127.0.0.1:80",
+        "every interface, and this machine reaches it at http://127.0.0.1:80",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ class LifecycleOperator(Process):
 
     @cached_property
     def url(self):
-        return self.until_logged(r"The lifecycle API listens on (\S+:\d+)\s")[1]
+        return self.until_logged(r"The lifecycle API listens on .*?(http\S+:\d+)\s")[1]
 
 
 class LifecycleInstallation:

@@ -94,7 +94,7 @@ class Installation:
 
     def request(self, method, path, token, body=None, headers=None):
         """Call the lifecycle API of the operator that was started last, and return its answer."""
-        url = self.processes[-1].until_logged(r"The lifecycle API listens on (\S+:\d+)\s")[1]
+        url = self.processes[-1].until_logged(r"The lifecycle API listens on .*?(http\S+:\d+)\s")[1]
         headers = {"Authorization": f"Bearer {token}", **(headers or {})}
         response = urllib3.request(method, url + path, json=body, headers=headers, retries=False, timeout=60)
         assert response.status == 200, response.data

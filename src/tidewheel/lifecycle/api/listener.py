@@ -80,6 +80,12 @@ def local_url(settings: Settings, port: int) -> str:
     return _url(settings, local_host(settings.listen_host), port)
 
 
+def describe_address(settings: Settings, port: int) -> str:
+    """Say where the API listens, for the log."""
+    url = local_url(settings, port)
+    return f"every interface, and this machine reaches it at {url}" if is_wildcard(settings.listen_host) else url
+
+
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
     """The TLS context for a configured certificate, if any. One renewed on disk is used for the next connection."""
     if settings.tls_certificate is None or settings.tls_key is None:

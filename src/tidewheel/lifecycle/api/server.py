@@ -19,7 +19,14 @@ from tidewheel.lifecycle.api import bodies, callbacks, runs, subjects
 from tidewheel.lifecycle.api.auth import Caller, authenticate
 from tidewheel.lifecycle.api.bodies import HttpError
 from tidewheel.lifecycle.api.dispatch import Dispatcher, Poll
-from tidewheel.lifecycle.api.listener import DualListener, callback_base, local_url, own_tls_context, tls_context
+from tidewheel.lifecycle.api.listener import (
+    DualListener,
+    callback_base,
+    describe_address,
+    local_url,
+    own_tls_context,
+    tls_context,
+)
 from tidewheel.lifecycle.api.secrets import response_body
 from tidewheel.lifecycle.local_runners import LocalRunners, stop_local_runners
 from tidewheel.lifecycle.metrics import CALLBACKS
@@ -54,7 +61,7 @@ async def serve(ctx: tw.ServiceContext, store: Store) -> None:
         else:
             for each in sockets:
                 await web.SockSite(runner, each, ssl_context=tls).start()
-        ctx.logger.info("The lifecycle API listens on %s", local_url(settings, port))
+        ctx.logger.info("The lifecycle API listens on %s", describe_address(settings, port))
         ctx.logger.info("It serves the namespace %s. OPERATOR_NAMESPACE chooses another.", settings.namespace)
         if not (api_url := ctx.shared(LocalRunners).api_url).done():
             api_url.set_result(local_url(settings, port))
