@@ -76,7 +76,13 @@ def configure(
     if not isinstance(layout, str):
         raise ValueError(f"A log format is a LogFormat or a format string, not {log_format!r}.")
     logs.configure_logging(
-        debug=debug, verbose=verbose, quiet=quiet, log_format=layout, log_prefix=log_prefix, log_refkey=log_refkey
+        debug=debug,
+        verbose=verbose,
+        quiet=quiet,
+        log_format=layout,
+        log_prefix=log_prefix,
+        log_refkey=log_refkey,
+        names=False,
     )
 
 

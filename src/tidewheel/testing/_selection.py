@@ -1,12 +1,10 @@
 """Picks one operator's declarations from among those of all the modules that a test run has imported."""
 
 import importlib
-import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.reconcilers.declarations import Reconciler, spec_of
@@ -14,6 +12,7 @@ from tidewheel.reconcilers.specs import ServiceSpec
 from tidewheel.reconcilers.webhooks.declarations import AdmissionHook, Conversion
 from tidewheel.registry import Registry, current_registry
 from tidewheel.runtime.loader import KOPF_PATH, alias_kopf
+from tidewheel.runtime.observability.logs import module_of
 from tidewheel.typed.definition import DeclaredCrd, Definition
 from tidewheel.typed.kinds import parse_kind
 
@@ -44,7 +43,7 @@ def select(modules: Sequence[ModuleType | str]) -> tuple[Registry, "OperatorRegi
     if kopf := sys.modules.get("tidewheel.kopf"):
         from tidewheel.kopf.introspection import Handler, registered, registry_of
 
-        found = [each for each in registered(kopf.get_default_registry(), Handler) if is_chosen(_module_of(each.fn))]
+        found = [each for each in registered(kopf.get_default_registry(), Handler) if is_chosen(module_of(each.fn))]
         handlers = registry_of(found) if found else None
     if not typed.declarations and handlers is None:
         raise TidewheelError(
@@ -64,18 +63,12 @@ def _imported(module: ModuleType | str) -> ModuleType:
     return importlib.import_module(module)
 
 
-def _module_of(function: Callable[..., Any]) -> str:
-    while isinstance(function := inspect.unwrap(function), partial):
-        function = function.func
-    return getattr(function, "__module__", None) or ""
-
-
 def _declaring_module(declaration: object) -> str:
     match declaration:
         case Reconciler():
-            return _module_of(spec_of(declaration).function)
+            return module_of(spec_of(declaration).function)
         case AdmissionHook() | Conversion() | ServiceSpec():
-            return _module_of(declaration.function)
+            return module_of(declaration.function)
         case Definition():
             return declaration.cls.__module__
         case DeclaredCrd():

@@ -20,6 +20,7 @@ def logged(capsys):
     def log(kopf, options):
         saved = [(each, each.level, each.handlers[:], each.propagate) for each in (root, loop)]
         try:
+            loop.setLevel(logging.NOTSET)  # An earlier test may have configured logging.
             if (name := options.get("log_format")) in ("PLAIN", "FULL", "JSON"):
                 options["log_format"] = kopf.LogFormat[name]
             for _ in range(2):

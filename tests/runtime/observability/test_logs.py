@@ -3,6 +3,7 @@ import json
 import logging
 import re
 import sys
+from functools import partial
 
 import pytest
 
@@ -12,6 +13,7 @@ from tidewheel.runtime.observability.logs import (
     LogOnce,
     TextFormatter,
     configure_logging,
+    logger_of,
     write_directly,
 )
 
@@ -64,6 +66,41 @@ def test_json_has_the_object_and_the_callers_extras():
     }
 
 
+@pytest.mark.parametrize(
+    ("name", "in_text", "in_json"),
+    [
+        ("shop.backups", "shop.backups        ", "shop.backups"),
+        ("my_operator.databases.backups", "my_operator.databases.backups", "my_operator.databases.backups"),
+        ("__kopf_script_0__/app/handlers.py", "handlers            ", "handlers"),
+        ("kopf.activities.authentication", "kopf.activities.auth", None),
+    ],
+)
+def test_only_kopfs_own_loggers_lose_their_names(name, in_text, in_json):
+    record = entry(name=name, levelname="INFO")
+    assert TextFormatter().format(record).endswith(f"] {in_text} [INFO    ] 5% done")
+    assert json.loads(JsonFormatter().format(record)).get("logger") == in_json
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("shop.main", "shop.main.stock"),
+        ("__kopf_script_12__../my__app/shop.py", "shop.stock"),
+        ("__main__", "shop.stock"),
+        ("tidewheel.pools.claim.controller", "tidewheel.pools.stock"),
+    ],
+)
+def test_a_users_function_has_a_logger_below_its_modules(module, name, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", None)
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", "/app/shop.py", raising=False)
+
+    def function():
+        pass
+
+    function.__module__ = module
+    assert logger_of(partial(function), "stock").name == name
+
+
 def test_a_traceback_stays_on_one_line_of_json():
     (line,) = JsonFormatter().format(entry(exc_info=failure())).splitlines()
     assert json.loads(line)["exc_info"].endswith("ValueError: no")
@@ -106,7 +143,7 @@ def test_a_line_is_written_directly_only_if_nobody_could_tell(capsys, monkeypatc
     monkeypatch.setattr(logging.root, "handlers", [])
     monkeypatch.setattr(logging.root, "level", logging.root.level)
     configure_logging(log_format="json" if change == "format" else "full")
-    own = logging.getLogger("tests.a-name-that-is-cut-short")
+    own = logging.getLogger("tests.a-name-of-over-20-characters")
     monkeypatch.setattr(own, "filters", [bool] if change == "filter" else [])
     monkeypatch.setattr(own, "handlers", [logging.NullHandler()] if change == "handler" else [])
     if change == "factory":

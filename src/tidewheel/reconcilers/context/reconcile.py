@@ -25,8 +25,9 @@ from tidewheel.reconcilers.children.metadata import Parent
 from tidewheel.reconcilers.children.rejections import InvalidChild
 from tidewheel.reconcilers.options import Metric
 from tidewheel.reconcilers.sources.dynamic import Dependency
-from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses, Source, logger
+from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses, Source
 from tidewheel.reconcilers.watches import Watches
+from tidewheel.runtime.observability.logs import logger_of
 from tidewheel.runtime.writes import Writer
 
 SECRET = "v1/Secret"
@@ -140,7 +141,7 @@ class Reconcile:
     @cached_property
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":
         """A logger whose messages name the object."""
-        return logging.LoggerAdapter(logger.getChild(self.spec.name), {"k8s_ref": self.reference})
+        return logging.LoggerAdapter(logger_of(self.spec.function, self.spec.name), {"k8s_ref": self.reference})
 
     def requeue_after(self, delay: float | timedelta) -> None:
         """Ask for another reconcile. The earliest request wins."""

@@ -10,9 +10,10 @@ from tidewheel.reconcilers.context.base import BaseContext
 from tidewheel.reconcilers.options import Priority
 from tidewheel.reconcilers.sources.reader import SourceSet
 from tidewheel.reconcilers.sources.shared import SharedState
-from tidewheel.reconcilers.sources.source import Source, SourceEvent, logger
+from tidewheel.reconcilers.sources.source import Source, SourceEvent
 from tidewheel.reconcilers.specs import ServiceSpec
 from tidewheel.runtime.engine import Runnable, StopOrder
+from tidewheel.runtime.observability.logs import logger_of
 from tidewheel.runtime.tasks import end_tasks
 from tidewheel.typed.kinds import KindRef, Object, kind_name
 
@@ -33,8 +34,8 @@ class ServiceContext(BaseContext):
 
     @property
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":
-        """A logger that is named after the service."""
-        return logging.LoggerAdapter(logger.getChild(self._runner.spec.name), {})
+        """A logger that is named `<module>.<service>`."""
+        return logging.LoggerAdapter(logger_of(self._runner.spec.function, self._runner.spec.name), {})
 
     def set_priority(self, priority: Priority) -> None:
         """Set the priority of the current task's requests."""

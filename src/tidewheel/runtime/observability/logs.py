@@ -1,14 +1,16 @@
 """Text and JSON logs. A record about an object carries the object's reference as its attribute `k8s_ref`."""
 
 import asyncio
+import inspect
 import json
 import logging
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import PurePath
 from typing import Any, TextIO
 
 from tidewheel.client.clock import Clock
@@ -16,10 +18,46 @@ from tidewheel.client.clock import Clock
 FULL = "[%(asctime)s] %(name)-20.20s [%(levelname)-8.8s] %(message)s"
 FORMATS = {"plain": "%(message)s", "full": FULL, "json": ""}
 
+SCRIPT_PREFIX = "__kopf_script_"
+"""How the name of a module begins that was loaded from a file. A number, two underscores and the path follow."""
+
 _SEVERITIES = ((logging.DEBUG, "debug"), (logging.INFO, "info"), (logging.WARNING, "warn"), (logging.ERROR, "error"))
 _CALLERS = ("tidewheel.kopf._", "tidewheel.reconcilers.", "tidewheel.runtime.", "concurrent.futures.")
+_FULL_UNCUT = FULL.replace("(name)-20.20s", "(name)-20s")
 _CALL_HANDLERS = logging.Logger.callHandlers
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "k8s_ref", "k8s_skip", "settings"}
+
+
+def logger_of(function: Callable[..., Any], name: str) -> logging.Logger:
+    """Return the logger for a user's reconciler, service or hook, which is a child of its module's logger.
+
+    A script counts as the module that importing it would give, so the name does not depend on how it is started.
+    """
+    module = module_of(function)
+    if module.startswith("tidewheel."):
+        module = ".".join(module.split(".")[:2])  # The inner modules of pools and lifecycle are private.
+    elif module == "__main__":
+        main = sys.modules[module]
+        module = getattr(main.__spec__, "name", None) or PurePath(getattr(main, "__file__", module)).stem
+    return logging.getLogger(f"{_without_script_prefix(module)}.{name}".lstrip("."))
+
+
+def module_of(function: Callable[..., Any]) -> str:
+    """Return the name of the module that defines a function, looking through decorators and partials."""
+    while isinstance(function := inspect.unwrap(function), partial):
+        function = function.func
+    return getattr(function, "__module__", None) or ""
+
+
+def _without_script_prefix(name: str) -> str:
+    if not name.startswith(SCRIPT_PREFIX):
+        return name
+    return PurePath(name.removeprefix(SCRIPT_PREFIX).partition("__")[2]).name.replace(".py", "", 1)
+
+
+def _whole_name(name: str) -> str | None:
+    """Return the name to show for a logger, or None if it is one of Kopf's, whose lines are as in Kopf."""
+    return None if name.startswith("kopf.") else _without_script_prefix(name)
 
 
 def _message(record: logging.LogRecord, prefix: bool) -> str:
@@ -33,30 +71,46 @@ def _prefixed(reference: Mapping[str, Any], text: str) -> str:
 
 
 class TextFormatter(logging.Formatter):
-    """Formats records as text. With `prefix`, a message about an object begins with `[namespace/name]`."""
+    """Formats records as text. With `prefix`, a message about an object begins with `[namespace/name]`.
 
-    def __init__(self, layout: str = FULL, prefix: bool = True) -> None:
+    Kopf's full format cuts a logger's name to 20 characters. With `names`, it does that only to Kopf's own loggers.
+    """
+
+    def __init__(self, layout: str = FULL, prefix: bool = True, names: bool = True) -> None:
         super().__init__(layout)
         self._prefix = prefix
+        self._names = names
+
+    def shown_name(self, name: str) -> str:
+        """Return a logger's name as the full format shows it."""
+        return (self._names and _whole_name(name)) or name[:20]
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         plain, record.message = record.message, _message(record, self._prefix)
         try:
+            if self._fmt == FULL:
+                return _FULL_UNCUT % {**vars(record), "name": self.shown_name(record.name or "")}
             return super().formatMessage(record)
         finally:
             record.message = plain
 
 
 class JsonFormatter(logging.Formatter):
-    """Formats each record as one line of JSON, with the object's reference and the caller's extras."""
+    """Formats each record as one line of JSON, with the object's reference and the caller's extras.
 
-    def __init__(self, reference_key: str = "object", prefix: bool = False) -> None:
+    With `names`, the key `logger` names any logger but Kopf's own.
+    """
+
+    def __init__(self, reference_key: str = "object", prefix: bool = False, names: bool = True) -> None:
         super().__init__()
+        self._names = names
         self._reference_key = reference_key
         self._prefix = prefix
 
     def format(self, record: logging.LogRecord) -> str:
         entry: dict[str, Any] = {"message": _message(record, self._prefix)}
+        if self._names and (name := _whole_name(record.name or "")):
+            entry["logger"] = name
         if record.exc_info:
             entry["exc_info"] = self.formatException(record.exc_info)
         if record.stack_info:
@@ -113,16 +167,18 @@ def configure_logging(
     log_format: str = "full",
     log_prefix: bool | None = None,
     log_refkey: str | None = None,
+    names: bool = True,
 ) -> None:
     """Send logs to standard error, as the flags of the same names ask. Other handlers are left in place.
 
     `log_format` is a name in `FORMATS` or a format string. A `log_prefix` of None means a prefix in all but JSON.
+    Without `names`, the names of loggers are cut or left out as in Kopf.
     """
     handler = _StandardError(sys.stderr)
     if log_format == "json":
-        handler.setFormatter(JsonFormatter(log_refkey or "object", bool(log_prefix)))
+        handler.setFormatter(JsonFormatter(log_refkey or "object", bool(log_prefix), names))
     else:
-        handler.setFormatter(TextFormatter(FORMATS.get(log_format, log_format), log_prefix is not False))
+        handler.setFormatter(TextFormatter(FORMATS.get(log_format, log_format), log_prefix is not False, names))
     unconfigure_logging()
     logging.root.addHandler(handler)
     logging.root.setLevel(logging.DEBUG if debug or verbose else logging.WARNING if quiet else logging.INFO)
@@ -145,11 +201,11 @@ def write_directly(
     if batched and _batch.source == (logger, level):
         _batch.lines.append(_prefixed(reference, text))
         return True
-    if not _is_default_logging(logger):
+    if (formatter := _default_formatter(logger)) is None:
         return False
     _batch.write()
     now = time.time()
-    heading = _heading(logger.name, level, int(now)) % (now % 1 * 1000)
+    heading = _heading(formatter.shown_name(logger.name), level, int(now)) % (now % 1 * 1000)
     if batched:
         _batch.source, _batch.heading, _batch.lines = (logger, level), heading, [_prefixed(reference, text)]
         asyncio.get_running_loop().call_soon(_batch.write)
@@ -162,23 +218,29 @@ def write_directly(
 def _heading(name: str, level: int, second: float) -> str:
     """Return the start of a line in the full format, with a placeholder for the milliseconds."""
     stamp = time.strftime(logging.Formatter.default_time_format, logging.Formatter.converter(second))
-    return FULL % {"asctime": f"{stamp},%03d", "name": name, "levelname": logging.getLevelName(level), "message": ""}
+    return _FULL_UNCUT % {
+        "asctime": f"{stamp},%03d",
+        "name": name,
+        "levelname": logging.getLevelName(level),
+        "message": "",
+    }
 
 
-def _is_default_logging(logger: logging.Logger) -> bool:
-    """Whether it is certain that only our own handler and formatter would see this logger's records."""
+def _default_formatter(logger: logging.Logger) -> TextFormatter | None:
+    """Return our formatter of the full format, if it is certain that nothing else would see this logger's records."""
     current: logging.Logger | None = logger
     while current is not None and current is not logging.root:
         if current.handlers or current.filters or not current.propagate:
-            return False
+            return None
         current = current.parent
     # Error trackers and tracing libraries hook in at these two places.
     if logging.getLogRecordFactory() is not logging.LogRecord or type(logger).callHandlers is not _CALL_HANDLERS:
-        return False
+        return None
     handler = logging.root.handlers[0] if len(logging.root.handlers) == 1 else None
     if type(handler) is not _StandardError or handler.filters or handler.level:
-        return False
-    return type(handler.formatter) is TextFormatter and handler.formatter._fmt == FULL and handler.formatter._prefix
+        return None
+    formatter = handler.formatter
+    return formatter if type(formatter) is TextFormatter and formatter._fmt == FULL and formatter._prefix else None
 
 
 def users_traceback(error: BaseException) -> BaseException:
