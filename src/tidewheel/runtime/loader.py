@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.runtime.observability.logs import SCRIPT_PREFIX
+from tidewheel.runtime.working_directory import search_working_directory
 
 KOPF_PATH = Path(__file__).parents[1] / "kopf" / "_path"
 """A folder with Kopf's package metadata, and with a module and a command named `kopf` that lead to Tidewheel."""
@@ -38,6 +40,7 @@ class _KopfFinder:
 
 def load(paths: Sequence[str], modules: Sequence[str]) -> None:
     """Import these files and then these modules. Raises `LoadError` if one fails."""
+    search_working_directory(modules)
     for number, path in enumerate(paths):
         _load_file(number, path)
     for name in modules:
@@ -51,7 +54,7 @@ def _load_file(number: int, given: str) -> None:
         problem = "is a folder. Name its files, or a module with -m" if path.is_dir() else "does not exist"
         raise LoadError(f"The operator file {given!r} {problem}.")
     sys.path.insert(0, str(path.absolute().parent))
-    name = f"__kopf_script_{number}__{given}"
+    name = f"{SCRIPT_PREFIX}{number}__{given}"
     loader = SourceFileLoader(name, given)
     module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, loader, origin=given))
     module.__file__ = given
@@ -65,7 +68,7 @@ def _explained(what: str, module: str | None) -> Iterator[None]:
         yield
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-            raise LoadError(f"{what} was not found. Install it, or put its folder on PYTHONPATH.") from error
+            raise LoadError(f"{what} was not found. Run this in the folder that holds it, or install it.") from error
         if isinstance(error, TidewheelError) and f"{module}".startswith("tidewheel."):
             # A missing extra or a bad setting. None of the user's code is in the traceback.
             raise LoadError(f"{what} failed to import. {error}") from error
