@@ -60,6 +60,7 @@ nav:
           - guides/local-cluster.md
       - Running operators:
           - guides/running.md
+          - guides/tracing.md
           - guides/deploying.md
           - guides/replicas.md
       - Environments:

@@ -41,6 +41,9 @@ def pytest_configure(config):
             del os.environ[name]
         else:
             os.environ[name] = value
+    # Or the operators under test would send their spans to the developer's collector.
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        del os.environ[name]
     # The installed programs stay within reach. ~/.kube and the user's background cluster do not.
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     os.environ.update(HOME=str(home), XDG_STATE_HOME=str(home / "state"))

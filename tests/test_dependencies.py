@@ -7,9 +7,11 @@ from importlib.metadata import packages_distributions
 from packaging.utils import canonicalize_name
 
 from tests.matrix.requirements import ROOT, lower_bound, users_requirements
+from tidewheel.runtime.working_directory import LIBRARIES
 
 SOURCE = ROOT / "src/tidewheel"
 EXTRAS = {"local": "local", "testing": "testing", "pools": "pools", "lifecycle/runner/_ansible": "lifecycle"}
+EXTRAS |= {"runtime/observability/tracing": "otel"}
 # The last is in the standard library from Python 3.14.
 OWN = {*sys.stdlib_module_names, "tidewheel", "annotationlib"}
 
@@ -30,6 +32,8 @@ def test_each_part_imports_only_what_its_extra_declares():
     }
     imports = {(file, module) for file in SOURCE.rglob("*.py") for module in imported_by(file) if module not in OWN}
     assert (SOURCE / "client/api.py", "yarl") in imports
+    # Or a file in the working directory could take a library's place.
+    assert {module for _, module in imports} - LIBRARIES == set()
 
     def is_declared(file, module):
         extra = next((extra for folder, extra in EXTRAS.items() if file.is_relative_to(SOURCE / folder)), None)

@@ -87,6 +87,8 @@ class RestClient:
         self.limits = limits or Limits()
         self.on_request: Callable[[str, str, int | None], None] | None = None
         """Called with each request's method, host and status. The status is None if no reply came."""
+        self.trace: Callable[[str, URL, str, dict[str, str]], Callable[[int | None], None]] | None = None
+        """Called before each request but a watch, and may add to its headers. What it returns is given the status."""
         self._headers = {"User-Agent": user_agent, "Accept": JSON}
         self._reads = PriorityLimiter(self.limits.in_flight)
         self._writes = PriorityLimiter(self.limits.in_flight)
@@ -218,7 +220,8 @@ class RestClient:
         else:
             pool = await self._pool_for(credentials.endpoint)
         query = _query(*params.items()) if params else ""
-        response = None
+        response, headers = None, {**self._headers, **credentials.headers, **(headers or {})}
+        end_trace = None if self.trace is None or is_watch else self.trace(method, pool.server, path, headers)
         try:
             if pool.session.closed:
                 raise aiohttp.ClientConnectionError("Connection closed")
@@ -232,7 +235,7 @@ class RestClient:
                     encoded=True,
                 ),
                 data=data,
-                headers={**self._headers, **credentials.headers, **(headers or {})},
+                headers=headers,
                 timeout=timeout,
                 allow_redirects=False,
                 raise_for_status=False,
@@ -267,6 +270,8 @@ class RestClient:
         finally:
             if response is None and self.on_request is not None:
                 self.on_request(method, pool.host, None)
+            if end_trace is not None:
+                end_trace(None if response is None else response.status)
             pool.users -= 1
             if pool is not self._pool and not pool.users:
                 await pool.close()

@@ -16,7 +16,14 @@ from tidewheel.kopf._api.patches import Patch
 from tidewheel.kopf._api.types import Logger, ProgressRecord
 from tidewheel.kopf._logs import log_routine, objects_logger
 from tidewheel.kopf._registry.filters import Kwargs
-from tidewheel.kopf._registry.handlers import ChangeHandler, EventHandler, Handler, IndexHandler, TimerHandler
+from tidewheel.kopf._registry.handlers import (
+    ChangeHandler,
+    DaemonHandler,
+    EventHandler,
+    Handler,
+    IndexHandler,
+    TimerHandler,
+)
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.objects.codec import decode_json, encode_json, plain_copy
 from tidewheel.objects.records import Record
@@ -27,6 +34,7 @@ from tidewheel.runtime.tasks import Threads, cancels_this_task, executor_width
 
 if TYPE_CHECKING:
     from tidewheel.runtime.observability.metrics import Result
+    from tidewheel.runtime.observability.tracing.spans import Tracer
 
 Call: TypeAlias = Callable[[Handler, Kwargs], Awaitable[Any]]
 
@@ -173,6 +181,7 @@ class Invoker:
         self._settings = settings
         self._indexes = indexes.by_id
         self._clock = engine.clock
+        self._engine = engine
         self._metrics = engine.metrics
         self._threads = Threads(settings.execution.executor)
         engine.callers[Invoker._attempt.__code__] = lambda variables: str(variables["handler"])
@@ -232,6 +241,8 @@ class Invoker:
             log_routine(logger, logging.DEBUG, handler.label, " is invoked.")
         if context.is_cause_read:
             call = partial(self._with_cause, call)
+        if (tracer := self._engine.tracer) is not None:
+            call = partial(_traced, tracer, call)
         try:
             result = await call(handler, arguments)
             if result is not None and handler.stores_result:
@@ -289,6 +300,15 @@ class Invoker:
                 progress.postpone(now, error, delay)
             trace = users_traceback(error)
             logger.error("%s failed with an exception and will %s: %s", handler, plan, text, exc_info=trace)
+
+
+def _traced(tracer: "Tracer", call: Call, handler: Handler, arguments: Kwargs) -> Awaitable[Any]:
+    run = partial(call, handler, arguments)
+    # A daemon's span would not end, and probes and the like are about no object.
+    if isinstance(handler, DaemonHandler) or "body" not in arguments:
+        return tracer.apart(run)
+    expected = errors.ChildrenPending, errors.AdmissionError
+    return tracer.handler(handler.id, arguments["resource"], arguments["body"], run, expected)
 
 
 def _exceeded_limit(handler: Handler, progress: Progress, now: datetime) -> errors.PermanentError | None:

@@ -3,9 +3,12 @@
 import base64
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, quote_plus
+
+from tidewheel.objects.records import Record
 
 MASK = "[redacted]"
 """What a `Redactor` puts in place of a secret."""
@@ -58,6 +61,9 @@ class Redactor:
         """Return a copy of JSON data with each secret masked. Whatever is nested beyond 100 levels is masked too."""
         if isinstance(value, str):
             return self.text(value)
+        if isinstance(value, bytes):  # A span's attribute may be a typed Secret's value.
+            text = value.decode(errors="replace")
+            return value if self.text(text) == text else MASK
         if depth > _DEEPEST:
             return MASK
         if isinstance(value, dict):
@@ -75,6 +81,28 @@ class Redactor:
                 if len(part) >= _IN_KEYS:
                     key = key.replace(part, MASK)
         return key
+
+
+def secret_values(secrets: Iterable[Record | Mapping[str, Any]]) -> Iterator[str]:
+    """Yield what must be masked of these Secrets: each value, encoded and decoded."""
+    for secret in secrets:
+        body = secret.body() if isinstance(secret, Record) else secret
+        for section in ("data", "stringData"):
+            for value in _strings_in(body.get(section)):
+                yield value
+                if section == "data":
+                    with suppress(ValueError):
+                        yield (decoded := base64.b64decode(value)).decode(errors="replace")
+                        yield repr(decoded)[2:-1]
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    """Yield every scalar in the value. A function may have built a misshapen Secret, which the server then quotes."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings_in(item)
+    elif value is not None:
+        yield value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def _forms(secret: str) -> set[str]:

@@ -22,6 +22,7 @@ from tidewheel.runtime.writes import Writer
 
 if TYPE_CHECKING:
     from tidewheel.runtime.observability.metrics import Metrics
+    from tidewheel.runtime.observability.tracing.spans import Tracer
 
 
 class StopOrder(enum.Enum):
@@ -91,6 +92,8 @@ class Engine:
         self.metrics = metrics
         if metrics is not None:
             client.on_request = metrics.requested
+        self.tracer: Tracer | None = None
+        """What makes spans, if the operator is traced. It is set before any runnable is made."""
         self.clock = clock or Clock()
         self.timers = Timers(self.clock)
         self.log_once = LogOnce(self.clock)

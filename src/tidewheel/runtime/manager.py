@@ -1,8 +1,8 @@
 """The `ControllerManager`, which owns an operator's process from its login to its exit.
 
 It starts in this order: the startup hook, the login, the first discovery, the election, each runnable, and then the
-watches. It stops in the order of `StopOrder`, runs the cleanup hook, and sends the last Events. Behind a Service, a
-`Drain` comes between SIGTERM and the stop.
+watches. It stops in the order of `StopOrder`, runs the cleanup hook, and sends the last Events and spans. Behind a
+Service, a `Drain` comes between SIGTERM and the stop.
 """
 
 import asyncio
@@ -25,6 +25,7 @@ from tidewheel.runtime.election.config import ElectionConfig
 from tidewheel.runtime.engine import Engine, Runnable, StopOrder
 from tidewheel.runtime.event_loop import run_in_new_loop, stop_signals
 from tidewheel.runtime.login import DefaultLogin, Login
+from tidewheel.runtime.observability.tracing import start_tracing
 from tidewheel.runtime.observability.watchdog import BlockingDetector
 from tidewheel.runtime.tasks import end_tasks
 
@@ -197,6 +198,8 @@ class ControllerManager:
             finally:
                 await engine.close()
                 await self._login.close()
+                if engine.tracer is not None:
+                    await engine.tracer.flush()
         if engine.failure is not None:
             raise engine.failure
 
@@ -204,6 +207,9 @@ class ControllerManager:
         engine, hooks = self._engine, self._hooks
         await (self._start_up_with_health() if self.metrics_server or self._liveness_url else hooks.startup())
         hooks.before_login()
+        # Only now, since a startup handler may set a provider of its own.
+        if (tracer := start_tracing()) is not None:
+            engine.tracer, engine.client.trace = tracer, tracer.request
         if not self._is_cluster_given:
             # Only now, since startup handlers may register login handlers.
             engine.client.source = self._login = hooks.login()

@@ -26,6 +26,7 @@ from tidewheel.runtime.webhook.reviews import Request, Review, Target, WebhookHt
 
 if TYPE_CHECKING:
     from tidewheel.runtime.observability.metrics import Metrics
+    from tidewheel.runtime.observability.tracing.spans import Tracer
 
 FindMemo: TypeAlias = Callable[[ApiResource, str | None, str], Any]
 """Gives the memo of the watched object with this kind, namespace and UID, or None."""
@@ -234,9 +235,23 @@ def metered_review(review: WebhookFn, registry: OperatorRegistry, metrics: "Metr
     """Wrap the review function so that each call is counted and timed under its handler's id."""
 
     async def metered(request: Mapping[str, Any], *, webhook: str | None = None, **details: Any) -> Any:
-        # The caller chooses the path, and must not be able to make up series without end.
-        ids = (each.id for each in registered(registry, WebhookHandler))
-        with metrics.webhook_call(next((each for each in ids if webhook in (each, service_path(each))), "other")):
+        with metrics.webhook_call(_handler_id(registry, webhook)):
             return await review(request, webhook=webhook, **details)
 
     return metered
+
+
+def traced_review(review: WebhookFn, registry: OperatorRegistry, tracer: "Tracer") -> WebhookFn:
+    """Wrap the review function so that each call is a span that is named after its handler."""
+
+    async def traced(request: Mapping[str, Any], *, webhook: str | None = None, **details: Any) -> Any:
+        run = partial(review, request, webhook=webhook, **details)
+        return await tracer.webhook(_handler_id(registry, webhook), request, details.get("headers") or {}, run)
+
+    return traced
+
+
+def _handler_id(registry: OperatorRegistry, webhook: str | None) -> str:
+    # The caller chooses the path, and must not be able to make up names without end.
+    ids = (each.id for each in registered(registry, WebhookHandler))
+    return next((each for each in ids if webhook in (each, service_path(each))), "other")

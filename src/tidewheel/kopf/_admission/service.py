@@ -12,7 +12,7 @@ from tidewheel.client.errors import RequestError
 from tidewheel.client.limiter import URGENT, set_priority
 from tidewheel.kopf._admission.configurations import ManagedConfiguration
 from tidewheel.kopf._admission.entries import build_entries, group_by_exemption
-from tidewheel.kopf._admission.reviews import AdmissionReviewer, logger, metered_review
+from tidewheel.kopf._admission.reviews import AdmissionReviewer, logger, metered_review, traced_review
 from tidewheel.kopf._admission.servers import current_drain, served_cluster
 from tidewheel.kopf._api.types import WebhookClientConfig, WebhookFn
 from tidewheel.kopf._controller.controller_set import ControllerSet
@@ -86,6 +86,8 @@ class AdmissionService(Runnable):
         review: WebhookFn = self._reviewer.review
         if self._engine.metrics is not None:
             review = metered_review(review, self._operator.registry, self._engine.metrics)
+        if self._engine.tracer is not None:
+            review = traced_review(review, self._operator.registry, self._engine.tracer)
         async with AsyncExitStack() as stack:
             if isinstance(server, AbstractAsyncContextManager):
                 entered = await stack.enter_async_context(server)

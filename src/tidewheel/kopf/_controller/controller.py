@@ -5,7 +5,7 @@ is like a restart: event handlers get it with no type, resume handlers run, and 
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
 from tidewheel.client.errors import RequestError
@@ -283,11 +283,11 @@ class HandlerController(Subscriber):
         if self._only_indexing or not self._operator.indexes.filled.is_set():
             return
         if self._deletions is None:
-            await self.reconciler.reconcile(state)
+            await self._reconcile(state)
         # The next owner cannot be sure to know of a deletion, so those are handled even while a term winds down.
         elif (term := state.term) is not None and term.is_valid() and (term.is_open or state.gone):
             with term.working():
-                await self.reconciler.reconcile(state)
+                await self._reconcile(state)
                 if state.gone and not state.events and term.is_valid():
                     self._deletions.discard(state.record.uid or state.record.key)
             if not term.is_valid():
@@ -296,6 +296,12 @@ class HandlerController(Subscriber):
             self.queue.add_after(state, wait)
         if state.gone and not state.events:
             self._finish_deletion(state)
+
+    def _reconcile(self, state: ObjectState) -> Awaitable[None]:
+        run = self.reconciler.reconcile(state)
+        if (tracer := self._engine.tracer) is None:
+            return run
+        return tracer.reconcile(self.kind.resource.qualified_name, self.kind.resource, state.record, run)
 
     async def _index(self, state: ObjectState) -> None:
         if not state.gone:

@@ -256,6 +256,8 @@ class Controller(Runnable):
             try:
                 current = Reconcile(self._watches, resource, record, state)
                 run = self._worker.reconcile(current, children := Children(current))
+                if (tracer := self._engine.tracer) is not None:
+                    run = tracer.reconcile(self.spec.name, resource, record, run, current.secrets)
                 await (run if self._meter is None else self._meter.measure(run))
             except BaseException:
                 state.dirty = True

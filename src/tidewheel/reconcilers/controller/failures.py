@@ -1,18 +1,13 @@
 """What an exception means for a reconcile: when to try again, what to log, and what the conditions say."""
 
-import base64
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tidewheel.client.errors import ApiError, Conflict, Forbidden, RequestError
 from tidewheel.client.fence import has_lost_lease
 from tidewheel.objects.backoff import backoff
-from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.objects.records import Record
-from tidewheel.objects.redaction import Redactor
+from tidewheel.objects.redaction import Redactor, secret_values
 from tidewheel.objects.resources import RESOURCE_QUOTAS
 from tidewheel.reconcilers.children.rejections import InvalidChild
 from tidewheel.reconcilers.context.reconcile import Reconcile
@@ -52,9 +47,11 @@ async def handle_error(current: Reconcile, error: BaseException) -> tuple["Resul
     while isinstance(error, BaseExceptionGroup):
         # A task group's own text says nothing. Of its errors, `Pending` says the least.
         error = min(error.exceptions, key=lambda each: isinstance(each, Pending))
-    state, redactor = current.state, Redactor(value for each in current.secrets for value in _secret_values(each))
+    state, redactor = current.state, Redactor(secret_values(current.secrets))
     denial = error.denial if isinstance(error, ApiError) else None
     text = redactor.text(denial or str(error) or repr(error))
+    if current.engine.tracer is not None:
+        current.engine.tracer.note_error(error, text)
     if isinstance(error, Pending):
         current.requeue_after(error.retry_after)
         return "requeue_after", NotReadyReason(error.reason, text)
@@ -112,24 +109,3 @@ async def _longest_retry(current: Reconcile, error: BaseException) -> float:
         return Forbidden.longest_backoff
     # The end of an outage wakes nothing, so the back-off must not grow as long as the outage lasted.
     return error.longest_backoff if isinstance(error, RequestError) and error.transient else _LONGEST_RETRY
-
-
-def _secret_values(secret: Record | Json) -> Iterator[str]:
-    """Yield what must be masked in conditions, Events and the log."""
-    body = secret.body() if isinstance(secret, Record) else secret
-    for section in ("data", "stringData"):
-        for value in _strings_in(body.get(section)):
-            yield value
-            if section == "data":
-                with suppress(ValueError):
-                    yield (decoded := base64.b64decode(value)).decode(errors="replace")
-                    yield repr(decoded)[2:-1]
-
-
-def _strings_in(value: object) -> Iterator[str]:
-    """Yield every scalar in the value. A function may have built a misshapen Secret, which the server then quotes."""
-    if isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings_in(item)
-    elif value is not None:
-        yield value.decode(errors="replace") if isinstance(value, bytes) else str(value)
