@@ -171,7 +171,13 @@ def test_hooks_and_a_clean_up_run_with_their_own_permissions(deploy, proxy, writ
     made_kinds.append(eventually(lambda: served_kind(api, f"{group}/v1", "things", tw_client.namespace)))
     assert f"Writes of Pod are not reviewed in the namespaces kube-system, {deploy.home}," in result.stderr
     [validating] = bodies(result, "ValidatingWebhookConfiguration")
-    assert ["namespaceSelector" in each for each in validating["webhooks"]] == [False, True, True]
+    assert [each["name"] for each in validating["webhooks"] if "namespaceSelector" in each] == [
+        "pods.v1.core",
+        "subresources.pods.v1.core",
+        "replicasets.v1.apps",
+        "subresources.replicasets.v1.apps",
+    ]
+    assert len(validating["webhooks"]) == 5
     assert [each["spec"]["replicas"] for each in bodies(result, "Deployment")] == [2]
     assert bodies(result, "PodDisruptionBudget")
     assert bodies(result, "Service")[0]["spec"]["ports"][0]["targetPort"] == 9443

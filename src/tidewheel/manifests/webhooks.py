@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tidewheel.manifests.kinds import BUILTIN_KINDS
 from tidewheel.objects.codec import Json
 from tidewheel.objects.resources import CRDS, SECRETS, VALIDATING, ApiResource
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
 from tidewheel.reconcilers.webhooks.configurations import CONFIGURATION_RESOURCES, webhook_configurations
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
-from tidewheel.reconcilers.webhooks.declarations import has_hooks
+from tidewheel.reconcilers.webhooks.declarations import has_hooks, hooks_by_path
+from tidewheel.reconcilers.webhooks.subresources import NEED_THE_OBJECT, reviewed_subresources
 from tidewheel.registry import Registry
 
 
@@ -80,7 +82,7 @@ def service_manifests(registry: Registry, address: WebhookAddress, pod_labels: M
 
 
 def webhook_permissions(registry: Registry, address: WebhookAddress) -> WebhookPermissions:
-    """Return the rules. Behind a Service, each is limited to objects that it names."""
+    """Return the rules. Behind a Service, each that allows a write is limited to objects that it names."""
     permissions, target = WebhookPermissions([], []), address.target or ""
     for body in webhook_configurations(registry, target):
         resource, names = CONFIGURATION_RESOURCES[body["kind"]], [body["metadata"]["name"]]
@@ -92,9 +94,24 @@ def webhook_permissions(registry: Registry, address: WebhookAddress) -> WebhookP
             permissions.cluster.extend([_rule(resource, names, "delete"), create])
     if crds := list(Converter(registry).crds):
         permissions.cluster.append(_rule(CRDS, crds))
+    permissions.cluster.extend(
+        {"apiGroups": [group], "resources": [plural], "verbs": ["get"]} for group, plural in _read_by_hooks(registry)
+    )
     if isinstance(target, ServiceReference) and address.certificates is None and has_hooks(registry):
         permissions.namespace.append(_rule(SECRETS, [target.secret_name]))
     return permissions
+
+
+def _read_by_hooks(registry: Registry) -> list[tuple[str, str]]:
+    """Return the group and plural of each kind that is read to review a subresource, which may be in any namespace."""
+    # No built-in kind of a group such as these has a subresource that is reviewed.
+    lacking = {(each.group, each.plural) for each in BUILTIN_KINDS if "." in each.group}
+    read = {
+        (hooks[0].definition.group, hooks[0].definition.plural)
+        for hooks in hooks_by_path(registry).values()
+        if not NEED_THE_OBJECT.isdisjoint(dict(reviewed_subresources(registry, hooks)))
+    }
+    return sorted(read - lacking)
 
 
 def _rule(resource: ApiResource, names: Sequence[str], *more: str) -> Json:

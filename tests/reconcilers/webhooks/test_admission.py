@@ -55,6 +55,20 @@ async def test_warnings_reach_the_sender_and_returning_false_does_not_allow(site
         await review(site, "CREATE", body)
 
 
+async def test_a_failing_hook_logs_no_value_of_its_secret(caplog):
+    with Registry().collecting() as registry:
+
+        class Secret(tw.Resource[None, None], group="", version="v1", external=True):
+            pass
+
+        tw.validator(Secret)(lambda secret, _: int(secret.to_body()["data"]["key"]))
+    resource, body = {"version": "v1", "resource": "secrets"}, {"data": {"key": "aHVudGVyMg=="}}
+    request = {"resource": resource, "userInfo": {}, "operation": "CREATE", "object": body}
+    with pytest.raises(WebhookHttpError, match="log says why"):
+        await webhook_routes(registry)["/validate/v1/secrets"](Call("", {"request": request}, {}, {}))
+    assert ("aHVudGVyMg" in caplog.text, "base 10: '[redacted]'" in caplog.text) == (False, True)
+
+
 @pytest.mark.parametrize(
     ("sent", "before", "after", "wanted"),
     [

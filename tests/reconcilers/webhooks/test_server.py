@@ -1,20 +1,16 @@
-"""The real API server calls the hooks. Its client here blocks, so the servers run in a loop of their own."""
+"""The real API server calls the hooks."""
 
-import asyncio
 import base64
 import socket
 import ssl
-import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import yaml
 
+from tests.reconcilers.webhooks.serving import account_with, serving
 from tests.support import ApiError, eventually
 from tests.support.kinds import CRDS
 from tests.support.typed import install_crd
-from tidewheel.client.api import RestClient
-from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import Authority
 from tidewheel.manifests.crds import crds_of
 from tidewheel.manifests.webhooks import service_manifests, webhook_permissions
@@ -22,13 +18,10 @@ from tidewheel.reconcilers.webhooks import certificates as certificates_module
 from tidewheel.reconcilers.webhooks import server as server_module
 from tidewheel.reconcilers.webhooks.address import ServiceReference, WebhookAddress
 from tidewheel.reconcilers.webhooks.configurations import webhook_configurations
-from tidewheel.reconcilers.webhooks.server import HookServer
-from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.webhook.server import _Connection
 from tidewheel.runtime.webhook.tls import ServerTls
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
-RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
 @pytest.fixture
@@ -44,39 +37,8 @@ def sites(site, api, namespace, made_kinds):
 def serve(site, sites, cluster, monkeypatch):
     monkeypatch.setattr(ServerTls, "propagation_seconds", 0.05)
     monkeypatch.setattr(certificates_module, "_SETTLE_SECONDS", 0.3)
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-    running = {}
-
-    def run(coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, loop).result(60)
-
-    async def start(address, kubeconfig):
-        engine = Engine(RestClient(load_credentials(str(kubeconfig))), "tests")
-        server = HookServer(engine, site.registry, address)
-        running[server] = engine
-        await server.start()
-        return server
-
-    def serve(address=None, kubeconfig=cluster.kubeconfig):
-        return run(start(address or WebhookAddress(), kubeconfig))
-
-    def stop(server):
-        engine = running.pop(server)
-        run(server.close())
-        run(engine.close())
-        assert engine.failure is None
-
-    serve.stop = stop
-    try:
+    with serving(site.registry, cluster.kubeconfig) as serve:
         yield serve
-        for server in list(running):
-            stop(server)
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
 
 
 def configurations(api, site):
@@ -207,24 +169,6 @@ def test_given_files_are_reloaded_and_their_new_authority_is_trusted(serve, site
     second, certificate = issue()
     eventually(lambda: bundles(api, site) == {second + first} and served_certificate(server) == certificate)
     await_hooks(sites)
-
-
-def account_with(api, access, namespace, cluster, folder):
-    api.create(f"/api/v1/namespaces/{namespace}/serviceaccounts", {"metadata": {"name": "operator"}})
-    subjects = [{"kind": "ServiceAccount", "name": "operator", "namespace": namespace}]
-    for root, kind, rules in (
-        (RBAC, "ClusterRole", access.cluster),
-        (f"{RBAC}/namespaces/{namespace}", "Role", access[1]),
-    ):
-        metadata = {"metadata": {"name": namespace}}
-        api.create(f"{root}/{kind.lower()}s", metadata | {"rules": rules})
-        binding = {"subjects": subjects, "roleRef": {"kind": kind, "name": namespace}}
-        api.create(f"{root}/{kind.lower()}bindings", metadata | binding)
-    token = api.create(f"/api/v1/namespaces/{namespace}/serviceaccounts/operator/token", {})["status"]["token"]
-    config = yaml.safe_load(cluster.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": token}
-    (folder / "kubeconfig").write_text(yaml.safe_dump(config))
-    return folder / "kubeconfig"
 
 
 def test_the_permissions_listed_for_a_url_are_enough(serve, sites, api, site, namespace, cluster, tmp_path):

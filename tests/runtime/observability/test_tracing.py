@@ -150,7 +150,10 @@ def test_reconciles_handlers_webhooks_and_requests_are_nested_spans(run_operator
     failed = by_id[found["reconcile stock", "connect"].parent_span_id]
     assert failed.status.message == "[redacted] is wrong."
     assert attributes(failed).items() >= {"k8s.object.name": "w", "tidewheel.result": "terminal"}.items()
-    assert attributes(found["reconcile stock", "connect"]) == {"dsn": "postgres://shop:[redacted]@db", "key": "[redacted]"}
+    assert attributes(found["reconcile stock", "connect"]) == {
+        "dsn": "postgres://shop:[redacted]@db",
+        "key": "[redacted]",
+    }
     assert attributes(found["reconcile secrets", "handler rotate"])["error.type"] == "PermanentError"
     assert attributes(found["reconcile stock", "connect", "GET secrets"])["http.response.status_code"] == 200
     for name in (path, "check"):

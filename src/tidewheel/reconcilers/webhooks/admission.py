@@ -2,17 +2,23 @@
 
 import asyncio
 import inspect
-from collections.abc import Sequence
+import logging
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, omit_none
 from tidewheel.objects.patches import create_json_patch, json_equal
 from tidewheel.objects.paths import dig
+from tidewheel.objects.redaction import Redactor, secret_values
+from tidewheel.objects.resources import SECRETS
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
 from tidewheel.reconcilers.webhooks.declarations import Admission, AdmissionHook, Denied, function_name
 from tidewheel.reconcilers.webhooks.kept_fields import KEPT_ANNOTATIONS, KeptFields, describe_object, with_annotation
 from tidewheel.runtime.webhook.reviews import Review, WebhookHttpError
+from tidewheel.typed.definition import Definition
 from tidewheel.typed.errors import InvalidObject, UndeclaredFields
 from tidewheel.typed.resource import Resource, declared_body, definition_of
 from tidewheel.typed.undeclared import Origin, Origins, overlay, overlay_keys
@@ -20,13 +26,26 @@ from tidewheel.typed.undeclared import Origin, Origins, overlay, overlay_keys
 if TYPE_CHECKING:
     from tidewheel.runtime.webhook.server import Call
 
+logger = logging.getLogger("tidewheel.webhooks")
+
 
 async def admit(hooks: Sequence[AdmissionHook], call: "Call") -> Json:
     """Return the response to an AdmissionReview, after calling the hooks, which are of one phase and version."""
     review = Review(call.payload)
+    if not review.request.resource.names(resource := hooks[0].definition.resource):
+        raise WebhookHttpError(f"This webhook is for {resource}.")
+    return await call_hooks(hooks, review)
+
+
+async def call_hooks(
+    hooks: Sequence[AdmissionHook], review: Review, to_patch: Callable[[Json, list[str]], Iterable[Json]] | None = None
+) -> Json:
+    """Answer the review of an object in the hooks' version.
+
+    If that stands for a write of something else, `to_patch` makes its patch from the defaulted object, and may add to
+    the warnings.
+    """
     request, definition = review.request, hooks[0].definition
-    if not request.resource.names(definition.resource):
-        raise WebhookHttpError(f"This webhook is for {definition.resource}.")
     hooks = [hook for hook in hooks if request.operation in hook.operations]
     stored = request.old if request.operation == "UPDATE" else None
     # Or a hook that is stricter than when the object was stored would keep its finalizers on for ever.
@@ -39,14 +58,31 @@ async def admit(hooks: Sequence[AdmissionHook], call: "Call") -> Json:
         return review.allow() if request.operation == "DELETE" else review.deny(str(error), 422)
     admission = _admission(review, hooks[0], stored)
     changes = DefaulterChanges(review.body, new) if hooks[0].phase == "default" else None
+    extra = {"k8s_ref": _reference(review, definition)}
     try:
         for hook in hooks:
-            await call_hook(hook, new, admission)
+            await call_hook(hook, new, replace(admission, logger=logging.LoggerAdapter(hook.logger, extra)))
         if changes is None:
             return review.allow(admission.warnings)
-        return review.allow(admission.warnings, list(create_json_patch(review.body, changes.result())))
+        result = changes.result()
+        patch = list(to_patch(result, admission.warnings) if to_patch else create_json_patch(review.body, result))
+        return review.allow(admission.warnings, patch)
     except Denied as error:
         return review.deny(str(error), 403, admission.warnings)
+    except Exception as error:
+        if definition.resource != SECRETS:
+            raise
+        redactor = Redactor(secret_values(filter(None, (request.new, request.old))))
+        text = redactor.text("".join(traceback.format_exception(error)).rstrip())
+        logger.error("A hook of Secrets failed, so its failure policy decides.\n%s", text)
+        raise WebhookHttpError("The webhook failed. The operator's log says why.", 500) from None
+
+
+def _reference(review: Review, definition: Definition) -> Json:
+    metadata = review.metadata
+    name = metadata.name or dig(review.body, "metadata", "generateName")
+    identity = {"name": name, "uid": metadata.uid, "namespace": metadata.namespace or review.request.namespace}
+    return {"apiVersion": definition.api_version, "kind": definition.kind, **omit_none(identity)}
 
 
 def _admission(review: Review, hook: AdmissionHook, stored: Json | None) -> Admission[Any]:

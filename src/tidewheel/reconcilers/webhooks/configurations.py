@@ -13,6 +13,7 @@ from tidewheel.reconcilers.webhooks.admission import admit, guard, guard_conditi
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
 from tidewheel.reconcilers.webhooks.declarations import AdmissionHook, hooks_by_path
 from tidewheel.reconcilers.webhooks.kept_fields import KEPT_ANNOTATIONS
+from tidewheel.reconcilers.webhooks.subresources import reviewed_subresources, subresource_path
 from tidewheel.registry import Registry
 from tidewheel.runtime.webhook.exemptions import describe_exemption, exempt_namespaces, leaving_out
 from tidewheel.typed.definition import Definition
@@ -45,7 +46,15 @@ def webhook_configurations(
     config, bodies = partial(_client_config, target, bundle=bundle), []
     for phase, resource in zip(("default", "validate"), CONFIGURATION_RESOURCES.values(), strict=True):
         of_phase = {path: hooks for path, hooks in grouped.items() if hooks[0].phase == phase}
-        webhooks = [_admission_webhook(hooks, target, config(path)) for path, hooks in of_phase.items()]
+        webhooks = []
+        for path, hooks in of_phase.items():
+            webhooks.append(webhook := _admission_webhook(hooks, target, config(path)))
+            if rules := _subresource_rules(registry, hooks):
+                # Under a name of its own, so that an operator whose configuration lacks it says so.
+                name = f"subresources.{webhook['name']}"
+                webhooks.append(
+                    webhook | {"name": name, "clientConfig": config(subresource_path(path)), "rules": rules}
+                )
         if phase == "default":
             # Defaulters must see the whole spec. The conversions for them work from the sent status, not the stored.
             before = [_guard_webhook(each, "spec", config(guard_path("spec"))) for each in converted.values()]
@@ -96,6 +105,15 @@ def _admission_webhook(hooks: Sequence[AdmissionHook], target: ServiceReference 
     return webhook | {"matchPolicy": "Equivalent"}
 
 
+def _subresource_rules(registry: Registry, hooks: Sequence[AdmissionHook]) -> list[Json]:
+    definition = hooks[0].definition
+    # Every version, since one that has a subresource is not equivalent to one that lacks it.
+    return [
+        _rule(definition.group, ["*"], [f"{definition.plural}/{subresource}"], [operation])
+        for subresource, operation in reviewed_subresources(registry, hooks)
+    ]
+
+
 def _guard_webhook(versions: Sequence[Definition], part: str, client_config: Json) -> Json:
     plural, name = versions[0].plural, f"kept-{part}.{versions[0].crd_name}"
     operations = ["CREATE", "UPDATE"] if part == "spec" else ["UPDATE"]
@@ -110,19 +128,22 @@ def _guard_webhook(versions: Sequence[Definition], part: str, client_config: Jso
 def _webhook(
     name: str, versions: Sequence[Definition], resources: list[str], operations: Sequence[str], client_config: Json
 ) -> Json:
-    rule = {
-        "apiGroups": [versions[0].group],
-        "apiVersions": [each.version for each in versions],
-        "resources": resources,
-        "operations": operations,
-        "scope": "*",
-    }
     return {
         "name": name,
         "clientConfig": client_config,
-        "rules": [rule],
+        "rules": [_rule(versions[0].group, [each.version for each in versions], resources, operations)],
         "failurePolicy": "Fail",
         "sideEffects": "NoneOnDryRun",
         "admissionReviewVersions": ["v1"],
         "timeoutSeconds": 10,
+    }
+
+
+def _rule(group: str, versions: list[str], resources: list[str], operations: Sequence[str]) -> Json:
+    return {
+        "apiGroups": [group],
+        "apiVersions": versions,
+        "resources": resources,
+        "operations": operations,
+        "scope": "*",
     }

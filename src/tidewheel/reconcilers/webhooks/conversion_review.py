@@ -65,13 +65,14 @@ class Converter:
         request = envelope.request
         response: Json = {"uid": request.uid, "result": {"status": "Success"}}
         try:
-            response["convertedObjects"] = [self._convert(each, request.desired) for each in request.objects]
+            response["convertedObjects"] = [self.convert(each, request.desired) for each in request.objects]
         except _ConversionFailed as error:
             logger.error("%s", error, exc_info=error.__cause__)
             response["result"] = {"status": "Failure", "message": str(error)}
         return {"apiVersion": envelope.api_version, "kind": "ConversionReview", "response": response}
 
-    def _convert(self, body: Json, desired: str) -> Json:
+    def convert(self, body: Json, desired: str) -> Json:
+        """Return an object of one of the `crds` in the desired `apiVersion`."""
         kind, version = str(body.get("kind")), str(body.get("apiVersion"))
         if (chain := self._chains.get((kind, version, desired))) is None:
             raise _ConversionFailed(f"This operator has no conversion of {kind} from {version} to {desired}.")

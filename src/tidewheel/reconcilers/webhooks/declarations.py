@@ -1,6 +1,7 @@
 """The decorators `validator`, `defaulter` and `conversion`, what they record, and what a hook is given."""
 
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.signatures import signature_of
 from tidewheel.registry import Registry, current_registry
+from tidewheel.runtime.observability.logs import logger_of
 from tidewheel.typed.definition import Definition
 from tidewheel.typed.errors import DefinitionError
 from tidewheel.typed.resource import Resource, definition_of
@@ -18,6 +20,9 @@ Phase: TypeAlias = Literal["default", "validate"]
 _R = TypeVar("_R", bound=Resource[Any, Any])
 _To = TypeVar("_To", bound=Resource[Any, Any])
 _Result = TypeVar("_Result", bound=Awaitable[None] | None)
+
+# For an `Admission` that a test makes itself.
+_NO_HOOK_LOGGER = logging.LoggerAdapter(logging.getLogger("tidewheel.webhooks"), {})
 
 
 class Denied(TidewheelError):
@@ -40,6 +45,8 @@ class Admission(Generic[_R]):
     """Whether nothing will be stored. The hook must then have no effect outside."""
     warnings: list[str] = field(default_factory=list)
     """Whatever is added here is shown to whoever sent the request."""
+    logger: "logging.LoggerAdapter[logging.Logger]" = field(default=_NO_HOOK_LOGGER, compare=False, repr=False)
+    """A logger that is named `<module>.<function>` after the hook, and whose messages name the object."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +57,7 @@ class AdmissionHook:
     definition: Definition
     operations: tuple[Operation, ...]
     function: Callable[[Any, Any], Any]
+    logger: logging.Logger
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +143,8 @@ def _hook(
 
     def declare(function: Callable[[_R, Admission[_R]], _Result]) -> Callable[[_R, Admission[_R]], _Result]:
         _check_signature(function, 2, "the object and the Admission")
-        current_registry().declarations.append(AdmissionHook(phase, definition, tuple(operations), function))
+        logger = logger_of(function, getattr(function, "__name__", phase))
+        current_registry().declarations.append(AdmissionHook(phase, definition, tuple(operations), function, logger))
         return function
 
     return declare

@@ -34,6 +34,7 @@ from tidewheel.reconcilers.webhooks.configurations import (
     webhook_routes,
 )
 from tidewheel.reconcilers.webhooks.declarations import function_name
+from tidewheel.reconcilers.webhooks.subresources import subresource_routes
 from tidewheel.registry import Registry
 from tidewheel.runtime.engine import Engine, Runnable, StopOrder
 from tidewheel.runtime.tasks import end_tasks
@@ -43,6 +44,7 @@ from tidewheel.runtime.writes import Writer
 
 if TYPE_CHECKING:
     from tidewheel.runtime.observability.metrics import Metrics
+    from tidewheel.runtime.observability.tracing.spans import Tracer
 
 # Seconds between looks at the files or the expiry date. Neither costs a request.
 _FILES_INTERVAL = 10.0
@@ -103,9 +105,11 @@ class HookServer(Runnable):
         self.ready = False
         """Whether the certificate being served has been made trusted wherever it is needed."""
         self._engine, self._registry, self._address = engine, registry, address
-        self._routes = webhook_routes(registry)
+        self._routes = {**webhook_routes(registry), **subresource_routes(registry, engine.writer)}
         if (metrics := engine.metrics) is not None:
             self._routes = {path: partial(_metered, metrics, path, route) for path, route in self._routes.items()}
+        if (tracer := engine.tracer) is not None:
+            self._routes = {path: partial(_traced, tracer, path, route) for path, route in self._routes.items()}
         self._listener = WebhookListener(self._routes, drain=engine.drain)
         self.is_behind_service = bool(self._routes) and isinstance(address.target, ServiceReference)
         engine.callers[call_hook.__code__] = lambda variables: f"Hook {function_name(variables['hook'].function)!r}"
@@ -289,6 +293,10 @@ class HookServer(Runnable):
                 except RequestError as error:
                     logger.warning("The %s is left, and blocks writes until it is deleted. %s", watched, error)
         self._written.clear()
+
+
+async def _traced(tracer: "Tracer", path: str, route: Route, call: Call) -> Mapping[str, Any]:
+    return await tracer.webhook(path, call.payload, call.headers, partial(route, call))
 
 
 async def _metered(metrics: "Metrics", path: str, route: Route, call: Call) -> Mapping[str, Any]:

@@ -47,6 +47,8 @@ class Request(msgspec.Struct, rename="camel"):
     resource: Target
     user_info: Json
     uid: str = ""
+    name: str | None = None
+    namespace: str | None = None
     operation: str | None = None
     sub_resource: str | None = None
     dry_run: bool | None = None
@@ -83,6 +85,11 @@ class Review:
             self.metadata = msgspec.convert(body.get("metadata") or {}, Metadata)
         except msgspec.ValidationError as error:
             raise WebhookHttpError(f"The metadata of the object under review is malformed: {error}.") from None
+
+    def about(self, new: Json | None, old: Json, operation: str) -> "Review":
+        """Return the same review, as if it were of this write."""
+        request = msgspec.structs.replace(self.request, new=new, old=old, operation=operation)
+        return Review({"apiVersion": self._api_version, "request": request})
 
     def allow(self, warnings: Iterable[object] = (), patch: Sequence[Json] = ()) -> Json:
         """Make the answer that allows the request. The API server takes a JSON `patch` only from a mutating webhook."""
