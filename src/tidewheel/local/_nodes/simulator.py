@@ -17,7 +17,7 @@ from tidewheel.client.errors import Conflict, NotFound, RequestError
 from tidewheel.client.limiter import BACKLOG, NORMAL
 from tidewheel.client.watch import WatchEvent
 from tidewheel.local._nodes import kubelet, scheduler
-from tidewheel.local._nodes.references import Missing, find_missing, references_of
+from tidewheel.local._nodes.references import Missing, find_missing, required_by
 from tidewheel.objects.codec import Json, decode_json
 from tidewheel.objects.records import Key, Record, parse_record
 from tidewheel.objects.resources import PODS, SECRETS, ApiResource, Scope
@@ -175,7 +175,7 @@ class _Simulator:
     async def _find_missing(self, record: Record, pod: Json) -> Missing:
         """Read what a pod needs to start. A cache could lack a Secret that was made just before the pod."""
         is_starting = pod["status"].get("phase", "Pending") == "Pending" and not record.deleting
-        needed = {(each.kind, each.name) for each in references_of(pod)} if is_starting else set()
+        needed = {(each.kind, each.name) for each in required_by(pod)} if is_starting else set()
         # Before the reads, so that an object which is created during them wakes the pod.
         self._blocked[record.key] = {(record.namespace, name) for _, name in needed}
         stored = {}
