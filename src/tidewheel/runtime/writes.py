@@ -139,10 +139,12 @@ class Writer:
                 raise Conflict(f"{resource.kind} {record} has changed since it was read.", 409, {}) from error
             raise
 
-    async def delete(self, resource: ApiResource, record: Record, *, exact: bool = False) -> None:
+    async def delete(
+        self, resource: ApiResource, record: Record, *, exact: bool = False, propagation: str = "Background"
+    ) -> None:
         """Delete an object, unless it is gone or replaced. With `exact`, one that has changed raises `Conflict`."""
         guard = {"uid": record.uid, **({"resourceVersion": record.version} if exact else {})}
-        options = {"preconditions": guard, "propagationPolicy": "Background"}
+        options = {"preconditions": guard, "propagationPolicy": propagation}
         try:
             reply = await self._client.request("DELETE", resource.path(*record.key), body=options)
             left = parse_record(reply, resource)

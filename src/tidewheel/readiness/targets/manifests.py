@@ -108,6 +108,20 @@ def manifest_targets(
     return targets
 
 
+def parse_objects(data: bytes, source: str) -> list[dict[str, Any]]:
+    """Return the objects in YAML or JSON, with each List replaced by its items. Each has a kind and a name."""
+    bodies = []
+    for start, document in _numbered(data, source):
+        for location, body in objects_in(start, document):
+            try:
+                _kind_of(body)
+                _text(body["metadata"] if isinstance(body.get("metadata"), dict) else {}, "name", "metadata.")
+            except TidewheelError as error:
+                raise DocumentError(f"Cannot use {location}. {error}") from None
+            bodies.append(body)
+    return bodies
+
+
 def objects_in(location: str, document: Any) -> Iterator[tuple[str, Any]]:
     """Yield the location and value of each item of a list, or else of the document itself."""
     kind = document.get("kind") if isinstance(document, dict) else None
@@ -126,7 +140,7 @@ def objects_in(location: str, document: Any) -> Iterator[tuple[str, Any]]:
         yield from objects_in(f"{location}, item {number}", inherited | item if isinstance(item, dict) else item)
 
 
-def _target(body: Any, namespace: str | None) -> Target:
+def _kind_of(body: Any) -> str:
     if not isinstance(body, dict):
         raise TidewheelError("It is not a Kubernetes object, which is a mapping with apiVersion, kind and metadata.")
     api_version, kind = _text(body, "apiVersion"), _text(body, "kind")
@@ -134,6 +148,11 @@ def _target(body: Any, namespace: str | None) -> Target:
         raise TidewheelError(f"Its `apiVersion`, {api_version[:80]!r}, must be like v1 or apps/v1.")
     if not _KIND.fullmatch(kind):
         raise TidewheelError(f"Its `kind`, {kind[:80]!r}, must be one word of ASCII letters and digits.")
+    return f"{api_version}/{kind}"
+
+
+def _target(body: Any, namespace: str | None) -> Target:
+    kind = _kind_of(body)
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
     if metadata.get("generateName") and not metadata.get("name"):
         raise TidewheelError("The server chooses its name. Pipe the output of `kubectl create -o yaml` to `-f -`.")
@@ -142,8 +161,8 @@ def _target(body: Any, namespace: str | None) -> Target:
     if own and namespace and own != namespace:
         raise TidewheelError(f"Its namespace is {own!r}, but {namespace!r} was asked for. Drop one of the two.")
     if verdict := verdict_if_absent(body):
-        return TransientTarget(f"{api_version}/{kind}", name, namespace=own or namespace, if_absent=verdict)
-    return Target(f"{api_version}/{kind}", name, namespace=own or namespace)
+        return TransientTarget(kind, name, namespace=own or namespace, if_absent=verdict)
+    return Target(kind, name, namespace=own or namespace)
 
 
 def _text(parent: dict[str, Any], key: str, prefix: str = "") -> str:

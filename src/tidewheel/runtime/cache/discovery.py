@@ -96,6 +96,10 @@ class DiscoveryCache:
         group, _, version = api_version.rpartition("/")
         return (group, version) in self._discovery.unavailable
 
+    def is_group_unavailable(self, group: str) -> bool:
+        """Whether that is so of any version of the group."""
+        return any(each == group for each, _ in self._discovery.unavailable)
+
     async def connect(self) -> None:
         """Make the first discovery. A server that answers is waited for; one that cannot be reached is an error."""
         await self._refresh(attempts=_FIRST_CONTACT_ATTEMPTS)
