@@ -1,6 +1,5 @@
 """Runs a web application: its settings, its pods and its address. A change of its Secret replaces the pods."""
 
-import hashlib
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -25,26 +24,20 @@ class WebApp(tw.Resource[WebAppSpec, WebAppStatus], group="example.com", version
     """A container that serves HTTP, with its settings and a Secret as its environment."""
 
 
-@tw.reconciler(WebApp, owns=["apps/v1/Deployment", "v1/Service", "v1/ConfigMap"], watches=["v1/Secret"])
+@tw.reconciler(WebApp, owns=["apps/v1/Deployment", "v1/Service", "v1/ConfigMap", "v1/Secret"])
 async def serve(app: WebApp, ctx: tw.Context) -> WebAppStatus:
     name, spec = app.metadata.name, app.spec
-    if (secret := ctx.get("v1/Secret", spec.secret_name)) is None:
-        raise tw.Pending(f"The Secret {spec.secret_name} does not exist.")
-    # Pods read their environment only as they start. The Secret's version shows a change and, unlike a hash of its
-    # content, gives nothing away.
-    versions = {
-        "example.com/secret": secret["metadata"]["resourceVersion"],
-        "example.com/settings": hashlib.sha256(repr(sorted(spec.settings.items())).encode()).hexdigest(),
-    }
     metadata, labels = {"name": name}, {"example.com/webapp": name}
     sources = [{"configMapRef": {"name": name}}, {"secretRef": {"name": spec.secret_name}}]
     port = {"ports": [{"containerPort": spec.port}], "readinessProbe": {"tcpSocket": {"port": spec.port}}}
     container = {"name": "web", "image": spec.image, "envFrom": sources, **port}
-    pod = {"metadata": {"labels": labels, "annotations": versions}, "spec": {"containers": [container]}}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
     deployment = {"replicas": spec.replicas, "selector": {"matchLabels": labels}, "template": pod}
     service = {"selector": labels, "ports": [{"port": 80, "targetPort": spec.port}]}
 
     await ctx.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": spec.settings})
-    await ctx.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment})
+    await ctx.apply(
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}, roll=True
+    )
     await ctx.apply({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service})
     return WebAppStatus(url=f"http://{name}.{app.metadata.namespace}.svc")

@@ -75,6 +75,7 @@ def deploy(cluster, api, proxy, make_namespace, made_kinds, namespace, tmp_path)
         flags = [each.replace("=:8080", "=127.0.0.1:0") for each in container["args"]]
         with log.open("wb") as output:
             environment = {"KUBECONFIG": str(proxy.kubeconfig_for({"token": token})), "HOME": str(tmp_path)}
+            environment["OPERATOR_NAMESPACE"] = home
             command = [sys.executable, "-m", *container["command"], *flags, *extra]
             processes.append(subprocess.Popen(command, env=environment, stdout=output, stderr=output))
         return result
@@ -103,6 +104,34 @@ def test_the_web_application_runs_with_its_own_permissions(deploy, proxy, tw_cli
     tw_client.delete("v1/Service", "shop")
     tw_client.wait_ready("example.com/v1/WebApp", "shop")
     eventually(lambda: tw_client.exists("v1/Service", "shop"))
+    assert refusals(proxy) == []
+
+
+def test_remote_children_and_effects_need_no_further_permissions(
+    deploy, proxy, write, widgets, builtin, namespace, make_namespace
+):
+    other = make_namespace()
+    file = write(f"""
+        import tidewheel as tw
+
+        kinds = ["v1/ConfigMap", "scheduling.k8s.io/v1/PriorityClass"]
+
+        @tw.reconciler("{widgets.group}/v1/Widget", owns=[tw.Watch(kind, cross_namespace=True) for kind in kinds])
+        async def spread(widget, ctx):
+            metadata = {{"name": "{other}", "namespace": "{other}"}}
+            await ctx.apply({{"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": metadata}})
+            await ctx.apply({{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}})
+
+        @tw.reconciler("scheduling.k8s.io/v1/PriorityClass", owns=["v1/Secret"], fields="metadata.name={other}")
+        async def announce(priority, ctx):
+            await ctx.once("announce", lambda key: None)
+        """)
+    deploy(file, f"--serve={namespace}", f"--serve={other}", f"--kind=Widget.{widgets.group}=widgets")
+    maps, priorities = builtin("configmaps").within(other), builtin("priorityclasses", "scheduling.k8s.io/v1")
+    widgets.create("w", {})
+    eventually(lambda: maps.get(other) and proxy.requests(method="PATCH", path=f"{deploy.home}/secrets/"))
+    widgets.delete("w")
+    eventually(lambda: not (widgets.get("w") or maps.get(other) or priorities.get(other)))
     assert refusals(proxy) == []
 
 

@@ -93,20 +93,32 @@ async def listed(plan, ctx):
         return None
     for child in plan.spec.get("children", ()):
         options = child.pop("options", {})
-        stored = await (ctx.ensure if options.pop("ensure", False) else ctx.apply)(child, **options)
-        record("stored", **stored)
+        method = ctx.ensure if options.pop("ensure", 0) else ctx.require if options.pop("require", 0) else ctx.apply
+        stored = await method(child.get("yaml", child), **options)
+        for each in stored if "yaml" in child else [stored]:
+            record("stored", **each)
     return Status(text_length=0)
 """
 
 
-def listing(*owns):
+def listing(*owns, remote=(), options="", more=""):
     """An operator that applies the children that are listed in each Widget's spec."""
-    return operator_source(_LISTED.replace("OWNS", repr(list(owns))))
+    kinds = f"{list(owns)} + [tw.Watch(kind, cross_namespace=True) for kind in {list(remote)}], {options}"
+    return operator_source(_LISTED.replace("OWNS", kinds), more)
 
 
 def child(kind, name="it", **fields):
     api_version, _, kind = kind.rpartition("/")
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def with_options(body, **options):
+    """A child of `listing`, with the keywords that it is applied with."""
+    return {**body, "options": options}
+
+
+def uid_of(body):
+    return body["metadata"]["uid"]
 
 
 def pod_template(container=None, **spec):

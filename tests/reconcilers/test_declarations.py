@@ -30,6 +30,7 @@ def test_reconcilers_that_may_have_different_objects_can_both_set_conditions(sco
         ("v1/Pod", {"labels": "a b"}, reconcile, "label selector 'a b' is not valid"),
         ("v1/Pod", {"timeout": 1}, reconcile, "only an async reconciler"),
         ("v1/Pod", {"owns": [tw.Watch("v1/Secret", keys=reconcile)]}, reconcile, "Put it in watches="),
+        ("v1/Pod", {"watches": [tw.Watch("v1/Secret", cross_namespace=True)]}, reconcile, "only a Watch in owns="),
         ("v1/Node", {}, reconcile, "two reconcilers named 'reconcile'"),
         ("v1/Node", {"name": "other", "conditions": True}, reconcile, "would fight over `Ready`"),
     ],

@@ -16,6 +16,7 @@ from tidewheel.objects.resources import (
     LEASES,
     NAMESPACES,
     RESOURCE_QUOTAS,
+    SECRETS,
     STORAGE_CLASSES,
     ApiResource,
 )
@@ -41,7 +42,7 @@ class Permissions:
 
     def __init__(self, kinds: Sequence[ApiResource], served: Sequence[str], own_namespace: str) -> None:
         self.notes: list[str] = []
-        self.kinds = kinds
+        self.kinds, self._own_namespace = kinds, own_namespace
         self._verbs: dict[RoleNamespace, dict[tuple[str, str], set[str]]] = defaultdict(lambda: defaultdict(set))
         has_patterns = not all(map(is_plain, served))
         self._served: Sequence[RoleNamespace] = [None] if has_patterns or not served else served
@@ -65,9 +66,12 @@ class Permissions:
             typed = parse_kind(spec.primary.kind).typed
             is_own = typed is not None and not definition_of(typed).external
             has_finalizer = spec.cleanup is not None or spec.while_deleting or is_own
+            if has_remote := spec.has_remote_children and primary.namespaced:
+                # A parent's Lease shows whether its deletion orphans its children.
+                self.grant(LEASES, ("get", "create"), namespace=own_namespace)
             # Finished Jobs are recorded in an annotation, and some custom kinds have their status in the object itself.
             has_jobs = any(each.qualified_name == "jobs.batch" for each in owned)
-            if has_finalizer or has_jobs or (not has_status and _is_custom(primary)):
+            if has_finalizer or has_jobs or has_remote or (not has_status and _is_custom(primary)):
                 self.grant(primary, ["patch"], namespace=own_namespace)
             if spec.owns:
                 # Some clusters ask this of whoever sets blockOwnerDeletion.
@@ -77,6 +81,9 @@ class Permissions:
                 if child.namespaced:
                     # A child that a quota refuses is tried again when the quota changes.
                     self.grant(RESOURCE_QUOTAS, ("list", "watch"), namespace=watch.namespace)
+                if child == SECRETS and not (primary.namespaced or watch.namespace or None in self._served):
+                    # A cluster-scoped parent keeps the Secret of `ctx.once` and `roll=True` where the operator runs.
+                    self.grant(SECRETS, ("get", "create", "patch"), namespace=self._own_namespace)
                 if child.qualified_name == "persistentvolumeclaims":
                     self.grant(STORAGE_CLASSES, ["list"])
             self._add_declared(f"The reconciler {spec.name!r}", [spec.primary, *spec.owns, *spec.watches], spec.uses)

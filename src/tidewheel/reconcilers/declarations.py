@@ -165,6 +165,7 @@ def service(
     exposed = {key: _check_ports(key, ports) for key, ports in (exposes or {}).items()}
     if any(watch.keys for watch in watched):
         raise TypeError("A service has no objects to wake, so its watches cannot have keys=. Use ctx.subscribe.")
+    _check_not_owned(watched)
     used = _check_uses(uses or {})
 
     def decorator(function: F) -> F:
@@ -213,11 +214,17 @@ def _make_spec(kind: KindRef, function: Callable[..., Any], options: Options) ->
     )
     if any(watch.keys for watch in spec.owns):
         raise TypeError("A child wakes its owner, so a Watch in owns= cannot have keys=. Put it in watches=.")
+    _check_not_owned(spec.watches)
     if spec.concurrency is not None and spec.concurrency < 1:
         raise ValueError(f"concurrency= must be at least 1, not {spec.concurrency}.")
     if spec.timeout is not None and not is_async(function):
         raise TypeError("A thread cannot be interrupted, so only an async reconciler can have a timeout=.")
     return spec
+
+
+def _check_not_owned(watches: Iterable[Watch]) -> None:
+    if any(watch.cross_namespace for watch in watches):
+        raise TypeError("cross_namespace= says where children may be, so only a Watch in owns= can have it.")
 
 
 def _check_uses(uses: Mapping[KindRef, Collection[str]]) -> dict[KindRef, Collection[str]]:

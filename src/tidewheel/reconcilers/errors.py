@@ -1,8 +1,13 @@
 """The exceptions that a reconciler raises to say that it cannot finish, and those that its calls raise."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from tidewheel.objects.errors import TidewheelError
+
+if TYPE_CHECKING:
+    from tidewheel.readiness import Verdict
 
 
 class TerminalError(Exception):
@@ -24,6 +29,14 @@ class Pending(Exception):
         super().__init__(message)
         self.reason = reason
         self.retry_after = retry_after
+
+
+class StepNotReady(Pending):
+    """Raised by `ctx.require`. It has the children that are not ready, and the names of those that later steps made."""
+
+    def __init__(self, waiting_for: str, unready: "Sequence[tuple[str, Verdict]]", held_back: Sequence[str]) -> None:
+        super().__init__(f"{waiting_for} is not ready.", reason="ChildNotReady")
+        self.unready, self.held_back = unready, held_back
 
 
 class Paused(Exception):

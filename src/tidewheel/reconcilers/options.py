@@ -41,6 +41,7 @@ class WatchOptions:
     fields: str | None = None
     namespace: str | None = None
     optional: bool = False
+    cross_namespace: bool = False
 
     def __post_init__(self) -> None:
         parse_kind(self.kind)

@@ -22,6 +22,8 @@ class Watch(WatchOptions):
     in the same namespace, or `(namespace, name)` pairs. Without it, a change wakes the objects whose last reconcile
     read what changed.
     - An `optional` kind need not be served, and has no objects until it is.
+    - `cross_namespace`, in `owns=`, lets a namespaced parent have children of the kind in other namespaces, or
+    cluster-scoped ones.
     """
 
     keys: "Callable[[Any, Reader], Iterable[str | tuple[str | None, str]]] | None" = None
@@ -46,6 +48,11 @@ class ReconcilerSpec:
     concurrency: int | None = None
     timeout: float | None = None
     shard_key: Callable[[Any], str] | None = None
+
+    @property
+    def has_remote_children(self) -> bool:
+        """Whether a parent may have children outside its namespace."""
+        return any(watch.cross_namespace for watch in self.owns)
 
 
 @dataclass(frozen=True)

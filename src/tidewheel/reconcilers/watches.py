@@ -4,6 +4,7 @@ from typing import Protocol
 
 from tidewheel.objects.records import Key, Record, controller_of
 from tidewheel.reconcilers.children.jobs import JOBS
+from tidewheel.reconcilers.children.metadata import parent_kind_name, remote_parent_of
 from tidewheel.reconcilers.errors import NotCached
 from tidewheel.reconcilers.sources.dynamic import Dependencies
 from tidewheel.reconcilers.sources.reader import Reader, SourceSet
@@ -39,6 +40,7 @@ class Watches(SourceSet):
         super().__init__(shared, "reconciler", spec.name, [self.primary, *self.owned, *self._watched])
         self.required = [source for source in self.required if source not in self.owned]
         self.jobs = next((source for source in self.owned if source.group_kind == JOBS), None)
+        self.has_remote_children = spec.has_remote_children
         self.dependencies = Dependencies(handler.wake)
         self.wakes_readers = {source.name for source, watch in self._watched.items() if watch.keys is None}
         """The kinds that wake whoever read them."""
@@ -69,6 +71,8 @@ class Watches(SourceSet):
             owner_key = self._primary_key(record.namespace, owner.name)
             # The cached parent's own key is equal, and saves memory.
             owners = [known.key if (known := self.primary.peek(owner_key)) else owner_key]
+        elif source.watch.cross_namespace and (named := remote_parent_of(present or record)):
+            owners = [named[1]] if named[0] == parent_kind_name(parent) else []
         source.wakes.set(key, owners if present else ())
         for each in {*before, *owners}:
             self._handler.child_changed(each, source, key, event != "listed")

@@ -113,7 +113,7 @@ class FinishedJobs:
         return apply_merge_patch(parent, {"metadata": {"annotations": {self.annotation: text}}})
 
     def _name(self, key: Key) -> str:
-        return key[1] if self._parent.namespace else f"{key[0]}/{key[1]}"
+        return key[1] if key[0] == self._parent.namespace else f"{key[0]}/{key[1]}"
 
 
 def _final_condition(job: Json) -> Json:

@@ -11,7 +11,7 @@ import msgspec
 
 from tidewheel.objects.codec import Json, canonical_json, copy_without_nulls
 from tidewheel.objects.paths import dig
-from tidewheel.objects.records import Owner, Record, annotations_of, controller_of, labels_of
+from tidewheel.objects.records import Key, Owner, Record, annotations_of, controller_of, labels_of
 from tidewheel.objects.resources import BUILTIN_GROUPS
 from tidewheel.reconcilers.options import DOMAIN
 from tidewheel.typed.kinds import Kind, KindRef, decode_as
@@ -21,7 +21,7 @@ RECONCILER = f"{DOMAIN}/reconciler"
 APPLIED = f"{DOMAIN}/applied"
 """The reconciler's name, a colon, and a salted digest of what it applied."""
 PARENT = f"{DOMAIN}/parent"
-"""The parent's kind and name. Unlike the owner reference, it outlasts an orphaning."""
+"""The parent's kind and name, which outlast an orphaning. On a remote child, the parent's namespace is between them."""
 PRUNE = f"{DOMAIN}/prune"
 """`true`, `false` or `UNLESS_READ`. Without it, the child's kind decides."""
 UNLESS_READ = "unless-read"
@@ -31,10 +31,10 @@ YIELDED = f"{DOMAIN}/yielded"
 TTL = f"{DOMAIN}/ttl-seconds-after-finished"
 """The time to live that a Job gets once its parent has recorded its end."""
 
-SELECTOR, FINISHED_JOBS = f"selector.{DOMAIN}/", f"finished-jobs.{DOMAIN}/"
-"""The beginnings of two annotations of a parent. The reconciler's name follows."""
+SELECTOR, FINISHED_JOBS, REMOTE_CHILDREN = f"selector.{DOMAIN}/", f"finished-jobs.{DOMAIN}/", f"children.{DOMAIN}/"
+"""The beginnings of three annotations of a parent. The reconciler's name follows."""
 
-_HIDDEN = (PARENT, PRUNE, YIELDED, TTL, SELECTOR, FINISHED_JOBS)
+_HIDDEN = (PARENT, PRUNE, YIELDED, TTL, SELECTOR, FINISHED_JOBS, REMOTE_CHILDREN)
 _PREFIX = f"{DOMAIN}/".encode()
 _SETTABLE = ("name", "labels", "annotations", "finalizers", "ownerReferences")
 _USUAL_METADATA = frozenset(["name", "namespace", "labels", "annotations"])
@@ -103,9 +103,23 @@ class Parent(NamedTuple):
     record: Record
 
     @property
-    def identity(self) -> str:
-        """The value of the `PARENT` annotation."""
-        return f"{self.kind.kind}.{self.kind.group}".rstrip(".") + f"/{self.record.name}"
+    def kind_name(self) -> str:
+        """The parent's kind and group, as the `PARENT` annotation has them."""
+        return parent_kind_name(self.kind)
+
+    @property
+    def reference(self) -> Json:
+        """An owner reference to the parent, which does not make it the controller."""
+        kind, record = self.kind, self.record
+        return {"apiVersion": kind.api_version, "kind": kind.kind, "name": record.name, "uid": record.uid}
+
+    def is_remote(self, namespace: str | None) -> bool:
+        """Return whether a child in that namespace is out of the reach of an owner reference."""
+        return self.record.namespace not in (None, namespace)
+
+    def identity(self, namespace: str | None) -> str:
+        """Return the `PARENT` annotation for a child in that namespace."""
+        return f"{self.kind_name}/{self.record if self.is_remote(namespace) else self.record.name}"
 
     def digest(self, value: Any) -> str:
         """Return a digest of the value, salted with the parent's UID."""
@@ -115,8 +129,11 @@ class Parent(NamedTuple):
         """Return whose the child is. A `restored` one refers to an earlier parent of this name, and an `orphan` did."""
         owner, annotations = controller_of(child), annotations_of(child)
         made_by = applier_of(annotations) or labels_of(child).get(RECONCILER)
+        if self.is_remote(child.namespace):
+            is_named = annotations.get(PARENT) == self.identity(child.namespace)
+            return "own" if owner is None and is_named and made_by == self.reconciler else "foreign"
         if owner is None:
-            was_ours = made_by == self.reconciler and annotations.get(PARENT, self.identity) == self.identity
+            was_ours = made_by == self.reconciler and annotations.get(PARENT) in (None, self.identity(child.namespace))
             return "orphan" if was_ours else "foreign"
         if owner.uid == self.record.uid:
             return "own" if applier_of(annotations) in ("", self.reconciler) else "foreign"
@@ -129,33 +146,35 @@ class Parent(NamedTuple):
 
     def has_applied(self, child: Record) -> bool:
         """Return whether this reconciler applied the child for this very parent."""
+        if self.is_remote(child.namespace):
+            return self.relation(child) == "own"
         owner = controller_of(child)
         is_own = owner is not None and owner.uid == self.record.uid
         return is_own and applier_of(annotations_of(child)) == self.reconciler
 
-    def owner_references(self, metadata: Json) -> list[Json]:
+    def owner_references(self, metadata: Json, namespace: str | None) -> list[Json]:
         """Return the metadata's references, with this parent as the controller in place of any of its name."""
         given = metadata.get("ownerReferences") or ()
         others = [each for each in given if not self.is_named_by(msgspec.convert(each, Owner))]
-        kind, record = self.kind, self.record
-        owner = {"apiVersion": kind.api_version, "kind": kind.kind, "name": record.name, "uid": record.uid}
-        return [*others, {**owner, "controller": True, "blockOwnerDeletion": True}]
+        if self.is_remote(namespace):
+            return others
+        return [*others, {**self.reference, "controller": True, "blockOwnerDeletion": True}]
 
-    def as_child(self, body: Json) -> Json:
+    def as_child(self, body: Json, namespace: str | None) -> Json:
         """Return the body with the owner reference, the label and the annotation that make it this parent's."""
         metadata = body.get("metadata") or {}
         labels = metadata.get("labels") or {}
         if not labels and body["kind"] in _LABELLED_BY_TEMPLATE:
             # The server gives these kinds their template's labels, but only if they have none at all.
             labels = dig(body, "spec", "template", "metadata", "labels") or {}
-        own = {
+        own: Json = {
             "labels": {**labels, RECONCILER: self.reconciler},
-            "annotations": {**(metadata.get("annotations") or {}), PARENT: self.identity},
-            "ownerReferences": self.owner_references(metadata),
+            "annotations": {**(metadata.get("annotations") or {}), PARENT: self.identity(namespace)},
+            "ownerReferences": self.owner_references(metadata, namespace),
         }
-        return {**body, "metadata": {**metadata, **own}}
+        return {**body, "metadata": {name: value for name, value in (metadata | own).items() if value != []}}
 
-    def strip_server_fields(self, body: Json) -> Json:
+    def strip_server_fields(self, body: Json, namespace: str | None) -> Json:
         """Leave out what the server and Tidewheel added, so that a child that was read can be applied again."""
         metadata = body["metadata"]
         is_plain = "status" not in body and metadata.keys() <= _USUAL_METADATA
@@ -166,13 +185,17 @@ class Parent(NamedTuple):
         body = {key: value for key, value in body.items() if key != "status"}
         kept = {name: metadata[name] for name in _SETTABLE if metadata.get(name)}
         kept["annotations"] = {key: text for key, text in kept.get("annotations", {}).items() if key != APPLIED}
-        return {**body, "metadata": {**kept, "ownerReferences": self.owner_references(kept)}}
+        if self.is_remote(namespace) and "uid" in metadata:
+            # This may be a copy of an object elsewhere. The garbage collector would not find its owners, and delete it.
+            kept.pop("ownerReferences", None)
+        return {**body, "metadata": {**kept, "ownerReferences": self.owner_references(kept, namespace)}}
 
     def configuration(self, body: Json, namespace: str | None, digest: str, annotations: dict[str, str]) -> Json:
         """Return the apply configuration that is sent to the server for a child."""
         desired: Json = copy_without_nulls(body)
         metadata = {name: value for name in _SETTABLE if (value := desired["metadata"].get(name))}
-        desired = self.as_child({**desired, "metadata": metadata | ({"namespace": namespace} if namespace else {})})
+        metadata |= {"namespace": namespace} if namespace else {}
+        desired = self.as_child({**desired, "metadata": metadata}, namespace)
         desired["metadata"]["annotations"] |= {APPLIED: f"{self.reconciler}:{digest}", **annotations}
         if (desired["apiVersion"], desired["kind"]) == ("v1", "Secret") and "stringData" in desired:
             # The server moves these into `data`, where it would not count them as ours.
@@ -181,6 +204,17 @@ class Parent(NamedTuple):
                 raise TypeError(f"stringData.{name} of Secret {metadata['name']} must be a string.")
             desired["data"] = desired.get("data", {}) | {k: base64.b64encode(v.encode()).decode() for k, v in texts}
         return desired
+
+
+def parent_kind_name(kind: Kind) -> str:
+    """Return a kind and its group, as the `PARENT` annotation has them."""
+    return f"{kind.kind}.{kind.group}".rstrip(".")
+
+
+def remote_parent_of(child: Record) -> tuple[str, Key] | None:
+    """Return the kind and key of the parent that a remote child names, or None for any other object."""
+    parts = annotations_of(child).get(PARENT, "").split("/") if PARENT.encode() in child.raw else []
+    return (parts[0], (parts[1], parts[2])) if len(parts) == 3 and all(parts) else None
 
 
 def applier_of(annotations: dict[str, str]) -> str:

@@ -9,12 +9,18 @@ from tidewheel.objects.compression import whole_body
 from tidewheel.objects.managed_fields import FieldPath, LostField, ManagedFields, format_path, without_field
 from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
 from tidewheel.objects.paths import dig
-from tidewheel.objects.records import Key, Record
+from tidewheel.objects.records import Key, Record, annotations_of
 from tidewheel.objects.resources import BUILTIN_GROUPS, SECRETS, ApiResource
 from tidewheel.reconcilers.children.drift import Drift, is_disputed
 from tidewheel.reconcilers.children.jobs import expires, has_finished, with_expiry_postponed
 from tidewheel.reconcilers.children.metadata import APPLIED, PRUNE, YIELDED, Parent
 from tidewheel.reconcilers.children.rejections import InvalidChild, blocking_fields, invalid_child, permanent_causes
+from tidewheel.reconcilers.children.replacement import (
+    for_dry_run,
+    is_immutable_change,
+    propagation_for,
+    would_strand_pods,
+)
 from tidewheel.reconcilers.context.reconcile import ReconcileState
 from tidewheel.runtime.writes import Writer
 
@@ -87,6 +93,27 @@ class Applier:
         elif self.resource == SECRETS:
             self._report_changed_values(live, written.body())
         return written
+
+    async def delete_to_replace(self, record: Record, rejection: InvalidChild) -> None:
+        """Delete the child, if only an immutable field is in the way of the change. Otherwise raise why not."""
+        live, desired = record.body(), self.desired
+        # A field that a webhook rewrites would differ again in each new child.
+        is_changed = annotations_of(record).get(APPLIED) != desired["metadata"]["annotations"][APPLIED]
+        if not is_changed or not is_immutable_change(rejection):
+            raise rejection
+        if would_strand_pods(desired, live):
+            text = f"{rejection} It is not replaced, since the new selector may not match the pods that would stay."
+            raise InvalidChild(text, rejection.code, rejection.status)
+        try:
+            await self.writer.dry_run_create(self.resource, self.key[0], for_dry_run(desired, live))
+        except ApiError as error:
+            # The server looks at the name only once validation and admission have passed.
+            if not isinstance(error, Conflict) or error.reason != "AlreadyExists":
+                raise self._as_rejection(error, None) from None
+        await self.writer.delete(self.resource, record, exact=True, propagation=propagation_for(desired))
+        fields = ", ".join(sorted({each.field for each in rejection.causes}))
+        text = f"Deleted {self.resource.kind} {record.name} to create it again, since {fields} cannot be changed."
+        self.events.append(("Replaced", text))
 
     def _report_changed_values(self, before: Json, after: Json) -> None:
         """Post an Event, or a password that each reconcile generates anew would be replaced without a trace."""
@@ -189,8 +216,12 @@ class Applier:
             if any(each.field == "metadata.uid" for each in error.causes):
                 text = f"{self.resource.kind} {self.key[1]} has been replaced by another of that name."
                 raise Conflict(text, 409, {}) from None
-            if not (causes := permanent_causes(error)):
-                raise
-            rejection = invalid_child(error, causes, self.desired, live)
-            rejection.schema_may_change = self.resource.group not in BUILTIN_GROUPS
-            raise rejection from None
+            raise self._as_rejection(error, live) from None
+
+    def _as_rejection(self, error: ApiError, live: Json | None) -> ApiError:
+        """Return an `InvalidChild` if the server will always reject the configuration, and otherwise the error."""
+        if not (causes := permanent_causes(error)):
+            return error
+        rejection = invalid_child(error, causes, self.desired, live)
+        rejection.schema_may_change = self.resource.group not in BUILTIN_GROUPS
+        return rejection

@@ -1,4 +1,4 @@
-"""The children of one parent during one reconcile: applying, adopting and assessing them, and pruning the rest.
+"""The children of one parent during one reconcile: applying and assessing them, and pruning the rest.
 
 Which kinds may be pruned is decided in `children/metadata.py`.
 """
@@ -7,13 +7,13 @@ import logging
 from array import array
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from tidewheel.client.errors import ApiError, Conflict, Forbidden
 from tidewheel.objects.codec import Json, encode_json
 from tidewheel.objects.compression import PartialRecord, whole_body
-from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
-from tidewheel.objects.records import Key, Record, annotations_of, controller_of, labels_of
-from tidewheel.objects.resources import ApiResource
+from tidewheel.objects.patches import apply_merge_patch
+from tidewheel.objects.records import Key, Record, annotations_of, labels_of
 from tidewheel.readiness import Verdict
 from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS
 from tidewheel.reconcilers.children.jobs import JOBS, FinishedJobs, expires
@@ -23,17 +23,18 @@ from tidewheel.reconcilers.children.metadata import (
     PRUNE,
     RECONCILER,
     UNLESS_READ,
-    applier_of,
     is_prunable,
     may_hold_data,
     prune_annotation,
 )
+from tidewheel.reconcilers.children.rejections import InvalidChild
 from tidewheel.reconcilers.context.applier import Applier
+from tidewheel.reconcilers.context.ownership import Ownership, StaleDecision
 from tidewheel.reconcilers.context.reconcile import Reconcile
-from tidewheel.reconcilers.errors import NotOwned, kind_not_served
+from tidewheel.reconcilers.errors import NotOwned, StepNotReady, kind_not_served
 from tidewheel.reconcilers.sources.source import Source, logger
 
-_PARENT, _UNLESS_READ = encode_json(PARENT), encode_json(UNLESS_READ)
+_UNLESS_READ = encode_json(UNLESS_READ)
 _ATTEMPTS = 6
 _MAX_PRUNINGS = 5
 _PRUNINGS_REMEMBERED = 256
@@ -44,16 +45,22 @@ def version_hash(record: Record) -> int:
     return hash((record.uid, record.version))
 
 
-class _StaleDecision(Conflict):
-    """The function decided on something that is no longer so. Only a new reconcile can go on."""
+class Intent(NamedTuple):
+    """How a child is to be applied. Without `overwrite`, an existing one keeps its content."""
+
+    overwrite: bool
+    prune: bool | None
+    adopt: bool
+    replace: bool
 
 
 class Children:
-    """Carries out `ctx.apply` and `ctx.ensure` in one reconcile, and collects what they mean for the parent."""
+    """Applies the children of one reconcile, and collects what they mean for the parent."""
 
     def __init__(self, current: Reconcile) -> None:
         self._current, self._parent = current, current.parent
         self._state, self._watches = current.state, current.watches
+        self.ownership = Ownership(current)
         last = current.state.child_hashes
         self._last_hashes = dict(zip(last[::2], last[1::2], strict=True)) if last else {}
         self._applied: dict[tuple[str, Key], str] = {}
@@ -63,6 +70,8 @@ class Children:
         The second is negated if the child was not ready, and zero if the next reconcile must look at the child again.
         """
         self.unfinished_applies = 0
+        self.is_waiting = False
+        """Whether a required child is not ready, so that the function has not said which children it wants."""
         self.seen_absent: set[tuple[str, Key]] = set()
         """The objects that the function has read and found absent."""
         self.kinds_seen_absent: set[str] = set()
@@ -79,58 +88,42 @@ class Children:
         extras = self._state.extras
         return FinishedJobs(self._parent, self._current.record, extras.finished_jobs if extras else {})
 
-    def namespace_for(self, resource: ApiResource, metadata: Json) -> str | None:
-        """Return the namespace of a child with this metadata. Raises `ValueError` if it cannot be a child there."""
-        own = self._parent.record.namespace
-        namespace: str | None = (metadata.get("namespace") or own) if resource.namespaced else None
-        if resource.namespaced and namespace is None:
-            raise ValueError(f"The parent has no namespace, so its {resource.kind} needs a metadata.namespace.")
-        if own is not None and namespace != own:
-            # The server would accept the reference, and the garbage collector would then delete the child.
-            raise ValueError(f"A {resource.kind} outside the namespace {own!r} cannot be the child of an object in it.")
-        return namespace
-
-    async def confirm_parent(self, always: bool = False) -> None:
-        """Check by a live read that the parent is not being deleted, if a child has gone since the last check.
-
-        Call this before a create. Children go with their parent, and their watch may be the first to tell.
-        """
-        resource, parent = self._current.resource, self._parent.record
-        if not (lost := self._state.lost_children) and not always:
-            return
-        if (await self._current.writer.reread(resource, parent)).deleting and (always or not parent.deleting):
-            raise _StaleDecision(f"{resource.kind} {parent} is being deleted.", 409, {})
-        if self._state.lost_children == lost:
-            self._state.lost_children = 0
-
-    async def apply(self, source: Source, body: Json, *, prune: bool | None, overwrite: bool) -> Record:
-        """Create or update one child, and return it as stored. Without `overwrite`, an existing one is kept."""
+    def key_for(self, source: Source, body: Json) -> Key:
+        """Return the child's namespace and name. Raises if it cannot be a child there."""
         resource, metadata = source.resource, body.get("metadata") or {}
         if resource is None:
             self._current.depend(source.name, None, None)
             raise kind_not_served(source.name)
         if not metadata.get("name"):
             raise ValueError(f"A {resource.kind} that is applied needs a metadata.name.")
-        key = (self.namespace_for(resource, metadata), metadata["name"])
-        body = self._parent.strip_server_fields(body)
+        return self.ownership.namespace_for(resource, metadata, source), metadata["name"]
+
+    async def apply(self, source: Source, body: Json, how: Intent) -> Record:
+        """Create or update one child, and return it as stored."""
+        key, overwrite = self.key_for(source, body), how.overwrite
+        if is_remote := self._parent.is_remote(key[0]):
+            self.ownership.require_served(source, key[0])
+        body = self._parent.strip_server_fields(body, key[0])
         digest = self._parent.digest(body) if overwrite else ""
         identity = (source.group_kind, key)
         if self._applied.setdefault(identity, digest) != digest and overwrite:
-            raise ValueError(f"{resource.kind} {key[1]!r} is applied twice in one reconcile, and differently.")
+            raise ValueError(f"{source.kind.kind} {key[1]!r} is applied twice in one reconcile, and differently.")
         if self._state.pruned:
             self._state.pruned = tuple(each for each in self._state.pruned if each != hash(identity))
         if type(record := source.peek(key)) is PartialRecord:
             record = await source.fetch(key)
-        intent, applier = hash((digest, prune)) or 1, None
+        intent, applier = hash((digest, how.prune)) or 1, None
         remembered = self._last_hashes.get(version := version_hash(record)) if record else None
+        if is_remote and not self.ownership.remote.has(source, key):
+            remembered = None
         if record is None or remembered not in (intent, -intent) or identity in self.seen_absent:
-            record, applier = await self._sync(source, key, body, digest, prune, record)
+            record, applier = await self._sync(source, key, body, digest, how, record)
         elif remembered == intent:
             self.hashes.extend((version, intent))
             return record
         is_ready = await self._assess(source, record, applier.unchanged_body if applier else None)
         if applier is not None and (applier.yielded or applier.disputed):
-            name = self._name(source, record)
+            name = self.ownership.name(source, record)
             self.yielded += (f"{name}: {text}." for text in applier.yielded)
             self.unready += ((name, Verdict("progressing", "FieldConflict", text)) for text in applier.disputed)
             intent = 0  # Each reconcile must find these out again.
@@ -138,6 +131,22 @@ class Children:
             intent = 0
         self.hashes.extend((version_hash(record), intent if is_ready else -intent))
         return record
+
+    async def require(self, applied: list[tuple[Source, Record]]) -> None:
+        """Raise `StepNotReady` unless these children, which have been applied, are ready."""
+        names = {self.ownership.name(source, record) for source, record in applied}
+        for source, claim in applied:
+            if claim in self.unbound_claims:
+                # A claim that binds only for a pod must not hold up the step that makes the pod.
+                readiness = self._watches.shared.readiness
+                verdict = await readiness.assess_claim(claim.body(), [], self._current.spec.rules)
+                if verdict.state != "ready":
+                    self.unbound_claims.remove(claim)
+                    self.unready.append((self.ownership.name(source, claim), verdict))
+        if waiting_for := names.intersection(name for name, _ in self.unready):
+            self.is_waiting = True
+            held_back = sorted(self.ownership.name(source, record) for source, record in self._unapplied())
+            raise StepNotReady(min(waiting_for), self.unready, held_back)
 
     def note_created(self, group_kind: str, record: Record) -> None:
         """Note an object that `ctx.create` made, so that its event does not wake the parent."""
@@ -150,6 +159,8 @@ class Children:
         The garbage collector deletes a child whose owner has another UID, whether or not a reconcile gets to apply it.
         """
         parent, uid = self._parent, self._parent.record.uid.encode()
+        if self._watches.has_remote_children:
+            await self.ownership.remote.protect()
         for source, record in self._existing():
             if uid in record.raw:
                 if type(record) is PartialRecord:
@@ -157,13 +168,13 @@ class Children:
             elif not record.deleting and not parent.record.deleting and parent.relation(record) == "restored":
                 is_ours = APPLIED in annotations_of(record) or RECONCILER in labels_of(record)
                 if is_ours:
-                    await self._adopt(source, record)
+                    await self.ownership.adopt(source, record)
 
     async def prune(self) -> list[str]:
         """Delete the children that were not applied. Return a sentence for each that may hold data, and is kept."""
         kept = []
         for source, record in self._unapplied():
-            name, identity = self._name(source, record), hash((source.group_kind, record.key))
+            name, identity = self.ownership.name(source, record), hash((source.group_kind, record.key))
             # A function that applies a child only while it is absent still wants the one that it has found.
             is_wanted = record.uid in self.read_uids and annotations_of(record).get(PRUNE) == UNLESS_READ
             if is_wanted or not is_prunable(source.kind, record):
@@ -181,6 +192,8 @@ class Children:
                 await self._current.writer.delete(source.resource, record, exact=True)
                 self._state.pruned = (*self._state.pruned[-_PRUNINGS_REMEMBERED:], identity)
                 self._current.report("Pruned", f"Deleted {name}, which is no longer applied.")
+        if self._watches.has_remote_children:
+            await self.ownership.remote.tidy(self._applied)
         if (extras := self._state.extras) is not None and extras.drift:
             extras.drift = {child: drift for child, drift in extras.drift.items() if child in self._applied}
         return sorted(kept)
@@ -206,7 +219,7 @@ class Children:
             return
         current, wanted = self._current, self._applied_of(source)
         found = map(source.peek, {*source.wakes.keys_of(self._parent.record.key), *wanted})
-        ours = [await source.fetch_if_partial(each) for each in list(found) if each and self._parent.has_applied(each)]
+        ours = [await source.fetch_if_partial(each) for each in list(found) if each and self._has_applied(source, each)]
         jobs = self._jobs
         patches = jobs.update(list(filter(None, ours)), wanted if is_complete else None)
         if jobs.jobs or self._state.extras is not None:
@@ -225,9 +238,6 @@ class Children:
             if source.resource is not None:
                 await current.writer.swap(source.resource, record, patch)
 
-    def _name(self, source: Source, child: Record) -> str:
-        return f"{source.kind.kind} {child.name if self._parent.record.namespace else child}"
-
     def _applied_of(self, source: Source) -> list[Key]:
         return [key for group_kind, key in self._applied if group_kind == source.group_kind]
 
@@ -240,8 +250,11 @@ class Children:
 
     def _unapplied(self) -> Iterator[tuple[Source, Record]]:
         for source, record in self._existing():
-            if not record.deleting and self._parent.has_applied(record):
+            if not record.deleting and self._has_applied(source, record):
                 yield source, record
+
+    def _has_applied(self, source: Source, child: Record) -> bool:
+        return self._parent.has_applied(child) and self.ownership.is_listed(source, child)
 
     async def _assess(self, source: Source, record: Record, body: Json | None = None) -> bool:
         """Return whether the child is ready, and note it if not. `body` is the record's, if that is at hand."""
@@ -251,14 +264,14 @@ class Children:
         if verdict.reason == "NotBound" and source.group_kind == "/PersistentVolumeClaim":
             self.unbound_claims.append(record)
         elif verdict.state != "ready":
-            self.unready.append((self._name(source, record), verdict))
+            self.unready.append((self.ownership.name(source, record), verdict))
         return verdict.state == "ready"
 
     async def _sync(
-        self, source: Source, key: Key, body: Json, digest: str, prune: bool | None, record: Record | None
+        self, source: Source, key: Key, body: Json, digest: str, how: Intent, record: Record | None
     ) -> tuple[Record, Applier | None]:
         """Write the child, and retry after conflicts. With an empty `digest`, an existing one keeps its content."""
-        attempt, parent, clock = 0, self._parent, self._current.engine.clock
+        attempt, parent, clock, prune = 0, self._parent, self._current.engine.clock, how.prune
         while (resource := source.resource) is not None:
             attempt += 1
             annotations = prune_annotation(source.kind, prune, record)
@@ -273,86 +286,52 @@ class Children:
             applier = Applier(self._current.writer, parent, self._state, resource, key, desired)
             try:
                 if record is None:
-                    await self.confirm_parent()
+                    await self.ownership.before_create(source, *key)
                     record = await applier.create()
                     self.seen_absent.discard((source.group_kind, key))
                     if is_conditional:
                         # The next reconcile shows whether the function applies the child only while it is absent.
                         self._current.requeue_after(0)
                     return record, applier
-                record = await self._own_or_adopt(source, record)
+                record = await self.ownership.own_or_adopt(source, record, how.adopt)
                 if record.deleting:
                     return record, None
                 if digest and (source.group_kind, key) not in self.seen_absent:
                     # A child whose controller reports all the time would never keep its version for a round trip.
-                    may_stay = self._may_stay_unlabelled(source, record) and not expires(desired)
+                    may_stay = self.ownership.may_stay_unlabelled(source, record) and not expires(desired)
                     required = _without_label(desired, body) if may_stay else desired
-                    record = await applier.update(record, attempt <= 3, required, clock.monotonic())
-                    for reason, message in applier.events:
-                        self._current.report(reason, message)
-                    if applier.delay:
-                        self._current.requeue_after(applier.delay)
-                    return record, applier
-                record = await self._add_metadata(source, record, annotations)
-                if digest:
+                    if updated := await self._update(applier, record, attempt <= 3, required, how.replace):
+                        return updated, applier
+                else:
+                    record = await self.ownership.add_metadata(source, record, annotations)
+                    if not digest:
+                        return record, None
                     # The function may have made up a new password, which must not replace the one that is there.
-                    raise _StaleDecision(f"{resource.kind} {record} exists, but was absent when it was read.", 409, {})
-                return record, None
+                    raise StaleDecision(f"{resource.kind} {record} exists, but was absent when it was read.", 409, {})
             except Conflict as conflict:
-                if attempt == _ATTEMPTS or isinstance(conflict, _StaleDecision):
+                if attempt >= _ATTEMPTS or isinstance(conflict, StaleDecision):
                     raise
             record = await source.fetch(key)
             self._state.lost_children += record is None
         raise kind_not_served(source.name)
 
-    def _may_stay_unlabelled(self, source: Source, child: Record) -> bool:
-        """Return whether it is a child of release 0.1.0, which lacks the label. A write for that could roll pods."""
-        return _PARENT not in child.raw and APPLIED in annotations_of(child) and source.peek(child.key) is not None
-
-    async def _own_or_adopt(self, source: Source, record: Record) -> Record:
-        """Return the child, adopted if need be. Raises `NotOwned` if it is somebody else's."""
-        if (relation := self._parent.relation(record)) == "own":
-            return record
-        if relation != "foreign" and not record.deleting:
-            return await self._adopt(source, record)
-        self._current.depend(source.name, record.namespace, record.name)
-        if relation != "foreign":
-            return record
-        if (owner := controller_of(record)) is None:
-            whose = "has no owner"
-        elif self._parent.is_named_by(owner):
-            other = applier_of(annotations_of(record)) or labels_of(record)[RECONCILER]
-            raise NotOwned(
-                f"{source.kind.kind} {record} was applied by the reconciler {other!r}, so it is left alone. "
-                f"If this one was renamed, give it name={other!r} again."
-            )
-        else:
-            whose = f"belongs to {owner.kind} {owner.name}"
-        raise NotOwned(f"{source.kind.kind} {record} exists and {whose}, so it is left alone. Delete or rename it.")
-
-    async def _adopt(self, source: Source, record: Record) -> Record:
-        # The child may have been orphaned by this very parent's deletion, or taken by a later parent of its name.
-        # Either way the garbage collector would delete it if it were given back to this one.
-        await self.confirm_parent(always=True)
-        assert source.resource is not None
-        patch = {"metadata": {"ownerReferences": self._parent.owner_references(record.body()["metadata"])}}
-        adopted = await self._current.writer.swap(source.resource, record, patch)
-        self._current.report("Adopted", f"Adopted {self._name(source, record)}.")
-        return adopted
-
-    async def _add_metadata(self, source: Source, record: Record, annotations: dict[str, str]) -> Record:
-        """Give a child Tidewheel's own label and annotations, and change nothing else."""
-        if not annotations and self._may_stay_unlabelled(source, record):
-            return record
-        body, stored = record.body(), annotations_of(record)
-        applied = {APPLIED: stored.get(APPLIED, f"{self._parent.reconciler}:")}
-        marked = apply_merge_patch(self._parent.as_child(body), {"metadata": {"annotations": applied | annotations}})
-        marked["metadata"]["ownerReferences"] = body["metadata"]["ownerReferences"]
-        if source.resource is None or not (patch := create_merge_patch(body, marked)):
-            return record
-        record = await self._current.writer.swap(source.resource, record, patch)
-        source.add_to_caches(record)
-        return record
+    async def _update(
+        self, applier: Applier, record: Record, by_version: bool, required: Json, replace: bool
+    ) -> Record | None:
+        """Return the child as it is stored after the change, or None if it has been deleted to be created again."""
+        updated = None
+        try:
+            updated = await applier.update(record, by_version, required, self._current.engine.clock.monotonic())
+        except InvalidChild as rejection:
+            # A parent that is being deleted may not get the new child.
+            if not replace or self._parent.record.deleting:
+                raise
+            await applier.delete_to_replace(record, rejection)
+        for reason, message in applier.events:
+            self._current.report(reason, message)
+        if applier.delay:
+            self._current.requeue_after(applier.delay)
+        return updated
 
 
 def _without_label(desired: Json, given: Json) -> Json:

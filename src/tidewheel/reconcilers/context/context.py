@@ -1,25 +1,28 @@
 """The `ctx` that an async reconciler is given. Each of its public methods needs a counterpart in `sync.py`."""
 
+import builtins
+import inspect
 import logging
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import datetime, timedelta
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, Unpack, overload
 
 from tidewheel.client.limiter import at_priority
 from tidewheel.objects.codec import Json
-from tidewheel.objects.compression import PartialRecord
 from tidewheel.objects.conditions import ConditionValue
-from tidewheel.objects.patches import apply_merge_patch
 from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers.children.metadata import decode_for_user
 from tidewheel.reconcilers.context.base import BaseContext, instance_of
-from tidewheel.reconcilers.context.children import Children
+from tidewheel.reconcilers.context.children import Children, Intent
+from tidewheel.reconcilers.context.once import Effects
 from tidewheel.reconcilers.context.reconcile import SECRET, Reconcile, to_seconds
+from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests, Step, objects_in
 from tidewheel.reconcilers.options import Metric, Priority, T
 from tidewheel.reconcilers.sources.dynamic import REFUSED_WATCH_RETRY, WatchRefused
 from tidewheel.reconcilers.sources.source import CacheMiss, Source, logger
 from tidewheel.typed.kinds import KindRef, Object, R, body_of, kind_name, kind_of
+from tidewheel.typed.resource import Resource
 
 
 class Context(BaseContext):
@@ -29,11 +32,12 @@ class Context(BaseContext):
     `get`, `list`, `lookup`, `view` or `follow`.
     """
 
-    __slots__ = ("_children", "_current")
+    __slots__ = ("_children", "_current", "_known_effects")
 
     def __init__(self, current: Reconcile, children: Children) -> None:
         self._current, self._children = current, children
         self._sources, self._namespace = current.watches, current.record.namespace
+        self._known_effects: Effects | None = None
 
     @property
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":
@@ -92,46 +96,93 @@ class Context(BaseContext):
         The kind need not be declared: the first read opens a watch. If none is allowed, the object is read from the API
         server, and the reconcile is repeated every minute.
         """
-        resource, named = self._resource(kind), kind_name(kind)
-        key = (self._namespace_for(resource, namespace), name)
-        try:
-            with at_priority(self._priority):
-                record = await self._sources.shared.dynamic.get(named, resource, key)
-        except WatchRefused as refusal:
-            text = f"{named} cannot be watched, so it is read again every {REFUSED_WATCH_RETRY:g} s. {refusal}"
-            self._current.engine.log_once(logger, logging.WARNING, text, topic=f"unwatchable {named}")
-            self._current.depend(named, *key)
-            self._current.requeue_after(REFUSED_WATCH_RETRY)
-            return await self.read(kind, name, namespace=namespace)
-        self._current.depend(named, *key)
+        record = await self._follow(kind, name, namespace)
         return None if record is None else self._decode(kind, record)
 
     @overload
-    def apply(self, child: R, *, prune: bool | None = None) -> Coroutine[Any, Any, R]: ...
+    def apply(self, child: R, **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, R]: ...
     @overload
-    def apply(self, child: Mapping[str, Any], *, prune: bool | None = None) -> Coroutine[Any, Any, Json]: ...
-    def apply(self, child: Object, *, prune: bool | None = None) -> Coroutine[Any, Any, Any]:
+    def apply(self, child: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, Json]: ...
+    @overload
+    def apply(self, child: Manifests, **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, builtins.list[Any]]: ...
+    def apply(
+        self,
+        child: Object | Manifests,
+        *,
+        prune: bool | None = None,
+        adopt: bool = False,
+        replace: bool = False,
+        roll: bool = False,
+    ) -> Coroutine[Any, Any, Any]:
         """Create or update a child by server-side apply, and return it as it is stored. Its kind must be in `owns`.
 
-        The namespace and the owner reference are filled in, and nothing is sent if nothing would change. `prune` says
-        whether the child is deleted once a successful reconcile leaves it out. By default it is, unless its kind may
-        hold data. Raises `NotOwned` if the name is somebody else's, and `ApiError` if the server rejects the child.
+        The namespace and the owner reference are filled in, and nothing is sent if nothing would change. Given YAML
+        text or a list, it applies each object after those that it may need, and returns a list in the given order.
+        Raises `NotOwned` if the name is somebody else's, and `ApiError` if the server rejects the child.
+
+        - `prune`: whether the child is deleted once a successful reconcile leaves it out. By default it is, unless its
+        kind may hold data.
+        - `adopt`: take over an existing object of that name, if it has no controller.
+        - `replace`: delete the child and create it again, if the change is to a field that cannot be changed.
+        - `roll`: replace a workload's pods when a ConfigMap or Secret that they use changes.
         """
         self._children.unfinished_applies += 1
-        return self._apply(child, prune, overwrite=True)
+        return self._apply(child, Intent(True, prune, adopt, replace), roll)
 
     @overload
-    def ensure(self, child: R, *, prune: bool = False) -> Coroutine[Any, Any, R]: ...
+    def require(self, child: R, **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, R]: ...
     @overload
-    def ensure(self, child: Mapping[str, Any], *, prune: bool = False) -> Coroutine[Any, Any, Json]: ...
-    def ensure(self, child: Object, *, prune: bool = False) -> Coroutine[Any, Any, Any]:
+    def require(self, child: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, Json]: ...
+    @overload
+    def require(self, child: Manifests, **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, builtins.list[Any]]: ...
+    def require(
+        self,
+        child: Object | Manifests,
+        *,
+        prune: bool | None = None,
+        adopt: bool = False,
+        replace: bool = False,
+        roll: bool = False,
+    ) -> Coroutine[Any, Any, Any]:
+        """Apply a child as `apply` does, and return it if it is ready. Otherwise raise `Pending`.
+
+        The function is called again, from its start, when the child changes. Until then the parent is not ready, or is
+        `Stalled` if the child has failed, and nothing is pruned, even if the function catches the exception.
+        """
+        self._children.unfinished_applies += 1
+        return self._apply(child, Intent(True, prune, adopt, replace), roll, wait=True)
+
+    @overload
+    def ensure(self, child: R, *, prune: bool = False, adopt: bool = False) -> Coroutine[Any, Any, R]: ...
+    @overload
+    def ensure(
+        self, child: Mapping[str, Any], *, prune: bool = False, adopt: bool = False
+    ) -> Coroutine[Any, Any, Json]: ...
+    def ensure(self, child: Object, *, prune: bool = False, adopt: bool = False) -> Coroutine[Any, Any, Any]:
         """Create a child if it does not exist, and return it as it is stored. One that exists is never overwritten.
 
         It is for what cannot be made the same way twice, such as a Secret with a generated password. Otherwise it is
         like `apply`, but the child is pruned only with `prune=True`.
         """
         self._children.unfinished_applies += 1
-        return self._apply(child, prune, overwrite=False)
+        return self._apply(child, Intent(False, prune, adopt, replace=False))
+
+    async def once(self, name: str, effect: Callable[[str], Any], *, input: object = None) -> Any:
+        """Call `effect(key)` unless it has finished for this `input`, and return its result as JSON gives it back.
+
+        `effect` may be async. It runs **at least once** for each new `input`, and not again once its result is
+        recorded. If it raises, or the operator stops before the record is written, it runs again with the same `key`,
+        so pass that on as an idempotency key. Only the last `input` of each `name` is remembered. The record is in a
+        Secret, so `"v1/Secret"` must be in `owns`, and `input` and the result may hold secrets.
+        """
+        call = await self._effects.begin(name, input)
+        try:
+            if not call.record.done:
+                result = effect(call.record.key)
+                await self._effects.finish(call, await result if inspect.isawaitable(result) else result)
+        finally:
+            self._effects.release(name)
+        return self._effects.result(call)
 
     @overload
     async def create(self, new: R, *, owned: bool = False) -> R: ...
@@ -145,34 +196,49 @@ class Context(BaseContext):
         (kind, body), children = self._encode(new), self._children
         resource = self._resource(kind)
         if owned:
-            children.namespace_for(resource, body.get("metadata") or {})
-            body = self._current.parent.as_child(body)
-            await children.confirm_parent()
+            namespace = children.ownership.namespace_for(resource, body.get("metadata") or {})
+            body = self._current.parent.as_child(body, namespace)
+            await children.ownership.confirm_parent()
         record = await self._create(kind, body)
         children.note_created(f"{resource.group}/{resource.kind}", record)
         return self._decode(kind, record)
 
-    async def _apply(self, child: Object, prune: bool | None, overwrite: bool) -> Any:
+    async def _apply(self, given: Object | Manifests, intent: Intent, roll: bool = False, wait: bool = False) -> Any:
         current = self._current
         try:
             current.raise_miss()
-            kind, body = self._encode(child)
-            if (source := current.watches.owned_by_name.get(name := kind_name(kind))) is None:
-                raise TypeError(f"{name} is not among the reconciler's owns=, so its objects cannot be children.")
-            if overwrite and "uid" in (body.get("metadata") or ()) and self._is_as_cached(source, kind, body):
-                overwrite = False
+            step = Step(current, self._children, self._follow, intent, roll, wait)
             with at_priority(current.priority):
-                return self._decode(kind, await self._children.apply(source, body, prune=prune, overwrite=overwrite))
+                if isinstance(given, Resource | Mapping):
+                    kind, body = self._encode(given)
+                    return self._decode(kind, await step.apply_one(kind, body))
+                objects = [self._encode(each) for each in objects_in(given)]
+                records = await step.apply_many(objects)
+                return [self._decode(kind, record) for (kind, _), record in zip(objects, records, strict=True)]
         finally:
             self._children.unfinished_applies -= 1
 
-    def _is_as_cached(self, source: Source, kind: KindRef, body: Json) -> bool:
-        """Return whether the child is just as it was read. Sending it would take the fields that others manage."""
-        cached = source.peek((body["metadata"].get("namespace"), body["metadata"].get("name")))
-        if cached is None or type(cached) is PartialRecord:
-            return False
-        as_read, unmanaged = body_of(decode_for_user(kind, cached)), {"metadata": {"managedFields": None}}
-        return bool(apply_merge_patch(as_read, unmanaged) == apply_merge_patch(body, unmanaged))
+    async def _follow(self, kind: KindRef, name: str, namespace: str | None) -> Record | None:
+        resource, named = self._resource(kind), kind_name(kind)
+        key = (self._namespace_for(resource, namespace), name)
+        with at_priority(self._priority):
+            try:
+                record = await self._sources.shared.dynamic.get(named, resource, key)
+            except WatchRefused as refusal:
+                text = f"{named} cannot be watched, so it is read again every {REFUSED_WATCH_RETRY:g} s. {refusal}"
+                self._current.engine.log_once(logger, logging.WARNING, text, topic=f"unwatchable {named}")
+                self._current.depend(named, *key)
+                self._current.requeue_after(REFUSED_WATCH_RETRY)
+                if (record := await self._sources.writer.read(resource, key)) is None:
+                    self._after_empty_read(kind)
+                return record
+        self._current.depend(named, *key)
+        return record
+
+    @property
+    def _effects(self) -> Effects:
+        self._known_effects = self._known_effects or Effects(self._current)
+        return self._known_effects
 
     def _encode(self, obj: Object) -> tuple[KindRef, Json]:
         kind, body = kind_of(obj), body_of(obj)

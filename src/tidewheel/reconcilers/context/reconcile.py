@@ -117,6 +117,8 @@ class Reconcile:
         self.delay: float | None = None
         """The seconds after which the next reconcile is due."""
         self.dependencies: list[Dependency] = []
+        self.rolled_on: dict[tuple[str, Key], str | None] = {}
+        """The version of each ConfigMap and Secret that `roll=True` has read, or None for one that is absent."""
         self.miss: CacheMiss | None = None
         self.secrets: list[Record | Json] = [record] if watches.primary.name == SECRET else []
         """The Secrets that the function has read or written, whose values are masked in errors."""

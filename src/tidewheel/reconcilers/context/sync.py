@@ -6,13 +6,14 @@ import inspect
 import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any, cast, overload
+from typing import Any, Unpack, cast, overload
 
 from tidewheel.objects.codec import Json
 from tidewheel.readiness import Verdict
 from tidewheel.reconcilers.context.base import Changes
 from tidewheel.reconcilers.context.context import Context
-from tidewheel.reconcilers.options import Index, Labels, Metric, Priority, T
+from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests
+from tidewheel.reconcilers.options import Index, Labels, Metric, Priority, T, is_async
 from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses
 from tidewheel.typed.kinds import KindRef, Object, R
 
@@ -154,20 +155,61 @@ class SyncContext:
         return self._on_loop(self._context.read_all, *args, **kwargs)
 
     @overload
-    def apply(self, child: R, *, prune: bool | None = None) -> R: ...
+    def apply(self, child: R, **options: Unpack[ApplyOptions]) -> R: ...
     @overload
-    def apply(self, child: Mapping[str, Any], *, prune: bool | None = None) -> Json: ...
-    def apply(self, child: Object, *, prune: bool | None = None) -> Any:
+    def apply(self, child: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json: ...
+    @overload
+    def apply(self, child: Manifests, **options: Unpack[ApplyOptions]) -> builtins.list[Any]: ...
+    def apply(
+        self,
+        child: Object | Manifests,
+        *,
+        prune: bool | None = None,
+        adopt: bool = False,
+        replace: bool = False,
+        roll: bool = False,
+    ) -> Any:
         """Create or update a child, as `Context.apply` does."""
-        return self._on_loop(self._context.apply, child, prune=prune)
+        return self._on_loop(self._context.apply, child, prune=prune, adopt=adopt, replace=replace, roll=roll)
 
     @overload
-    def ensure(self, child: R, *, prune: bool = False) -> R: ...
+    def require(self, child: R, **options: Unpack[ApplyOptions]) -> R: ...
     @overload
-    def ensure(self, child: Mapping[str, Any], *, prune: bool = False) -> Json: ...
-    def ensure(self, child: Object, *, prune: bool = False) -> Any:
+    def require(self, child: Mapping[str, Any], **options: Unpack[ApplyOptions]) -> Json: ...
+    @overload
+    def require(self, child: Manifests, **options: Unpack[ApplyOptions]) -> builtins.list[Any]: ...
+    def require(
+        self,
+        child: Object | Manifests,
+        *,
+        prune: bool | None = None,
+        adopt: bool = False,
+        replace: bool = False,
+        roll: bool = False,
+    ) -> Any:
+        """Apply a child, and raise `Pending` unless it is ready, as `Context.require` does."""
+        return self._on_loop(self._context.require, child, prune=prune, adopt=adopt, replace=replace, roll=roll)
+
+    @overload
+    def ensure(self, child: R, *, prune: bool = False, adopt: bool = False) -> R: ...
+    @overload
+    def ensure(self, child: Mapping[str, Any], *, prune: bool = False, adopt: bool = False) -> Json: ...
+    def ensure(self, child: Object, *, prune: bool = False, adopt: bool = False) -> Any:
         """Create a child if it does not exist, as `Context.ensure` does."""
-        return self._on_loop(self._context.ensure, child, prune=prune)
+        return self._on_loop(self._context.ensure, child, prune=prune, adopt=adopt)
+
+    def once(self, name: str, effect: Callable[[str], Any], *, input: object = None) -> Any:
+        """Call `effect(key)` in this thread unless it has finished for this `input`, as `Context.once` does."""
+        if is_async(effect):
+            raise TypeError(f"The reconciler is a plain function, so the effect {name!r} cannot be async.")
+        effects = self._on_loop(lambda: self._context._effects)
+        call = self._on_loop(effects.begin, name, input)
+        try:
+            if not call.record.done:
+                self._on_loop(effects.finish, call, effect(call.record.key))
+        finally:
+            effects.release(name)
+        return effects.result(call)
 
     @overload
     def create(self, new: R, *, owned: bool = False) -> R: ...

@@ -158,9 +158,11 @@ class Controller(Runnable):
     def _close_unselected(self) -> None:
         """Close the watch of the whole kind if there is no clean-up, once the finalizers of an earlier one are gone."""
         source = self._unselected
-        if source is None or self._cleans_up or not source.is_ready(None):
+        if source is None or self._cleans_up or self.spec.has_remote_children or not source.is_ready(None):
             return
-        if not any(self._unselected_to_finalize(record.key) for record in source):
+        if not any(
+            self._unselected_to_finalize(each.key) or self._finalizer.has_remote_children(each) for each in source
+        ):
             source.close()
             self._unselected = None
 

@@ -11,8 +11,8 @@ from tidewheel.objects.redaction import Redactor, secret_values
 from tidewheel.objects.resources import RESOURCE_QUOTAS
 from tidewheel.reconcilers.children.rejections import InvalidChild
 from tidewheel.reconcilers.context.reconcile import Reconcile
-from tidewheel.reconcilers.controller.status import NotReadyReason
-from tidewheel.reconcilers.errors import Paused, Pending, TerminalError, WatchFailing
+from tidewheel.reconcilers.controller.status import NotReadyReason, reason_from_step
+from tidewheel.reconcilers.errors import Paused, Pending, StepNotReady, TerminalError, WatchFailing
 from tidewheel.reconcilers.sources.dynamic import WatchRefused
 from tidewheel.runtime.observability.logs import users_traceback
 from tidewheel.runtime.writes import ObjectGone
@@ -47,6 +47,9 @@ async def handle_error(current: Reconcile, error: BaseException) -> tuple["Resul
     while isinstance(error, BaseExceptionGroup):
         # A task group's own text says nothing. Of its errors, `Pending` says the least.
         error = min(error.exceptions, key=lambda each: isinstance(each, Pending))
+    if isinstance(error, StepNotReady):
+        # This is an unready child like any other. It wakes its parent, so nothing is scheduled.
+        return "success" if current.delay is None else "requeue_after", reason_from_step(error)
     state, redactor = current.state, Redactor(secret_values(current.secrets))
     denial = error.denial if isinstance(error, ApiError) else None
     text = redactor.text(denial or str(error) or repr(error))

@@ -14,7 +14,7 @@ from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import Scope
 from tidewheel.objects.times import timestamp_or_none
-from tidewheel.reconcilers.children.metadata import SELECTOR
+from tidewheel.reconcilers.children.metadata import REMOTE_CHILDREN, SELECTOR
 from tidewheel.reconcilers.context.reconcile import Reconcile
 from tidewheel.reconcilers.options import DOMAIN, label_selector
 from tidewheel.reconcilers.sources.source import Source
@@ -41,6 +41,8 @@ class Finalizer:
         terms = fields.split(",") if fields else ()
         self.can_leave_selector = bool(labels) or not all(term.strip().startswith("metadata.name") for term in terms)
         """Whether an object can stop fitting the selector. Its name and namespace never change."""
+        self.for_children = REMOTE_CHILDREN + spec.name
+        """The finalizer that holds a parent until its remote children are deleted. See `context/remote.py`."""
         self._annotation = SELECTOR + spec.name
         self._account = f"{own_service_account()};" if self.can_leave_selector else ""
         self._operator = f"{self._account}{labels};{fields}"
@@ -48,7 +50,12 @@ class Finalizer:
     def may_be_on(self, record: Record) -> bool:
         """Return whether the object has the finalizer, or has had finalizers that the function manages itself."""
         names = [self._spec.finalizer, *([self._annotation] if self._spec.while_deleting else [])]
-        return any(encode_json(name) in record.raw for name in names)
+        is_on = any(encode_json(name) in record.raw for name in names)
+        return is_on or (record.deleting and self.has_remote_children(record))
+
+    def has_remote_children(self, record: Record) -> bool:
+        """Return whether the object has the finalizer or the list of remote children."""
+        return encode_json(self.for_children) in record.raw
 
     def is_held(self, current: Reconcile) -> bool:
         """Return whether the object has the finalizer, and it is for the controller to remove."""

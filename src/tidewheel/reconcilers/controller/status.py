@@ -15,6 +15,7 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.conditions import ConditionValue, find_condition, with_conditions
 from tidewheel.readiness import Verdict
 from tidewheel.reconcilers.context.reconcile import Reconcile, status_of
+from tidewheel.reconcilers.errors import StepNotReady
 
 _READY = ConditionValue(True, "Reconciled")
 
@@ -37,6 +38,16 @@ def reason_from_children(unready: Sequence[tuple[str, Verdict]]) -> NotReadyReas
     sentences = [f"{name}: {(verdict.message or verdict.reason).rstrip('.')}." for name, verdict in worst]
     message = _summarize(sentences, most=3)
     return NotReadyReason("ChildFailed", message, "Stalled") if failed else NotReadyReason("ChildNotReady", message)
+
+
+def reason_from_step(step: StepNotReady) -> NotReadyReason:
+    """Return why the parent waits at a required child, and which children get no change or repair meanwhile."""
+    reason = reason_from_children(step.unready)
+    assert reason is not None
+    if not (names := step.held_back):
+        return reason
+    named = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return reason._replace(message=f"{reason.message} Later steps wait, so no change reaches {named}.")
 
 
 def standard_conditions(

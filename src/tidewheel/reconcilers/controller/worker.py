@@ -14,6 +14,7 @@ from tidewheel.reconcilers.children.metadata import decode_for_user
 from tidewheel.reconcilers.context.children import Children
 from tidewheel.reconcilers.context.context import Context
 from tidewheel.reconcilers.context.reconcile import Reconcile
+from tidewheel.reconcilers.context.remote import is_due
 from tidewheel.reconcilers.context.sync import SyncContext
 from tidewheel.reconcilers.controller.failures import TimedOut, Undecodable, handle_error
 from tidewheel.reconcilers.controller.finalizers import Finalizer
@@ -99,10 +100,15 @@ class Worker:
         spec, state, finalizer = self.spec, current.state, self._finalizer
         if current.is_unselected and not await finalizer.load_unselected(current):
             return None
+        if current.record.deleting and finalizer.for_children in current.finalizers and is_due(current.finalizers):
+            await children.ownership.remote.finalize()
+            return None
         if (current.record.deleting or current.is_unselected) and not spec.while_deleting:
             if finalizer.is_held(current):
                 if spec.cleanup is not None:
                     await self.call(spec.cleanup, _decode(current), current, children)
+                    if spec.has_remote_children:
+                        await children.ownership.remote.after_cleanup()
                 await finalizer.remove(current)
             finalizer.report_unknown(current)
             return None
@@ -139,15 +145,16 @@ class Worker:
                 await children.record_jobs(is_complete=False)
             raise
         if children.unfinished_applies:
-            raise TypeError("A call of ctx.apply or ctx.ensure was not awaited, so nothing is pruned.")
+            raise TypeError("A call of ctx.apply, ctx.require or ctx.ensure was not awaited, so nothing is pruned.")
         fields = _status_fields(kind := self.spec.primary.kind, returned)
         # Where there is a status to return, None is an early return, which says nothing about the children.
         is_complete = returned is not None or isinstance(kind, str) or definition_of(kind).status is None
+        is_complete &= not children.is_waiting
         with at_priority(current.priority):
             if is_complete:
                 set_warning_condition(current, "ChildrenKept", await children.prune())
                 set_warning_condition(current, "FieldsYielded", children.yielded)
-            else:
+            elif not children.is_waiting:
                 await children.assess_unapplied()
             if children.unbound_claims:
                 await children.assess_claims()
