@@ -16,7 +16,6 @@ from tidewheel.objects.resources import (
     LEASES,
     NAMESPACES,
     RESOURCE_QUOTAS,
-    SECRETS,
     STORAGE_CLASSES,
     ApiResource,
 )
@@ -81,9 +80,10 @@ class Permissions:
                 if child.namespaced:
                     # A child that a quota refuses is tried again when the quota changes.
                     self.grant(RESOURCE_QUOTAS, ("list", "watch"), namespace=watch.namespace)
-                if child == SECRETS and not (primary.namespaced or watch.namespace or None in self._served):
+                is_granted = primary.namespaced or watch.namespace or None in self._served
+                if child.qualified_name == "secrets" and not is_granted:
                     # A cluster-scoped parent keeps the Secret of `ctx.once` and `roll=True` where the operator runs.
-                    self.grant(SECRETS, ("get", "create", "patch"), namespace=self._own_namespace)
+                    self.grant(child, ("get", "create", "patch"), namespace=self._own_namespace)
                 if child.qualified_name == "persistentvolumeclaims":
                     self.grant(STORAGE_CLASSES, ["list"])
             self._add_declared(f"The reconciler {spec.name!r}", [spec.primary, *spec.owns, *spec.watches], spec.uses)

@@ -32,11 +32,13 @@ class ApplyOptions(TypedDict, total=False):
 
 def objects_in(manifests: Manifests) -> Sequence[Object]:
     """Return the objects of the text or the list."""
-    if isinstance(manifests, str | bytes):
+    if isinstance(manifests, str):
+        manifests = manifests.encode()
+    if isinstance(manifests, bytes):
         # An operator that applies no YAML need not load its parser.
         from tidewheel.readiness.targets.manifests import parse_objects
 
-        return parse_objects(manifests.encode() if isinstance(manifests, str) else manifests, "the applied YAML")
+        return parse_objects(manifests, "the applied YAML")
     if not isinstance(manifests, Sequence):
         raise TypeError(f"A child is a Resource, a dict, a list of those or YAML, not {type(manifests).__name__}.")
     return manifests
