@@ -73,6 +73,7 @@ def writes(proxy):
 
 
 _LISTED = """
+import importlib
 from dataclasses import dataclass
 from typing import Any
 import tidewheel as tw
@@ -94,6 +95,10 @@ async def listed(plan, ctx):
     for child in plan.spec.get("children", ()):
         options = child.pop("options", {})
         method = ctx.ensure if options.pop("ensure", 0) else ctx.require if options.pop("require", 0) else ctx.apply
+        if options.pop("typed", False):
+            module = importlib.import_module(f"tidewheel.k8s.{child['apiVersion'].replace('/', '.')}")
+            await method([getattr(module, child["kind"]).from_body(child)], **options)
+            continue
         stored = await method(child.get("yaml", child), **options)
         for each in stored if "yaml" in child else [stored]:
             record("stored", **each)

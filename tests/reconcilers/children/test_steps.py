@@ -21,7 +21,7 @@ from tests.support import eventually
 from tests.support.kinds import CRDS
 from tidewheel.objects.documents import DocumentError
 from tidewheel.reconcilers.children.ordering import rank_of
-from tidewheel.reconcilers.context.steps import objects_in
+from tidewheel.reconcilers.context.steps import listed_children
 from tidewheel.typed.kinds import parse_kind
 
 WAITING = {"Ready": ("False", "ChildNotReady"), "Reconciling": ("True", "ChildNotReady")}
@@ -168,5 +168,5 @@ def test_the_order_of_kinds():
 )
 def test_bad_yaml_is_explained_and_not_quoted(text, cause):
     with pytest.raises(DocumentError, match=cause) as raised:
-        objects_in(text)
+        listed_children(text)
     assert "swordfish" not in str(raised.value)

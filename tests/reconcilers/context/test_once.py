@@ -101,6 +101,9 @@ def test_misuse_is_explained_and_repeats_no_effect(widgets, run_operator):
             record("effect", object=widget.metadata.name, at=ctx.is_served("v1/Pod"))
             return {"large": "x" * 20_000, "opaque": object()}.get(widget.metadata.name)
 
+        if widget.metadata.name == "async":
+            effect = lambda key: asyncio.sleep(0)
+
         record("reconcile", object=widget.metadata.name)
         for number, name in enumerate(widget.spec.maps):
             ctx.once(name, effect, input=number)
@@ -113,6 +116,7 @@ def test_misuse_is_explained_and_repeats_no_effect(widgets, run_operator):
     cases = {
         "large": (["a"], "larger than 16 KiB", 1),
         "opaque": (["a"], "JSON cannot hold this object", 1),
+        "async": (["a"], "cannot be async", 0),
         "twice": (["a", "a"], "called twice as 'a'", 1),
         "many": (["a", "b", "c"], "at most 2 names", 2),
     }

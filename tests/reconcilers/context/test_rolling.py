@@ -3,7 +3,16 @@
 import pytest
 
 import tidewheel as tw
-from tests.reconcilers.operators import child, listing, message, pod_template, set_children, with_options, workload
+from tests.reconcilers.operators import (
+    child,
+    listing,
+    message,
+    pod_template,
+    ready,
+    set_children,
+    with_options,
+    workload,
+)
 from tests.support import eventually
 from tidewheel.objects.pod_references import Reference, references_of
 from tidewheel.reconcilers.context.rolling import CONFIGURATION, used_content
@@ -77,7 +86,8 @@ def test_a_workload_rolls_for_what_it_uses_and_for_nothing_else(widgets, builtin
     secrets.patch("keys", {"metadata": {"labels": {"a": "b"}}, "stringData": {"unused": "2"}})
     maps.patch("extra", {"metadata": {"annotations": {"a": "b"}}})
     run_operator(text)
-    set_children(widgets, own | {"data": {"a": "2"}}, app())
+    set_children(widgets, own | {"data": {"a": "2"}}, with_options(app(), roll=True, typed=True))
+    eventually(lambda: ready(widgets))
     assert digest() == settled
     secrets.delete("keys")
     eventually(lambda: message(widgets) == "The Secret keys does not exist.")

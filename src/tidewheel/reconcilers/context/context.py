@@ -17,7 +17,7 @@ from tidewheel.reconcilers.context.base import BaseContext, instance_of
 from tidewheel.reconcilers.context.children import Children, Intent
 from tidewheel.reconcilers.context.once import Effects
 from tidewheel.reconcilers.context.reconcile import SECRET, Reconcile, to_seconds
-from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests, Step, objects_in
+from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests, Step, listed_children
 from tidewheel.reconcilers.options import Metric, Priority, T
 from tidewheel.reconcilers.sources.dynamic import REFUSED_WATCH_RETRY, WatchRefused
 from tidewheel.reconcilers.sources.source import CacheMiss, Source, logger
@@ -212,7 +212,7 @@ class Context(BaseContext):
                 if isinstance(given, Resource | Mapping):
                     kind, body = self._encode(given)
                     return self._decode(kind, await step.apply_one(kind, body))
-                objects = [self._encode(each) for each in objects_in(given)]
+                objects = [self._encode(each) for each in listed_children(given)]
                 records = await step.apply_many(objects)
                 return [self._decode(kind, record) for (kind, _), record in zip(objects, records, strict=True)]
         finally:

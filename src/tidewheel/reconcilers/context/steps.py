@@ -30,18 +30,16 @@ class ApplyOptions(TypedDict, total=False):
     roll: bool
 
 
-def objects_in(manifests: Manifests) -> Sequence[Object]:
+def listed_children(manifests: Manifests) -> Sequence[Object]:
     """Return the objects of the text or the list."""
-    if isinstance(manifests, str):
-        manifests = manifests.encode()
-    if isinstance(manifests, bytes):
-        # An operator that applies no YAML need not load its parser.
-        from tidewheel.readiness.targets.manifests import parse_objects
-
-        return parse_objects(manifests, "the applied YAML")
-    if not isinstance(manifests, Sequence):
+    if isinstance(manifests, list | tuple):
+        return manifests
+    if not isinstance(manifests, str | bytes):
         raise TypeError(f"A child is a Resource, a dict, a list of those or YAML, not {type(manifests).__name__}.")
-    return manifests
+    # An operator that applies no YAML need not load its parser.
+    from tidewheel.readiness.targets.manifests import parse_objects
+
+    return parse_objects(manifests.encode() if isinstance(manifests, str) else manifests, "the applied YAML")
 
 
 class Step:

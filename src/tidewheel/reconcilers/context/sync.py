@@ -13,7 +13,7 @@ from tidewheel.readiness import Verdict
 from tidewheel.reconcilers.context.base import Changes
 from tidewheel.reconcilers.context.context import Context
 from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests
-from tidewheel.reconcilers.options import Index, Labels, Metric, Priority, T, is_async
+from tidewheel.reconcilers.options import Index, Labels, Metric, Priority, T
 from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses
 from tidewheel.typed.kinds import KindRef, Object, R
 
@@ -200,13 +200,14 @@ class SyncContext:
 
     def once(self, name: str, effect: Callable[[str], Any], *, input: object = None) -> Any:
         """Call `effect(key)` in this thread unless it has finished for this `input`, as `Context.once` does."""
-        if is_async(effect):
-            raise TypeError(f"The reconciler is a plain function, so the effect {name!r} cannot be async.")
         effects = self._on_loop(lambda: self._context._effects)
         call = self._on_loop(effects.begin, name, input)
         try:
             if not call.record.done:
-                self._on_loop(effects.finish, call, effect(call.record.key))
+                if inspect.isawaitable(result := effect(call.record.key)):
+                    # It has not run, so it must not be recorded as done.
+                    raise TypeError(f"The reconciler is a plain function, so the effect {name!r} cannot be async.")
+                self._on_loop(effects.finish, call, result)
         finally:
             effects.release(name)
         return effects.result(call)

@@ -38,7 +38,7 @@ class Controller(Runnable):
         self._finalizer = Finalizer(spec)
         self._worker = Worker(spec, self._finalizer, shared.threads)
         engine.callers[Worker.call.__code__] = lambda variables: f"Reconciler {variables['self'].spec.name!r}"
-        shared.finalizers.add(spec.finalizer)
+        shared.finalizers.update((spec.finalizer, self._finalizer.for_children))
         self._cleans_up = spec.cleanup is not None or spec.while_deleting
         self._unselected: Source | None = None
         if self._finalizer.can_leave_selector:

@@ -105,7 +105,7 @@ class Finalizer:
     def report_unknown(self, current: Reconcile) -> None:
         """Name each finalizer that a renamed reconciler may have left. It may be another operator's, so it stays."""
         for name in current.finalizers:
-            if name.startswith(f"{DOMAIN}/") and name not in current.watches.shared.finalizers:
+            if name.startswith((f"{DOMAIN}/", REMOTE_CHILDREN)) and name not in current.watches.shared.finalizers:
                 text = (
                     f"The deletion waits for the finalizer {name}, which no reconciler of this operator has. If one "
                     f"was renamed, give it name={name.partition('/')[2]!r} again."
