@@ -227,7 +227,7 @@ def test_a_reconciler_gets_what_it_declares_and_no_more(write):
             Box,
             owns=["networking.k8s.io/v1/Ingress"],
             watches=["v1/Node", "zoo.example/v1/Mouse", "zoo.example/v1/Fly"],
-            uses={"v1/Pod": ["delete", "eviction:create"]},
+            uses={"v1/Pod": ["delete", "eviction:create", "exec:create", "portforward:get", "log:get"]},
         )
         async def box(box, ctx): pass
     """)
@@ -243,6 +243,9 @@ def test_a_reconciler_gets_what_it_declares_and_no_more(write):
         "flies.zoo.example": READ,
         "pods": {"delete"},
         "pods/eviction": {"create"},
+        "pods/exec": {"get", "create"},
+        "pods/portforward": {"get", "create"},
+        "pods/log": {"get"},
         "events": {"create", "patch"},
     }
     assert result.stderr.count("Note:") == 1

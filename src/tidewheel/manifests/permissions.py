@@ -29,6 +29,7 @@ RoleNamespace: TypeAlias = str | None
 """The namespace of a Role, or None for the ClusterRole."""
 
 _READ = ("get", "list", "watch")
+_STREAMS, _CONNECT = ("exec", "attach", "portforward"), ("get", "create")
 _VERB_ORDER = (*_READ, "create", "update", "patch", "delete", "deletecollection")
 
 
@@ -108,7 +109,9 @@ class Permissions:
                 subresource, _, verb = given.rpartition(":")
                 if not (verb.isalpha() or verb == "*") or verb != verb.lower():
                     raise TidewheelError(f"{declarer} has {given!r} in uses=, which is no verb.")
-                self.grant(self._find(kind), [verb], subresource, watched_in.get(kind_name(kind), own_namespace))
+                # A WebSocket is opened with `get`. kubectl's older protocol, and newer servers, ask for `create`.
+                needed = _CONNECT if subresource in _STREAMS and verb in _CONNECT else [verb]
+                self.grant(self._find(kind), needed, subresource, watched_in.get(kind_name(kind), own_namespace))
 
     def rules(self) -> dict[RoleNamespace, list[Json]]:
         """Return the rules of each role. Resources of one group that need the same verbs share a rule."""
