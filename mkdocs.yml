@@ -55,6 +55,7 @@ nav:
           - guides/reconcilers.md
           - guides/children.md
           - guides/services.md
+          - guides/client.md
           - guides/testing.md
           - guides/fault-replay.md
           - guides/local-cluster.md

@@ -4,8 +4,23 @@ import importlib as _importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tidewheel.client.auth.credentials import CredentialsError
     from tidewheel.client.auth.in_cluster import own_namespace
-    from tidewheel.client.errors import ApiError, Conflict, NotFound, RequestError
+    from tidewheel.client.errors import (
+        ApiError,
+        Conflict,
+        EvictionBlocked,
+        Forbidden,
+        NotFound,
+        RequestError,
+        Unauthorized,
+        Unreachable,
+    )
+    from tidewheel.client.fence import LeaseLost
+    from tidewheel.client.public.changes import Change
+    from tidewheel.client.public.client import Client, Token
+    from tidewheel.client.public.commands import CommandFailed, CommandResult
+    from tidewheel.client.public.sync import SyncClient
     from tidewheel.manager import Manager, run
     from tidewheel.objects.errors import TidewheelError
     from tidewheel.objects.quantities import Quantity
@@ -27,16 +42,24 @@ if TYPE_CHECKING:
 __all__ = [
     "Admission",
     "ApiError",
+    "Change",
+    "Client",
     "Column",
+    "CommandFailed",
+    "CommandResult",
     "Condition",
     "Conflict",
     "Context",
+    "CredentialsError",
     "Denied",
+    "EvictionBlocked",
     "Field",
+    "Forbidden",
     "GeneratedModel",
     "GeneratedResource",
     "Index",
     "InvalidObject",
+    "LeaseLost",
     "Manager",
     "Metadata",
     "Metric",
@@ -55,9 +78,13 @@ __all__ = [
     "Rule",
     "Scale",
     "ServiceContext",
+    "SyncClient",
     "SyncContext",
     "TerminalError",
     "TidewheelError",
+    "Token",
+    "Unauthorized",
+    "Unreachable",
     "View",
     "Watch",
     "conversion",
@@ -73,7 +100,22 @@ __all__ = [
 
 # Each is imported on first use, so that a command or a Kopf operator loads none of them.
 _HOMES = {
-    "client.errors": ("ApiError", "Conflict", "NotFound", "RequestError"),
+    "client.errors": (
+        "ApiError",
+        "Conflict",
+        "EvictionBlocked",
+        "Forbidden",
+        "NotFound",
+        "RequestError",
+        "Unauthorized",
+        "Unreachable",
+    ),
+    "client.auth.credentials": ("CredentialsError",),
+    "client.fence": ("LeaseLost",),
+    "client.public.changes": ("Change",),
+    "client.public.client": ("Client", "Token"),
+    "client.public.commands": ("CommandFailed", "CommandResult"),
+    "client.public.sync": ("SyncClient",),
     "client.auth.in_cluster": ("own_namespace",),
     "manager": ("Manager", "run"),
     "objects.errors": ("TidewheelError",),

@@ -6,7 +6,7 @@ waiting out an outage is left to the caller, who knows whether the request is st
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -23,11 +23,13 @@ from tidewheel.client.errors import ApiError, Expired, RequestError, Unauthorize
 from tidewheel.client.fence import check_fence
 from tidewheel.client.limiter import PriorityLimiter, is_backlog
 from tidewheel.client.transport.batching import ReplyBatcher
-from tidewheel.client.transport.connections import ConnectionPool
+from tidewheel.client.transport.connections import ConnectionPool, send_once
+from tidewheel.client.transport.websocket import Channels, Refused
 from tidewheel.objects.codec import encode_json
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 
 # A request stops counting against the limit after this long, so a hanging webhook on one kind cannot take every place.
@@ -94,7 +96,7 @@ class RestClient:
         self._writes = PriorityLimiter(self.limits.in_flight)
         self.reply_batcher: ReplyBatcher | None = None
         self._pool: ConnectionPool | None = None
-        self._closed = False
+        self.is_closed = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -104,7 +106,7 @@ class RestClient:
 
     async def close(self) -> None:
         """Close the connections as soon as the requests under way have ended."""
-        self._closed = True
+        self.is_closed = True
         if self._pool is not None:
             await self._retire(self._pool)
 
@@ -129,8 +131,13 @@ class RestClient:
         params: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         data: bytes | None = None,
+        *,
+        once: bool = False,
     ) -> Reply:
-        """Send a request as it is given, repeat it where that is safe, and return the reply."""
+        """Send a request as it is given, repeat it where that is safe, and return the reply.
+
+        With `once`, it is repeated only if the server has said that it did nothing.
+        """
         limiter, batcher = (self._reads, None) if method == "GET" else (self._writes, self.reply_batcher)
         is_awaited = batcher is not None and not is_backlog()
         await limiter.acquire()
@@ -152,9 +159,12 @@ class RestClient:
             while True:
                 attempt += 1
                 try:
-                    async with self._open(method, path, params, headers, data, self._timeout(silence, total)) as reply:
+                    timeout = self._timeout(silence, total)
+                    async with self._open(method, path, params, headers, data, timeout, once=once) as reply:
                         return Reply(reply.status, reply.headers, await reply.read())
                 except RequestError as error:
+                    if once and isinstance(error, Unreachable):
+                        raise
                     if attempt == _ATTEMPTS or not _worth_repeating(error, method, attempt):
                         raise
                     if isinstance(error, _Silent):
@@ -194,7 +204,56 @@ class RestClient:
             finally:
                 overdue.cancel()
 
-    def _timeout(self, silence: float, total: float | None) -> aiohttp.ClientTimeout:
+    async def download(self, path: str, params: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
+        """Yield a reply in pieces as they arrive, however long it stays silent. One that is cut raises."""
+        for is_last in (False, True):
+            try:
+                async with self._open("GET", path, params, None, None, self._timeout(None, None)) as response:
+                    while chunk := await response.content.readany():
+                        yield chunk
+                    return
+            except Unauthorized:
+                if is_last:
+                    raise
+
+    async def upgrade(self, path: str, params: Sequence[tuple[str, str]], protocols: Sequence[str]) -> Channels:
+        """Open a WebSocket, which counts as a write. The request is repeated only after a 401."""
+        try:
+            return await self._upgrade(path, params, protocols)
+        except Unauthorized:
+            return await self._upgrade(path, params, protocols)
+
+    async def _upgrade(self, path: str, params: Sequence[tuple[str, str]], protocols: Sequence[str]) -> Channels:
+        # It waits for its turn, but takes no place: it may stay open for hours.
+        await self._writes.acquire()
+        self._writes.release()
+        try:
+            credentials = await self.source.get()
+        except CredentialsError as error:
+            raise Unreachable(str(error)) from error
+        check_fence()
+        endpoint, headers, code = credentials.endpoint, {**self._headers, **credentials.headers}, None
+        server = URL(endpoint.server, encoded=True)
+        end_trace = None if self.trace is None else self.trace("GET", server, path, headers)
+        try:
+            async with asyncio.timeout(self.limits.reply):
+                channels = await Channels.open(endpoint, path, params, headers, protocols, self.limits.connect)
+            code = 101
+        except Refused as reply:
+            if (code := reply.code) == 401:
+                self.source.reject(credentials)
+            raise api_error("GET", path, code, reply.content, reply.headers, credentials.origin) from None
+        except (aiohttp.ClientError, OSError) as error:
+            # aiohttp's errors quote the URL, and with it a command's arguments.
+            raise Unreachable(_explain(error, credentials)) from None
+        finally:
+            if self.on_request is not None:
+                self.on_request("GET", server.raw_authority, code)
+            if end_trace is not None:
+                end_trace(code)
+        return channels
+
+    def _timeout(self, silence: float | None, total: float | None) -> aiohttp.ClientTimeout:
         return _timeouts(total=total, connect=self.limits.connect, sock_read=silence)
 
     @asynccontextmanager
@@ -207,6 +266,7 @@ class RestClient:
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
         is_watch: bool = False,
+        once: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             credentials = await self.source.get()
@@ -239,6 +299,7 @@ class RestClient:
                 timeout=timeout,
                 allow_redirects=False,
                 raise_for_status=False,
+                middlewares=(send_once,) if once else None,
                 **pool.options,
             ) as response:
                 if self.on_request is not None:
@@ -277,7 +338,7 @@ class RestClient:
                 await pool.close()
 
     async def _pool_for(self, endpoint: Endpoint) -> ConnectionPool:
-        if self._closed:
+        if self.is_closed:
             raise Unreachable("The client is closed.")
         old = pool = self._pool
         if pool is None or (pool.endpoint is not endpoint and pool.endpoint != endpoint):

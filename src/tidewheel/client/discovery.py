@@ -76,29 +76,34 @@ class Discovery:
                         yield _describe(group, entry["version"], *names, found["scope"] == "Namespaced", parts, found)
 
     async def _ask_version(self, group: str, version: str) -> list[ApiResource]:
-        path = f"/apis/{group}/{version}" if group else f"/api/{version}"
         try:
-            entries = _parse(await self._client.request("GET", path), path).get("resources") or ()
+            return await read_version(self._client, group, version)
         except NotFound:
             return []
         except RequestError:
             self.unavailable.add((group, version))
             return self._last_seen(group, version)
-        paths = [entry["name"].partition("/") for entry in entries]
-        return [
-            _describe(
-                group,
-                version,
-                entry["name"],
-                entry["kind"],
-                entry.get("singularName"),
-                entry["namespaced"],
-                [sub for plural, _, sub in paths if sub and plural == entry["name"]],
-                entry,
-            )
-            for entry in entries
-            if "/" not in entry["name"]
-        ]
+
+
+async def read_version(client: RestClient, group: str, version: str) -> list[ApiResource]:
+    """Return the resources of one version of one group. Raises `NotFound` if it is not served."""
+    path = f"/apis/{group}/{version}" if group else f"/api/{version}"
+    entries = _parse(await client.request("GET", path), path).get("resources") or ()
+    paths = [entry["name"].partition("/") for entry in entries]
+    return [
+        _describe(
+            group,
+            version,
+            entry["name"],
+            entry["kind"],
+            entry.get("singularName"),
+            entry["namespaced"],
+            [sub for plural, _, sub in paths if sub and plural == entry["name"]],
+            entry,
+        )
+        for entry in entries
+        if "/" not in entry["name"]
+    ]
 
 
 def nearest_name(name: str, resources: Iterable[ApiResource]) -> str | None:

@@ -97,6 +97,10 @@ class Expired(ApiError):
     """The resourceVersion or continue token is too old or too new (410), so the caller must list again."""
 
 
+class EvictionBlocked(ApiError):
+    """A PodDisruptionBudget does not allow the pod to be evicted at present."""
+
+
 _BY_CODE: dict[int, type[ApiError]] = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410: Expired}
 
 
@@ -105,7 +109,7 @@ def api_error(method: str, path: str, code: int, content: bytes, headers: Mappin
     status = _parse_status(content)
     message = status.get("message") or "no reason given"
     denial, quota = _DENIAL.search(message), _QUOTA.search(message)
-    is_secret = code in (400, 422) and method != "GET" and _SECRETS.match(path) is not None
+    is_secret = code in (400, 422) and method != "GET" and is_secrets_path(path)
     listed = (status.get("details") or {}).get("causes") or ()
     causes = [_cause(each, is_secret) for each in listed if each.get("field")]
     if is_secret:
@@ -125,6 +129,11 @@ def api_error(method: str, path: str, code: int, content: bytes, headers: Mappin
     if (wait := headers.get("Retry-After", "")).isdigit():
         error.retry_after = float(wait)
     return error
+
+
+def is_secrets_path(path: str) -> bool:
+    """Whether a request's path is that of Secrets, or of one."""
+    return _SECRETS.match(path) is not None
 
 
 def _cause(given: Json, is_secret: bool) -> Cause:

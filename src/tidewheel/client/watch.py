@@ -72,7 +72,9 @@ class _ListMetadata(msgspec.Struct):
     shard: object = msgspec.field(default=None, name="shardInfo")
 
 
-class _Page(msgspec.Struct):
+class Page(msgspec.Struct):
+    """One reply to a list."""
+
     metadata: _ListMetadata
     items: list[msgspec.Raw] | None = None
 
@@ -82,7 +84,7 @@ class _Line(msgspec.Struct, gc=False):
     object: msgspec.Raw
 
 
-_page = msgspec.json.Decoder(_Page)
+_page = msgspec.json.Decoder(Page)
 _line = msgspec.json.Decoder(_Line)
 
 
@@ -94,27 +96,35 @@ def _as_it_is(record: Record) -> Record:
     return record
 
 
+async def read_page(
+    client: RestClient, resource: ApiResource, scope: Scope, size: int | None, token: str | None
+) -> Page:
+    """Read the first page of a list, or the one that a continue token names. With no `size`, it is the whole list."""
+    path = resource.path(scope.namespace)
+    params = scope.params() | ({"limit": str(size)} if size else {}) | ({"continue": token} if token else {})
+    headers = {"Accept": _METADATA.format("PartialObjectMetadataList")} if scope.metadata_only else None
+    return _parse(_page, (await client.send("GET", path, params, headers)).content, path)
+
+
 async def list_objects(
     client: RestClient, resource: ApiResource, scope: Scope, page_size: int = PAGE_SIZE, prepare: Prepare = _as_it_is
 ) -> Snapshot:
     """List the objects in a scope, in pages. If the continue token expires, they are read again in one piece."""
-    path = resource.path(scope.namespace)
-    params = {**scope.params(), "limit": str(page_size)}
-    headers = {"Accept": _METADATA.format("PartialObjectMetadataList")} if scope.metadata_only else None
+    size: int | None = page_size
+    token: str | None = None
     records: list[Record] = []
     while True:
         try:
-            page = _parse(_page, (await client.send("GET", path, params, headers)).content, path)
+            page = await read_page(client, resource, scope, size, token)
         except Expired:
-            if "continue" not in params:
+            if token is None:
                 raise
             # New pages would expire as these did, and the rest of a later snapshot would not fit with them.
-            params, records = {**scope.params()}, []
+            size, token, records = None, None, []
             continue
         records.extend(prepare(parse_record(bytes(item), resource)) for item in page.items or ())
-        if not page.metadata.token:
+        if not (token := page.metadata.token):
             return Snapshot(records, page.metadata.version, page.metadata.shard is not None)
-        params["continue"] = page.metadata.token
         del page  # Or it would be held while the next one is read.
 
 

@@ -4,10 +4,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.metadata import DNS_NAME
+
+Labels: TypeAlias = str | Mapping[str, str] | None
+"""A label selector, as text or as the labels that an object must have."""
+Fields: TypeAlias = str | Mapping[str, str] | None
+"""A field selector, as text or as the values that an object's fields must have."""
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _WORD = r"[^ \t\r\n=!(),<>]"
@@ -107,6 +112,11 @@ def format_labels(labels: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
+def label_selector(labels: Labels) -> str | None:
+    """Return the selector as text, or None if it selects everything."""
+    return (labels if labels is None or isinstance(labels, str) else format_labels(labels)) or None
+
+
 def format_label_selector(selector: Mapping[str, Any]) -> str:
     """The text form of a workload's `spec.selector`."""
     forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
@@ -129,7 +139,18 @@ def check_fields(text: str) -> None:
 
 def name_selector(name: str) -> str:
     """The field selector for one name. It is the only one that RBAC's `resourceNames` lets through."""
-    return "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
+    return f"metadata.name={_escaped(name)}"
+
+
+def field_selector(fields: Fields) -> str | None:
+    """Return the selector as text, or None if it selects everything."""
+    if fields is None or isinstance(fields, str):
+        return fields or None
+    return ",".join(f"{_escaped(key)}={_escaped(value)}" for key, value in fields.items()) or None
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\,=]", r"\\\g<0>", text)
 
 
 def _syntax_error(kind: str, text: str, position: int, cause: str) -> SelectorError:

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from tidewheel.objects.codec import Json
+from tidewheel.objects.selectors import Labels
 from tidewheel.objects.signatures import signature_of
-from tidewheel.reconcilers.options import DOMAIN, Labels, Priority, T, is_async
+from tidewheel.reconcilers.options import DOMAIN, Priority, T, is_async
 from tidewheel.reconcilers.specs import ReconcilerSpec, ServiceSpec, Watch
 from tidewheel.registry import current_registry
 from tidewheel.typed.kinds import KindRef, R, kind_name, parse_kind

@@ -3,20 +3,17 @@
 import enum
 import inspect
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Generic, Literal, Protocol, TypeVar, overload
 
 from tidewheel.client.limiter import BACKLOG, NORMAL, URGENT
 from tidewheel.objects.codec import Json
-from tidewheel.objects.selectors import check_fields, format_labels, parse_labels
+from tidewheel.objects.selectors import Labels, check_fields, label_selector, parse_labels
 from tidewheel.registry import current_registry
 from tidewheel.typed.kinds import KindRef, R, parse_kind
 
 T = TypeVar("T")
-
-Labels: TypeAlias = str | Mapping[str, str] | None
-"""A label selector, as text or as the labels that an object must have."""
 
 DOMAIN = "tidewheel.dev"
 _METRIC_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
@@ -47,11 +44,6 @@ class WatchOptions:
         parse_kind(self.kind)
         parse_labels(label_selector(self.labels) or "")
         check_fields(self.fields or "")
-
-
-def label_selector(labels: Labels) -> str | None:
-    """Return the selector as text, or None if it selects everything."""
-    return (labels if labels is None or isinstance(labels, str) else format_labels(labels)) or None
 
 
 class Index(Generic[T]):

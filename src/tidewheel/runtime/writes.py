@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from tidewheel.client.api import APPLY_PATCH, MERGE_PATCH, RestClient
+from tidewheel.client.api import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, RestClient
 from tidewheel.client.errors import ApiError, Conflict, Forbidden, NotFound, RequestError
 from tidewheel.client.watch import list_objects
 from tidewheel.objects.codec import Json, encode_json
@@ -20,7 +20,7 @@ from tidewheel.objects.selectors import name_selector
 from tidewheel.runtime.cache.informers import Informers
 
 _AS_MERGE_PATCH = {"Content-Type": MERGE_PATCH}
-_AS_JSON_PATCH = {"Content-Type": "application/json-patch+json"}
+_AS_JSON_PATCH = {"Content-Type": JSON_PATCH}
 _DRY_RUN = {"dryRun": "All"}
 _ATTEMPTS = 8
 
@@ -153,6 +153,10 @@ class Writer:
             if live is not None and live.uid == record.uid:
                 raise error
             left = None
+        self.note_deletion(resource, record, left)
+
+    def note_deletion(self, resource: ApiResource, record: Record, left: Record | None) -> None:
+        """Show the caches that an object was deleted. `left` is the server's reply, which says whether it lingers."""
         meta = left.body()["metadata"] if left and left.deleting else {}
         if left and (meta.get("finalizers") or meta.get("deletionGracePeriodSeconds") or resource == NAMESPACES):
             self._informers.learn(resource, left)

@@ -223,9 +223,9 @@ def _wait_for_webhooks(client: Client, port: int, timeout: float) -> None:
 
 
 def _probe_is_refused(client: Client, name: str) -> bool:
-    body = {"metadata": {"name": name, "labels": {"probe": name}}}
+    body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {"probe": name}}}
     try:
-        client._send("POST", f"/api/v1/namespaces/{client.namespace}/configmaps", {"dryRun": "All"}, body)
+        client.create(body, dry_run=True)
     except ApiError as error:
         return name in error.status.get("message", "")
     return False

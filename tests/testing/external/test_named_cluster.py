@@ -14,6 +14,7 @@ from tests.support.kinds import CRDS
 from tests.support.user_projects import run_project
 from tidewheel.client.auth.credentials import CredentialsError
 from tidewheel.client.errors import Unreachable
+from tidewheel.testing import Client
 from tidewheel.testing._external.cluster import ExternalCluster
 from tidewheel.testing._external.kubeconfig import single_context
 
@@ -67,7 +68,7 @@ def test_the_report_of_a_failed_request_does_not_show_the_token():
         address = {"server": f"https://127.0.0.1:{refusing.getsockname()[1]}"}
         cluster = ExternalCluster(kubeconfig("test", cluster=address), "run", 0)
         with closing(cluster), pytest.raises(Unreachable) as caught:
-            cluster.request("GET", "/api", None, None, "application/json")
+            Client(cluster).request("GET", "/api")
     report = str(caught.getrepr(showlocals=True, funcargs=True, truncate_locals=False))
     assert "token-of-" + cluster.context not in report
 

@@ -50,6 +50,10 @@ class RenewingCredentials:
         self._token_file_seen: Path | None = None
         self._plugin = _PluginCache(environ, clock)
 
+    def copy(self) -> "RenewingCredentials":
+        """Return a source of the same credentials, which another event loop can use."""
+        return RenewingCredentials(self.config, environ=self._environ, reload=self._reload, clock=self._clock)
+
     async def get(self) -> Credentials:
         if self._current is not None and self._clock() < self._due:
             return self._current

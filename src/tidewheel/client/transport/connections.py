@@ -1,6 +1,7 @@
 """The HTTP connections to an endpoint."""
 
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
@@ -98,6 +99,18 @@ class _HttpProxyConnector(aiohttp.TCPConnector):
             cause = str(error.__cause__ or error)
         # Raised out here so that it has no context: aiohttp's errors carry the request, and so the proxy's password.
         raise aiohttp.ClientConnectionError(f"the proxy at {proxy[0]}:{proxy[1]} failed: {cause}")
+
+
+async def send_once(
+    request: aiohttp.ClientRequest, send: Callable[..., Awaitable[aiohttp.ClientResponse]]
+) -> aiohttp.ClientResponse:
+    """A middleware that keeps aiohttp from repeating a GET, PUT or DELETE whose connection broke."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError(str(error)) from error
 
 
 def _is_socks(proxy: str) -> bool:

@@ -15,10 +15,11 @@ from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
 from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Record, parse_record
 from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.selectors import Labels, label_selector
 from tidewheel.readiness import Verdict
 from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS
 from tidewheel.reconcilers.context.reconcile import EVENT_BACKOFFS, edit_record, object_reference
-from tidewheel.reconcilers.options import Labels, Metric, T, label_selector
+from tidewheel.reconcilers.options import Metric, T
 from tidewheel.reconcilers.sources.reader import ALL_NAMESPACES, Reader
 from tidewheel.runtime.writes import ObjectGone
 from tidewheel.typed.kinds import KindRef, Object, R, body_of, kind_name, kind_of
@@ -183,6 +184,12 @@ class BaseContext(Reader):
 
     def _after_status_write(self, based_on: str, written: Record) -> None:
         """Take note that a status was written."""
+
+    def _before_request(self) -> None:
+        """Raise if no request may be sent."""
+
+    def _note_secret(self, secret: Record | Json) -> None:
+        """Take note of a Secret whose values must be masked."""
 
     async def _create(self, kind: KindRef, body: Json) -> Record:
         resource = self._resource(kind)

@@ -5,7 +5,7 @@ import inspect
 import logging
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import datetime, timedelta
-from typing import Any, NoReturn, Unpack, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack, overload
 
 from tidewheel.client.limiter import at_priority
 from tidewheel.objects.codec import Json
@@ -23,6 +23,9 @@ from tidewheel.reconcilers.sources.dynamic import REFUSED_WATCH_RETRY, WatchRefu
 from tidewheel.reconcilers.sources.source import CacheMiss, Source, logger
 from tidewheel.typed.kinds import KindRef, Object, R, body_of, kind_name, kind_of
 from tidewheel.typed.resource import Resource
+
+if TYPE_CHECKING:
+    from tidewheel.client.public.client import Client
 
 
 class Context(BaseContext):
@@ -43,6 +46,17 @@ class Context(BaseContext):
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":
         """A logger whose messages name the object."""
         return self._current.logger
+
+    @property
+    def client(self) -> "Client":
+        """A `Client` on the operator's own connections, for logs, exec, evictions and whatever else a context lacks.
+
+        Its writes show in the cache at once, and are not sent if this replica has lost the object's Lease. What it
+        creates is no child, and what it reads wakes nothing. Declare its permissions in `uses`.
+        """
+        from tidewheel.reconcilers.context.client import client_of
+
+        return client_of(self)
 
     def requeue_after(self, delay: float | timedelta) -> None:
         """Ask for another reconcile after `delay` seconds at the latest. One that comes sooner must ask again."""
@@ -261,6 +275,12 @@ class Context(BaseContext):
             self._current.secrets.append(record)
         self._children.read_uids.add(record.uid)
         return decode_for_user(kind, record)
+
+    def _before_request(self) -> None:
+        self._current.raise_miss()
+
+    def _note_secret(self, secret: Record | Json) -> None:
+        self._current.secrets.append(secret)
 
     def _raise_miss(self, miss: CacheMiss) -> NoReturn:
         self._current.miss = miss

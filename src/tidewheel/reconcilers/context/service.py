@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tidewheel.client.limiter import set_priority
 from tidewheel.objects.records import Record
@@ -16,6 +17,9 @@ from tidewheel.runtime.engine import Runnable, StopOrder
 from tidewheel.runtime.observability.logs import logger_of
 from tidewheel.runtime.tasks import end_tasks
 from tidewheel.typed.kinds import KindRef, Object, kind_name
+
+if TYPE_CHECKING:
+    from tidewheel.client.public.client import Client
 
 Subscriber = Callable[[str | None, str], object]
 
@@ -36,6 +40,13 @@ class ServiceContext(BaseContext):
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":
         """A logger that is named `<module>.<service>`."""
         return logging.LoggerAdapter(logger_of(self._runner.spec.function, self._runner.spec.name), {})
+
+    @property
+    def client(self) -> "Client":
+        """A `Client` on the operator's own connections, whose writes show in the cache at once."""
+        from tidewheel.reconcilers.context.client import client_of
+
+        return client_of(self)
 
     def set_priority(self, priority: Priority) -> None:
         """Set the priority of the current task's requests."""

@@ -6,16 +6,22 @@ import inspect
 import logging
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Unpack, cast, overload
 
+from tidewheel.client.fence import current_fence
+from tidewheel.client.public.blocking import LoopCaller
 from tidewheel.objects.codec import Json
+from tidewheel.objects.selectors import Labels
 from tidewheel.readiness import Verdict
 from tidewheel.reconcilers.context.base import Changes
 from tidewheel.reconcilers.context.context import Context
 from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests
-from tidewheel.reconcilers.options import Index, Labels, Metric, Priority, T
+from tidewheel.reconcilers.options import Index, Metric, Priority, T
 from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses
 from tidewheel.typed.kinds import KindRef, Object, R
+
+if TYPE_CHECKING:
+    from tidewheel.client.public.sync import SyncClient
 
 
 class SyncContext:
@@ -25,11 +31,11 @@ class SyncContext:
     while the thread reads it.
     """
 
-    __slots__ = ("_context", "_loop")
+    __slots__ = ("_caller", "_context")
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._loop = asyncio.get_running_loop()
+        self._caller = LoopCaller(asyncio.get_running_loop(), current_fence.get(), context._current.engine.stopping)
 
     def _on_loop(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         async def call() -> Any:
@@ -43,12 +49,19 @@ class SyncContext:
                     self._context._current.miss = None
                     await misses.fill(miss)
 
-        return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
+        return self._caller.run(call())
 
     @property
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":
         """A logger whose messages name the object."""
         return self._context.logger
+
+    @property
+    def client(self) -> "SyncClient":
+        """A `SyncClient` like `Context.client`. Its watches and followed logs raise when the operator stops."""
+        from tidewheel.client.public.sync import sync_client_for
+
+        return sync_client_for(self._context.client, self._caller)
 
     def now(self) -> datetime:
         """Return the time in UTC, as `Context.now` does."""

@@ -13,10 +13,11 @@ from tidewheel.objects.metadata import with_finalizer, without_finalizer
 from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import Scope
+from tidewheel.objects.selectors import label_selector
 from tidewheel.objects.times import timestamp_or_none
 from tidewheel.reconcilers.children.metadata import REMOTE_CHILDREN, SELECTOR
 from tidewheel.reconcilers.context.reconcile import Reconcile
-from tidewheel.reconcilers.options import DOMAIN, label_selector
+from tidewheel.reconcilers.options import DOMAIN
 from tidewheel.reconcilers.sources.source import Source
 from tidewheel.reconcilers.specs import ReconcilerSpec
 

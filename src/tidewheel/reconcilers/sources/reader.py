@@ -8,10 +8,10 @@ from typing import Any, NoReturn, overload
 from tidewheel.objects.codec import Json
 from tidewheel.objects.compression import PartialRecord
 from tidewheel.objects.records import Key, Record, labels_of
-from tidewheel.objects.selectors import all_hold, parse_labels
+from tidewheel.objects.selectors import Labels, all_hold, label_selector, parse_labels
 from tidewheel.reconcilers.children.metadata import decode_for_user
 from tidewheel.reconcilers.errors import NotCached
-from tidewheel.reconcilers.options import Index, Labels, T, V, View, label_selector
+from tidewheel.reconcilers.options import Index, T, V, View
 from tidewheel.reconcilers.sources.shared import SharedState
 from tidewheel.reconcilers.sources.source import CacheMiss, ChildSource, Source, logger
 from tidewheel.runtime.writes import Writer

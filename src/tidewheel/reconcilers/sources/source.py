@@ -12,9 +12,10 @@ from tidewheel.client.watch import WatchEvent
 from tidewheel.objects.compression import PartialRecord
 from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.selectors import label_selector
 from tidewheel.reconcilers.children.metadata import RECONCILER
 from tidewheel.reconcilers.errors import NotCached, WatchFailing
-from tidewheel.reconcilers.options import Index, WatchOptions, label_selector
+from tidewheel.reconcilers.options import Index, WatchOptions
 from tidewheel.reconcilers.sources.multimap import BiMultiMap
 from tidewheel.runtime.cache.informers import Informer
 from tidewheel.runtime.cache.store import Cache

@@ -1,20 +1,19 @@
 """The cluster that `--tw-kubeconfig` names, in the place of a local one."""
 
-import asyncio
 import shutil
 import tempfile
-import threading
 import warnings
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, NoReturn, Self
 
 import pytest
 
 from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.certificates import write_private
+from tidewheel.client.public.blocking import LoopCaller
 from tidewheel.local import Cluster
 from tidewheel.local.access import PRIVATE_KUBECONFIG
 from tidewheel.objects.codec import Json, encode_json
@@ -23,7 +22,6 @@ from tidewheel.testing._external.cleanup import Cleaner
 from tidewheel.testing._external.crds import RUN_LABEL, install_crds
 from tidewheel.testing._external.guard import GuardedClient, WriteGuard
 
-_T = TypeVar("_T")
 _LOCAL_ONLY = ("etcd", "api_server", "controller_manager", "nodes", "authority", "token", "ca_file")
 
 
@@ -50,12 +48,11 @@ class ExternalCluster(Cluster):
         source = load_credentials(str(write_private(self.folder / PRIVATE_KUBECONFIG, encode_json(kubeconfig))))
         self.server = source.config.server
         self._run = run
-        self._client, self._guarded = RestClient(source), GuardedClient(source, self.guard)
+        self._client = RestClient(source)
+        self.guarded = GuardedClient(source, self.guard)
+        """The connections of the tests' own clients, which use the same event loop as this."""
         self._cleaner = Cleaner(self._client, self.guard, run, cleanup_timeout)
-        # The blocking client of a test may be called from a running event loop, so requests get a loop of their own.
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="tidewheel-cluster", daemon=True)
-        self._thread.start()
+        self._call = LoopCaller().run
 
     if not TYPE_CHECKING:
 
@@ -87,10 +84,6 @@ class ExternalCluster(Cluster):
         """Install these CRDs until the end of the run. One that the cluster has already must be the same."""
         self.guard.crds |= self._call(install_crds(self._client, crds, self._run))
 
-    def request(self, method: str, path: str, query: Mapping[str, str] | None, body: Json | None, type: str) -> bytes:
-        """Send a request of a test, if the test may make it."""
-        return self._call(self._guarded.request(method, path, params=query, body=body, content_type=type))
-
     @contextmanager
     def cleaning_up(self) -> Iterator[None]:
         """Remove afterwards the objects and finalizers that this block adds, and warn of whatever is left."""
@@ -114,18 +107,8 @@ class ExternalCluster(Cluster):
     def close(self) -> None:
         """Close the connections, and remove the copy of the kubeconfig."""
         shutil.rmtree(self.folder, ignore_errors=True)
-        for client in (self._client, self._guarded):
+        for client in (self._client, self.guarded):
             self._call(client.close())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
-
-    def _call(self, work: Coroutine[Any, Any, _T]) -> _T:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # After Ctrl-C or a test's timeout.
 
 
 class RealNodes:

@@ -1,7 +1,7 @@
 """Keeps the writes of a test and its operator inside the namespaces that the test made, and notes what they add."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
@@ -9,6 +9,7 @@ from urllib.parse import quote
 from tidewheel.client.api import Reply, RestClient
 from tidewheel.client.auth.credentials import CredentialSource
 from tidewheel.client.errors import NotFound
+from tidewheel.client.transport.websocket import Channels
 from tidewheel.local import ClusterError
 from tidewheel.objects.codec import decode_json
 from tidewheel.objects.paths import get_path
@@ -79,27 +80,36 @@ class GuardedClient(RestClient):
         params: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         data: bytes | None = None,
+        *,
+        once: bool = False,
     ) -> Reply:
         if method == "GET" or (params or {}).get("dryRun") or path.startswith(_REVIEWS):
-            return await super().send(method, path, params, headers, data)
-        namespace = found[1] if (found := _NAMESPACE.match(path)) else None
-        try:
-            if (method, path) != ("POST", NAMESPACES.path()):
-                self._guard.require_own(namespace, f"{method} {path} would write")
-        except ClusterError as error:
-            if self._on_refusal is not None:
-                self._on_refusal(error)
-            raise
+            return await super().send(method, path, params, headers, data, once=once)
+        namespace = _namespace_of(path)
+        if (method, path) != ("POST", NAMESPACES.path()):
+            self._require_own(namespace, f"{method} {path} would write")
         finalizers = _written_finalizers(data)
         if finalizers and method != "POST":
             # They are noted first, since an operator that is stopping may never read the reply.
             with suppress(NotFound):
                 finalizers -= _written_finalizers((await super().send("GET", path)).content)
             self._guard.finalizers.append(AddedFinalizers(path, finalizers))
-        reply = await super().send(method, path, params, headers, data)
+        reply = await super().send(method, path, params, headers, data, once=once)
         if reply.code == 201 and (finalizers or not self._guard.owns(namespace)):
             self._note_creation(method, path, reply, namespace, finalizers)
         return reply
+
+    async def upgrade(self, path: str, params: Sequence[tuple[str, str]], protocols: Sequence[str]) -> Channels:
+        self._require_own(_namespace_of(path), f"GET {path} would reach into a pod")
+        return await super().upgrade(path, params, protocols)
+
+    def _require_own(self, namespace: str | None, what: str) -> None:
+        try:
+            self._guard.require_own(namespace, what)
+        except ClusterError as error:
+            if self._on_refusal is not None:
+                self._on_refusal(error)
+            raise
 
     def _note_creation(self, method: str, path: str, reply: Reply, namespace: str | None, finalizers: set[str]) -> None:
         body = decode_json(reply.content)
@@ -111,6 +121,10 @@ class GuardedClient(RestClient):
                 self._guard.finalizers.append(AddedFinalizers(path, finalizers))
             if not self._guard.owns(namespace):
                 self._guard.created.append(Created(path, kind, metadata.get("namespace"), name, uid))
+
+
+def _namespace_of(path: str) -> str | None:
+    return found[1] if (found := _NAMESPACE.match(path)) else None
 
 
 def _written_finalizers(data: bytes | None) -> set[str]:

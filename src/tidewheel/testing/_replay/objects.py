@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from tidewheel.client.api import MERGE_PATCH
 from tidewheel.client.errors import Conflict, NotFound
-from tidewheel.objects.codec import Json
+from tidewheel.objects.codec import Json, decode_json
 from tidewheel.testing._client import Client
 from tidewheel.testing._replay.comparison import IgnoredFields, State, flatten
-from tidewheel.testing._waiting import wait_for
+from tidewheel.testing._waiting import note_read, wait_for
 from tidewheel.testing.proxy import GroupResource, ResourcePath, parse_path
 
 # Events are best effort, and a Lease says only who was running.
@@ -150,12 +150,18 @@ class LiveObjects:
             path = f"{target.collection}/{target.name}"
             if metadata.get("finalizers"):
                 with suppress(NotFound):
-                    self._client._send("PATCH", path, {}, {"metadata": {"finalizers": None}}, MERGE_PATCH)
+                    self._client.request("PATCH", path, body={"metadata": {"finalizers": None}})
             self._delete(target, {"uid": metadata["uid"]})
             if self._client.namespace not in path:
                 # The next run will want the same name.
                 gone = f"That {path}, which the last run left, has gone"
-                wait_for(gone, lambda: not self._client._exists(path), 90)  # noqa: B023
+                wait_for(gone, partial(self._is_gone, path), 90)
+
+    def _is_gone(self, path: str) -> bool:
+        with suppress(NotFound):
+            note_read(decode_json(self._client.request("GET", path)))
+            return False
+        return True
 
     def _present(self) -> Iterator[tuple[ResourcePath, Json]]:
         return ((self._written[uid], body["metadata"]) for uid, body in self._bodies.items())
@@ -163,7 +169,7 @@ class LiveObjects:
     def _delete(self, target: ResourcePath, preconditions: Json) -> None:
         options = {"preconditions": preconditions, "propagationPolicy": "Background"}
         with suppress(NotFound, Conflict):
-            self._client._send("DELETE", f"{target.collection}/{target.name}", {}, options)
+            self._client.request("DELETE", f"{target.collection}/{target.name}", body=options)
 
     def _compared(self, uid: str) -> Json:
         """Return an object, without the status that Kubernetes' own controllers write at their own pace."""
@@ -175,6 +181,6 @@ class LiveObjects:
         if (key := (path, repr(params))) not in self._lists:
             self._lists[key] = []
             with suppress(NotFound):
-                page = self._client._send("GET", path, params)
+                page = decode_json(self._client.request("GET", path, params=params))
                 self._lists[key] = [{"kind": page["kind"].removesuffix("List"), **each} for each in page["items"]]
         return self._lists[key]

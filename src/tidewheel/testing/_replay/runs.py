@@ -4,20 +4,23 @@ Before each write of the scenario, and at its end, the run waits until the opera
 That is what makes a run repeatable, and it shows a difference that a later deletion would have hidden.
 """
 
-import http.client
+import asyncio
 import os
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from tidewheel.client.api import Reply, RestClient
+from tidewheel.client.auth.credentials import CredentialSource
 from tidewheel.local import Cluster
-from tidewheel.objects.codec import Json
-from tidewheel.testing._client import JSON, Client, Query
+from tidewheel.objects.codec import Json, decode_json
+from tidewheel.runtime.tasks import in_own_thread
+from tidewheel.testing._client import Client
 from tidewheel.testing._replay.baseline import Baseline, Recording
 from tidewheel.testing._replay.comparison import IgnoredFields, StableWords, State
 from tidewheel.testing._replay.faults import Fault, Operation, PointCounter
@@ -38,7 +41,6 @@ _STALL = 0.2
 _LONGEST_HOLD = 3.0
 _LOG_LINES = 30
 _LONGEST_POLL_INTERVAL = 0.3
-_LONGEST_IDLE_CONNECTION = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +78,8 @@ class _Run:
         self._stepped = time.monotonic()
         self._problem: str | None = None
         self._lock = threading.Lock()
-        self._client = stack.enter_context(closing(_KeepAliveClient(config.cluster, namespace)))
-        self._client._send("POST", "/api/v1/namespaces", {}, {"metadata": {"name": namespace}})
+        self._client = stack.enter_context(Client(config.cluster, namespace))
+        self._client.request("POST", "/api/v1/namespaces", body={"metadata": {"name": namespace}})
         stack.callback(lambda: LiveObjects(self._client, self._write_log).clear())
         self._proxy = proxy = stack.enter_context(Proxy(config.cluster))
         points = PointCounter(baseline.stable if baseline else StableWords(()), namespace)
@@ -90,9 +92,10 @@ class _Run:
         stack.callback(lambda: self._monitor.process.end())
 
     def run(self) -> Recording:
-        client = _ScenarioClient(self._config.cluster, self._namespace, self._write_log, self)
+        client = Client(self._config.cluster, self._namespace)
+        client._backend.connect = partial(_ScenarioConnections, self._write_log, self)
         try:
-            with self._monitored(), closing(client):
+            with self._monitored(), client:
                 self._config.scenario(client)
                 self.checkpoint(is_last=True)
             if self._baseline is None:
@@ -116,9 +119,9 @@ class _Run:
         self._stepped = time.monotonic()
         if self._kind == "rewind":
             # The reply to a deletion may have no version, or that from before it.
-            is_deletion = "resourceVersion" not in reply["metadata"]
-            current = self._client._send("GET", collection, {"limit": "1"}) if is_deletion else reply
-            self._step_version = current["metadata"]["resourceVersion"]
+            if "resourceVersion" not in reply["metadata"]:
+                reply = decode_json(self._client.request("GET", collection, params={"limit": "1"}))
+            self._step_version = reply["metadata"]["resourceVersion"]
 
     def _is_foreign(self, namespace: str) -> bool:
         return namespace.startswith(_PREFIX) and self._namespace not in namespace
@@ -216,61 +219,41 @@ def _describe_failure(error: BaseException) -> str:
     return f"The scenario failed:\n{text.rstrip()}"
 
 
-class _KeepAliveClient(Client):
-    """A client that keeps its connections, since a TLS handshake costs more than most requests."""
+class _ScenarioConnections(RestClient):
+    """The connections of a scenario's client. Each write first waits for the operator to settle."""
 
-    def __init__(self, cluster: Cluster, namespace: str) -> None:
-        super().__init__(cluster, namespace)
-        self._idle: list[tuple[http.client.HTTPSConnection, float]] = []
-
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[0].close()
-
-    @contextmanager
-    def _connection(self) -> Iterator[http.client.HTTPSConnection]:
-        try:
-            connection, used = self._idle.pop()
-        except IndexError:
-            connection, used = self._connect(), time.monotonic()
-        if time.monotonic() - used > _LONGEST_IDLE_CONNECTION:
-            # The server may have closed it. A closed connection opens anew at its next request.
-            connection.close()
-        try:
-            yield connection
-        except BaseException:
-            connection.close()
-            raise
-        self._idle.append((connection, time.monotonic()))
-
-
-class _ScenarioClient(_KeepAliveClient):
-    """The client that a scenario is given. Each of its writes first waits for the operator to settle."""
-
-    def __init__(self, cluster: Cluster, namespace: str, write_log: WriteLog, run: _Run) -> None:
-        super().__init__(cluster, namespace)
+    def __init__(self, write_log: WriteLog, run: _Run, source: CredentialSource) -> None:
+        super().__init__(source)
         self._write_log, self._run = write_log, run
-        self._reads: dict[str, tuple[float, float]] = {}
+        self._read_times: dict[str, tuple[float, float]] = {}
 
-    def _send(
-        self, method: str, path: str, query: Query = None, body: Json | None = None, content_type: str = JSON
-    ) -> Json:
+    async def send(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        data: bytes | None = None,
+        *,
+        once: bool = False,
+    ) -> Reply:
         self._run.check()
         if method == "GET":
-            self._pace(path)
-        if method == "GET" or (target := compared_resource(path)) is None:
-            return super()._send(method, path, query, body, content_type)
-        self._reads.clear()
-        self._run.checkpoint(is_last=False)
-        created = method == "POST" or ("apply" in content_type and not self._exists(path))
-        reply = super()._send(method, path, query, body, content_type)
-        self._write_log.note_write(method, target, reply, created=created, by_operator=False)
-        self._run.after_step(target.collection, reply)
+            await self._pace(path)
+        if method == "GET" or (params or {}).get("dryRun") or (target := compared_resource(path)) is None:
+            return await super().send(method, path, params, headers, data, once=once)
+        self._read_times.clear()
+        # The run's own client blocks, and is answered by this event loop.
+        await in_own_thread(partial(self._run.checkpoint, is_last=False), "replay-checkpoint")
+        reply = await super().send(method, path, params, headers, data, once=once)
+        body = decode_json(reply.content)
+        self._write_log.note_write(method, target, body, created=reply.code == 201, by_operator=False)
+        await in_own_thread(partial(self._run.after_step, target.collection, body), "replay-step")
         return reply
 
-    def _pace(self, path: str) -> None:
+    async def _pace(self, path: str) -> None:
         """Poll less often as a wait lasts, or several waits would starve the operators that they wait for."""
         now = time.monotonic()
-        first, last = self._reads.get(path, (now, now))
-        time.sleep(max(last + min((now - first) / 2, _LONGEST_POLL_INTERVAL) - now, 0))
-        self._reads[path] = first, time.monotonic()
+        first, last = self._read_times.get(path, (now, now))
+        await asyncio.sleep(last + min((now - first) / 2, _LONGEST_POLL_INTERVAL) - now)
+        self._read_times[path] = first, time.monotonic()

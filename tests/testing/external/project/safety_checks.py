@@ -42,6 +42,8 @@ def test_objects_are_left_with_finalizers(tw_operator, tw_client, tw_nodes, monk
         tw_client.delete("v1/Namespace", THEIRS)
     with pytest.raises(ClusterError, match="tw_whole_cluster"):
         tw_client.apply(THEIR_CRD)
+    with pytest.raises(ClusterError, match="would reach into a pod"):
+        tw_client.exec("absent", ["true"], namespace=THEIRS)
     tw_client.patch(Crate, "a", {"spec": {"copyTo": THEIRS}})
     with pytest.raises(tw.TidewheelError, match=f"POST /api/v1/namespaces/{THEIRS}/configmaps would write outside"):
         eventually(lambda: False)

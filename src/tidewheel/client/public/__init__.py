@@ -1,0 +1,1 @@
+"""The clients that users call: `tw.Client` and `tw.SyncClient`."""
