@@ -19,7 +19,7 @@ from tests.reconcilers.operators import (
 )
 from tests.support import eventually
 from tests.support.kinds import CRDS
-from tidewheel.objects.documents import DocumentError
+from tidewheel.objects.errors import TidewheelError
 from tidewheel.reconcilers.children.ordering import rank_of
 from tidewheel.reconcilers.context.steps import listed_children
 from tidewheel.typed.kinds import parse_kind
@@ -163,10 +163,11 @@ def test_the_order_of_kinds():
             "{apiVersion: v1, kind: Pod, metadata: {name: a}}\n---\n{apiVersion: v1, kind: Pod}",
             "2. It has no `metadata",
         ),
+        ("# Nothing.\n---\n", "has no object"),
         ("password: [swordfish", "line 2: invalid YAML"),
     ],
 )
 def test_bad_yaml_is_explained_and_not_quoted(text, cause):
-    with pytest.raises(DocumentError, match=cause) as raised:
+    with pytest.raises(TidewheelError, match=cause) as raised:
         listed_children(text)
     assert "swordfish" not in str(raised.value)

@@ -6,6 +6,7 @@ from typing import TypeAlias, TypedDict
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.compression import PartialRecord
+from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.patches import apply_merge_patch
 from tidewheel.objects.records import Record
 from tidewheel.reconcilers.children.metadata import decode_for_user, may_hold_data
@@ -39,7 +40,10 @@ def listed_children(manifests: Manifests) -> Sequence[Object]:
     # An operator that applies no YAML need not load its parser.
     from tidewheel.readiness.targets.manifests import parse_objects
 
-    return parse_objects(manifests.encode() if isinstance(manifests, str) else manifests, "the applied YAML")
+    if objects := parse_objects(manifests.encode() if isinstance(manifests, str) else manifests, "the applied YAML"):
+        return objects
+    # A failed download or template leaves empty text, and to apply that would prune every child.
+    raise TidewheelError("The applied YAML has no object. If none is wanted, leave the call out.")
 
 
 class Step:
