@@ -19,6 +19,7 @@ _COMMANDS = {
     "exec": "kopf.exec",
     "freeze": "kopf.peering",
     "governors": "lifecycle.admin",
+    "init": "init.command",
     "manifests": "manifests",
     "models": "models",
     "release": "claims.release",

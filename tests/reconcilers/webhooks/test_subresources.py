@@ -12,6 +12,7 @@ import pytest
 import tidewheel as tw
 from tests.reconcilers.webhooks.serving import account_with, serving
 from tests.support import ApiError, eventually
+from tests.support.admission import review_of
 from tests.support.kinds import CRDS
 from tests.support.typed import install_crd
 from tidewheel.k8s.apps.v1 import Deployment
@@ -19,9 +20,13 @@ from tidewheel.k8s.core.v1 import Pod
 from tidewheel.manifests.crds import crds_of
 from tidewheel.manifests.permissions import Permissions
 from tidewheel.manifests.webhooks import webhook_permissions
+from tidewheel.objects.codec import encode_json
+from tidewheel.objects.records import Record
 from tidewheel.reconcilers.webhooks.address import WebhookAddress
 from tidewheel.reconcilers.webhooks.configurations import webhook_configurations
+from tidewheel.reconcilers.webhooks.subresources import subresource_routes
 from tidewheel.registry import Registry
+from tidewheel.runtime.webhook.server import Call
 
 BY_SIZE = tw.Scale(spec=".spec.size")
 POD = {"containers": [{"name": "c", "image": "i", "resources": {"requests": {"cpu": "1"}}}]}
@@ -200,3 +205,29 @@ def test_only_kinds_with_such_a_subresource_are_reviewed_there_and_read(group, k
     assert [rule["resources"][0] for each in others for rule in each["rules"]] == reviewed
     assert all(each.get("namespaceSelector") == whole.get("namespaceSelector") for each in others)
     assert any("get" in rule["verbs"] for rule in webhook_permissions(registry, address).cluster) == is_read
+
+
+@pytest.mark.parametrize(
+    ("strategy", "count", "answer"),
+    [
+        ("None", 2, "a defaulter's change of spec.note is left out"),
+        ("None", 7, "cannot tell which field a scale changes"),
+        ("Webhook", 2, "in v2, which has no scale subresource"),
+    ],
+)
+async def test_the_sender_is_told_what_a_scale_through_another_version_cannot_do(strategy, count, answer):
+    with Registry().collecting() as registry:
+        tw.defaulter(external("example.com", "Herd", "v2"))(lambda herd, _: herd.spec.update(note="Scaled."))
+    versions = [{"name": "v1", "subresources": {"scale": {"specReplicasPath": ".spec.cows"}}}, {"name": "v2"}]
+    crd, metadata = {"conversion": {"strategy": strategy}, "versions": versions}, {"name": "a", "resourceVersion": "1"}
+
+    async def read(resource, key):
+        body = {"metadata": metadata, "spec": {"cows": count} if resource.plural == "herds" else crd}
+        return Record(*key, "u", "1", False, encode_json(body))
+
+    [route] = subresource_routes(registry, SimpleNamespace(read=read)).values()
+    new, old = ({"metadata": metadata, "spec": {"replicas": each}} for each in (3, 2))
+    herds = SimpleNamespace(group="example.com", version="v1", plural="herds")
+    payload = review_of(herds, new, old, "UPDATE", subResource="scale", name="a")
+    response = (await route(Call("", payload, {}, {})))["response"]
+    assert (answer in str(response), response["allowed"], "patch" in response) == (True, "left out" in answer, False)

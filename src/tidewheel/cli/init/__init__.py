@@ -1,0 +1,1 @@
+"""`tidewheel init`, and the files of the project that it makes."""
