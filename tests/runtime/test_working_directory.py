@@ -17,9 +17,8 @@ class Mouse(tw.Resource[None, None], group=sibling.GROUP, version="v1"):
 
 
 def crds(folder, module, **env):
-    # This leaves the path as the installed command has it.
-    program = "import sys; del sys.path[0]; from tidewheel.cli import main; main()"
-    command = [sys.executable, "-c", program, "crds", "-m", module]
+    # With -P, the path is as the installed command has it.
+    command = [sys.executable, "-P", "-m", "tidewheel", "crds", "-m", module]
     return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
 
 

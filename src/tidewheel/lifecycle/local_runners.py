@@ -9,6 +9,7 @@ import os
 import sys
 import sysconfig
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -138,6 +139,9 @@ def _handler_code() -> tuple[list[str], list[str]]:
     arguments: list[str] = []
     folders: list[str] = []
     installed = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}
+    # The runner's `-m` searches the working directory too. On PYTHONPATH, its files would shadow Python's modules.
+    if str(Path.cwd()) not in takewhile(lambda each: Path(each) not in installed, sys.path):
+        installed.add(Path.cwd())
     homes = {getattr(function, "__module__", None) for function in REGISTERED.values()}
     for name, module in list(sys.modules.items()) if REGISTERED else ():
         parts = name.split(".")

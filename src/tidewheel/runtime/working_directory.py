@@ -5,6 +5,7 @@ that Tidewheel imports only when it needs it. So only the modules that were name
 other the directory comes last, and it never stands in for a library that Tidewheel uses if it is installed.
 """
 
+import os
 import pkgutil
 import sys
 from collections.abc import Iterable
@@ -25,8 +26,8 @@ LIBRARIES = frozenset(
 def search_working_directory(modules: Iterable[str]) -> None:
     """Prepare for the import of these modules. Raises `TidewheelError` if one here has the name of a library."""
     names = {name.partition(".")[0] for name in modules} - {"tidewheel", ""}
-    # PYTHONSAFEPATH turns this off for `python -m` too.
-    if not names or sys.flags.safe_path:
+    # The variable turns this off for `python -m` too. Tidewheel starts its own children with -P, which must not.
+    if not names or os.environ.get("PYTHONSAFEPATH") or sys.flags.isolated:
         return
     try:
         folder = str(Path.cwd())

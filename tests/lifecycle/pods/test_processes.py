@@ -112,6 +112,15 @@ def test_local_runners_load_handlers_as_the_operator_did(tmp_path):
     assert printed.split() == [str(tmp_path / "main.py"), str(tmp_path / "by_path.py"), "-m", "by_name"]
 
 
+def test_a_local_runner_finds_a_module_of_the_working_directory_without_putting_that_first(tmp_path):
+    (tmp_path / "by_name.py").write_text("from tidewheel.lifecycle.runner import handler\nhandler('a')(id)\n")
+    program = "from tidewheel.runtime.loader import load; load([], ['by_name'])\n"
+    program += "from tidewheel.lifecycle.local_runners import _handler_code; print(_handler_code())"
+    env = {**os.environ, "ANARCHY_COMPONENT": "runner"}
+    printed = subprocess.check_output([sys.executable, "-P", "-c", program], cwd=tmp_path, env=env, text=True)
+    assert printed == "(['-m', 'by_name'], [])\n"
+
+
 @contextmanager
 def running(command, env, log):
     with log.open("wb") as output:
