@@ -13,6 +13,7 @@ import pydantic
 import pytest
 
 import tidewheel as tw
+from tidewheel.k8s.meta.v1 import LabelSelector
 from tidewheel.objects.codec import encode_json
 from tidewheel.objects.records import parse_record
 from tidewheel.typed.resource import definition_of, from_record, record_of, status_fields
@@ -190,3 +191,36 @@ def test_declaring_imports_nothing_heavy():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "msgspec" in modules
     assert not {"aiohttp", "pydantic", "cryptography", "yaml"} & set(modules)
+
+
+@dataclass
+class Disk:
+    size: tw.Quantity
+
+
+@dataclass
+class Disks:
+    disks: list[Disk] | None = None
+
+
+def test_a_value_of_the_wrong_type_is_named(declare):
+    thing = declare(Disks, Disks)
+    with pytest.raises(TypeError, match=r"^Thing\.status\.disks\[0\] must be Disk, not dict\.$"):
+        status_fields(thing, Disks([{"size": "1Gi"}]))
+    with pytest.raises(TypeError, match=r"^Thing\.spec must be Disks, not dict\.$"):
+        thing("a", {}).to_body()
+    with pytest.raises(tw.InvalidObject, match=r"spec\.disks\[0\]\.size: '1GB' is not a quantity"):
+        thing.from_body({"spec": {"disks": [{"size": "1GB"}]}})
+
+
+def test_a_pydantic_model_may_have_a_quantity_and_a_generated_part(declare):
+    class Spec(pydantic.BaseModel):
+        size: tw.Quantity
+        selector: LabelSelector
+
+    stored = {"size": "1Gi", "selector": {"matchLabels": {"a": "b"}}}
+    thing = declare(Spec).from_body({"spec": stored})
+    assert thing.spec == Spec(size="1024Mi", selector=LabelSelector(match_labels={"a": "b"}))
+    assert thing.to_body()["spec"] == stored
+    with pytest.raises(tw.TidewheelError, match="would not apply to a quantity"):
+        declare(dict[str, Annotated[tw.Quantity, tw.Field(le=1)]])

@@ -154,8 +154,7 @@ class ClassBuilder:
             # Go's tools mark a quantity by nothing but its pattern.
             return (QUANTITY,) if "[KMGTPE]i" in (schema.pattern or "") else ("int | str",)
         schema = self._merged(schema)
-        options = {name for each in (schema, *(schema.one_of or ()), *(schema.any_of or ())) for name in _types(each)}
-        kinds = _types(schema) or ({"object"} if schema.properties else options)
+        kinds = _types(schema) or ({"object"} if schema.properties else _alternatives(schema))
         if kinds == {"object"} and schema.properties:
             return (self._inline_class(schema, path, module),)
         if kinds in ({"object"}, {"array"}):
@@ -188,7 +187,8 @@ class ClassBuilder:
         self._fill(made, schema)
         # Equal descriptions show that two objects are of one type, and not only alike. Without any, equal names do.
         name = "" if any(each.description for each in made.fields) else path[-1]
-        first = self._inline.setdefault((module, name, *made.fields), made)
+        # Kinds share none, or adding one kind to the input could rename the classes of another.
+        first = self._inline.setdefault((module, path[0], name, *made.fields), made)
         if _brevity(path) < _brevity(first.path):
             first.path, first.description = path, made.description
         return first
@@ -218,6 +218,12 @@ def _brevity(path: tuple[str, ...]) -> tuple[Any, ...]:
 
 def _types(schema: Schema) -> set[str]:
     return set([schema.type] if isinstance(schema.type, str) else schema.type or ()) - {"null"}
+
+
+def _alternatives(schema: Schema) -> set[str]:
+    """Return the types under `oneOf` and `anyOf`, or none if one alternative does not give its own."""
+    options = [*(schema.one_of or ()), *(schema.any_of or ())]
+    return {name for each in options for name in _types(each)} if all(each.type for each in options) else set()
 
 
 def _scalar(schema: Schema, kinds: set[str]) -> Iterator[str | Text]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tidewheel.typed.analysis import camel_case
 
 # An acronym may have a plural s, as in podIPs, or a version, as in IPv6. Digits end the word before them.
-_WORD = re.compile(r"(?:[A-Z]{2,}(?:s|v[0-9]+)(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+)[0-9]*|[0-9]+")
+_WORD = re.compile(r"(?:[A-Z]{2,}(?:s|v[0-9]+)(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+)[0-9]*|[0-9]+[a-z]*")
 _LONGEST = 100
 
 MODULE_NAMES = frozenset(["Annotated", "Any", "Literal", "Mapping", "Sequence", "TYPE_CHECKING", *keyword.kwlist])
@@ -28,7 +28,12 @@ def capitalized(text: str) -> str:
 
 def singular(name: str) -> str:
     """Return what one item of a list with this name is called."""
-    for ending, replacement in (("ies", "y"), ("(?<=ss|us|as|ch)es", ""), ("(?<=x)es", ""), ("(?<=[^siuA-Z])s", "")):
+    for ending, replacement in (
+        ("ies", "y"),
+        ("(?<=ss|us|as|ch)es", ""),
+        ("(?<=x)es", ""),
+        ("(?<=[^siuA-Z])(?<![Tt]l|[Dd]n|[Aa]w)s", ""),
+    ):
         if (shorter := re.sub(f"(?<=..){ending}$", replacement, name)) != name:
             return shorter
     return name
