@@ -52,6 +52,7 @@ nav:
   - How-to guides:
       - Writing operators:
           - guides/resources.md
+          - guides/types.md
           - guides/reconcilers.md
           - guides/children.md
           - guides/services.md
@@ -82,6 +83,7 @@ nav:
       - reference/glossary.md
       - Operators:
           - reference/resources.md
+          - reference/types.md
           - reference/reconcilers.md
           - reference/children.md
           - reference/permissions.md

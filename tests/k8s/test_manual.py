@@ -1,8 +1,6 @@
-"""The examples of docs/guides/types.md, and a generated module, through mypy."""
+"""The examples of docs/guides/types.md. tests/typed/test_manual.py takes them through mypy, with its own."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -54,19 +52,15 @@ assert_type(tw.reconciler(Secret)(nothing), tw.Reconciler[Secret])
 
 
 def write_project(folder):
+    """Write the examples, the mistakes and a generated module, and return their paths."""
     generated = CliRunner().invoke(main, ["models", str(ROOT / "tests/generator/gadgets.yaml")])
     (folder / "gadgets.py").write_bytes(generated.stdout_bytes)
     (folder / "shops.py").write_text(EXAMPLES + MISTAKES)
     return folder / "gadgets.py", folder / "shops.py"
 
 
-def test_the_examples_run_and_pass_strict_mypy_and_mistakes_do_not(tmp_path):
+def test_the_examples_run():
     with Registry().collecting():
         exec(EXAMPLES, names := {"__name__": __name__})
     web = names["deployment"](names["Shop"]("a", names["ShopSpec"]("b"))).to_body()
     assert web["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] == {"memory": "512Mi"}
-
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *write_project(tmp_path)]
-    cache = f"--cache-dir={ROOT / '.mypy_cache' / 'manual'}"
-    result = subprocess.run([*command, cache], cwd=ROOT, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr

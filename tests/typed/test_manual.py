@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.k8s.test_manual import write_project
 from tests.support import ApiError, eventually
 from tests.support.typed import install_crd
 
@@ -45,6 +46,7 @@ def crds(folder, source):
 def test_the_examples_pass_strict_mypy_and_mistakes_do_not(tmp_path):
     (tmp_path / "sites.py").write_text(EXAMPLES + MISTAKES)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", tmp_path / "sites.py"]
+    command += write_project(tmp_path)
     cache = f"--cache-dir={ROOT / '.mypy_cache' / 'manual'}"
     result = subprocess.run([*command, cache], cwd=ROOT, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
