@@ -4,7 +4,7 @@ from typing import Protocol
 
 from tidewheel.objects.records import Key, Record, controller_of
 from tidewheel.reconcilers.children.jobs import JOBS
-from tidewheel.reconcilers.children.metadata import parent_kind_name, remote_parent_of
+from tidewheel.reconcilers.children.metadata import named_parent_of, parent_kind_name
 from tidewheel.reconcilers.errors import NotCached
 from tidewheel.reconcilers.sources.dynamic import Dependencies
 from tidewheel.reconcilers.sources.reader import Reader, SourceSet
@@ -71,8 +71,9 @@ class Watches(SourceSet):
             owner_key = self._primary_key(record.namespace, owner.name)
             # The cached parent's own key is equal, and saves memory.
             owners = [known.key if (known := self.primary.peek(owner_key)) else owner_key]
-        elif source.watch.cross_namespace and (named := remote_parent_of(present or record)):
-            owners = [named[1]] if named[0] == parent_kind_name(parent) else []
+        elif owner is None and (named := named_parent_of(present or record)) and named[0] == parent_kind_name(parent):
+            is_allowed = source.watch.cross_namespace or named[1][0] == record.namespace
+            owners = [self._primary_key(*named[1])] if is_allowed else []
         source.wakes.set(key, owners if present else ())
         for each in {*before, *owners}:
             self._handler.child_changed(each, source, key, event != "listed")

@@ -26,6 +26,8 @@ PRUNE = f"{DOMAIN}/prune"
 """`true`, `false` or `UNLESS_READ`. Without it, the child's kind decides."""
 UNLESS_READ = "unless-read"
 """The child was made because a read found it absent, and has not been applied since."""
+RETAIN = f"{DOMAIN}/retain"
+"""The child outlives its parent. It has no owner reference, so only `PARENT` says whose it is."""
 YIELDED = f"{DOMAIN}/yielded"
 """Digests of the fields that are left to another manager, each with the value that was wanted for it."""
 TTL = f"{DOMAIN}/ttl-seconds-after-finished"
@@ -34,7 +36,7 @@ TTL = f"{DOMAIN}/ttl-seconds-after-finished"
 SELECTOR, FINISHED_JOBS, REMOTE_CHILDREN = f"selector.{DOMAIN}/", f"finished-jobs.{DOMAIN}/", f"children.{DOMAIN}/"
 """The beginnings of three annotations of a parent. The reconciler's name follows."""
 
-_HIDDEN = (PARENT, PRUNE, YIELDED, TTL, SELECTOR, FINISHED_JOBS, REMOTE_CHILDREN)
+_HIDDEN = (PARENT, PRUNE, RETAIN, YIELDED, TTL, SELECTOR, FINISHED_JOBS, REMOTE_CHILDREN)
 _PREFIX = f"{DOMAIN}/".encode()
 _SETTABLE = ("name", "labels", "annotations", "finalizers", "ownerReferences")
 _USUAL_METADATA = frozenset(["name", "namespace", "labels", "annotations"])
@@ -83,8 +85,13 @@ def may_hold_data(kind: Kind) -> bool:
 
 def is_prunable(kind: Kind, record: Record) -> bool:
     """Return whether the child is deleted once it is no longer applied."""
-    choice = annotations_of(record).get(PRUNE)
+    choice = "false" if is_retained(record) else annotations_of(record).get(PRUNE)
     return not may_hold_data(kind) if choice is None else choice in ("true", UNLESS_READ)
+
+
+def is_retained(child: Record) -> bool:
+    """Return whether the child was last applied with `retain=True`."""
+    return RETAIN.encode() in child.raw and RETAIN in annotations_of(child)
 
 
 def prune_annotation(kind: Kind, prune: bool | None, live: Record | None) -> dict[str, str]:
@@ -101,6 +108,8 @@ class Parent(NamedTuple):
     reconciler: str
     kind: Kind
     record: Record
+    retains: bool = False
+    """Whether the child at hand is to outlive the parent."""
 
     @property
     def kind_name(self) -> str:
@@ -129,7 +138,7 @@ class Parent(NamedTuple):
         """Return whose the child is. A `restored` one refers to an earlier parent of this name, and an `orphan` did."""
         owner, annotations = controller_of(child), annotations_of(child)
         made_by = applier_of(annotations) or labels_of(child).get(RECONCILER)
-        if self.is_remote(child.namespace):
+        if self.is_remote(child.namespace) or (owner is None and RETAIN in annotations):
             is_named = annotations.get(PARENT) == self.identity(child.namespace)
             return "own" if owner is None and is_named and made_by == self.reconciler else "foreign"
         if owner is None:
@@ -146,9 +155,9 @@ class Parent(NamedTuple):
 
     def has_applied(self, child: Record) -> bool:
         """Return whether this reconciler applied the child for this very parent."""
-        if self.is_remote(child.namespace):
-            return self.relation(child) == "own"
         owner = controller_of(child)
+        if self.is_remote(child.namespace) or (owner is None and is_retained(child)):
+            return self.relation(child) == "own"
         is_own = owner is not None and owner.uid == self.record.uid
         return is_own and applier_of(annotations_of(child)) == self.reconciler
 
@@ -156,7 +165,7 @@ class Parent(NamedTuple):
         """Return the metadata's references, with this parent as the controller in place of any of its name."""
         given = metadata.get("ownerReferences") or ()
         others = [each for each in given if not self.is_named_by(msgspec.convert(each, Owner))]
-        if self.is_remote(namespace):
+        if self.retains or self.is_remote(namespace):
             return others
         return [*others, {**self.reference, "controller": True, "blockOwnerDeletion": True}]
 
@@ -172,6 +181,8 @@ class Parent(NamedTuple):
             "annotations": {**(metadata.get("annotations") or {}), PARENT: self.identity(namespace)},
             "ownerReferences": self.owner_references(metadata, namespace),
         }
+        if self.retains:
+            own["annotations"][RETAIN] = "true"
         return {**body, "metadata": {name: value for name, value in (metadata | own).items() if value != []}}
 
     def strip_server_fields(self, body: Json, namespace: str | None) -> Json:
@@ -211,9 +222,14 @@ def parent_kind_name(kind: Kind) -> str:
     return f"{kind.kind}.{kind.group}".rstrip(".")
 
 
-def remote_parent_of(child: Record) -> tuple[str, Key] | None:
-    """Return the kind and key of the parent that a remote child names, or None for any other object."""
+def named_parent_of(child: Record) -> tuple[str, Key] | None:
+    """Return the kind and key of the parent of a remote or retained child, which has no owner reference to it.
+
+    A retained child's parent is given the child's namespace, even if it has none.
+    """
     parts = annotations_of(child).get(PARENT, "").split("/") if PARENT.encode() in child.raw else []
+    if len(parts) == 2 and all(parts) and is_retained(child):
+        return parts[0], (child.namespace, parts[1])
     return (parts[0], (parts[1], parts[2])) if len(parts) == 3 and all(parts) else None
 
 

@@ -23,7 +23,9 @@ from tidewheel.reconcilers.children.metadata import (
     PRUNE,
     RECONCILER,
     UNLESS_READ,
+    Parent,
     is_prunable,
+    is_retained,
     may_hold_data,
     prune_annotation,
 )
@@ -52,6 +54,7 @@ class Intent(NamedTuple):
     prune: bool | None
     adopt: bool
     replace: bool
+    retain: bool
 
 
 class Children:
@@ -103,7 +106,9 @@ class Children:
         key, overwrite = self.key_for(source, body), how.overwrite
         if is_remote := self._parent.is_remote(key[0]):
             self.ownership.require_served(source, key[0])
-        body = self._parent.strip_server_fields(body, key[0])
+        if how.retain and how.prune:
+            raise ValueError(f"{source.kind.kind} {key[1]!r} cannot be both retained and pruned.")
+        body = self._parent_for(how).strip_server_fields(body, key[0])
         digest = self._parent.digest(body) if overwrite else ""
         identity = (source.group_kind, key)
         if self._applied.setdefault(identity, digest) != digest and overwrite:
@@ -112,7 +117,7 @@ class Children:
             self._state.pruned = tuple(each for each in self._state.pruned if each != hash(identity))
         if type(record := source.peek(key)) is PartialRecord:
             record = await source.fetch(key)
-        intent, applier = hash((digest, how.prune)) or 1, None
+        intent, applier = hash((digest, how.prune, how.retain)) or 1, None
         remembered = self._last_hashes.get(version := version_hash(record)) if record else None
         if is_remote and not self.ownership.remote.has(source, key):
             remembered = None
@@ -181,7 +186,8 @@ class Children:
                 if record.uid in self.read_uids:
                     await self._assess(source, record)
                 if not is_wanted:
-                    kept.append(f"{name} is no longer applied, and is kept until it or its parent is deleted.")
+                    until = "it" if is_retained(record) else "it or its parent"
+                    kept.append(f"{name} is no longer applied, and is kept until {until} is deleted.")
             elif self._state.pruned.count(identity) >= _MAX_PRUNINGS:
                 raise NotOwned(
                     f"{source.kind.kind} {record} keeps coming back after it is pruned, so it is left alone. If "
@@ -238,6 +244,9 @@ class Children:
             if source.resource is not None:
                 await current.writer.swap(source.resource, record, patch)
 
+    def _parent_for(self, how: Intent) -> Parent:
+        return self._parent._replace(retains=True) if how.retain else self._parent
+
     def _applied_of(self, source: Source) -> list[Key]:
         return [key for group_kind, key in self._applied if group_kind == source.group_kind]
 
@@ -271,7 +280,7 @@ class Children:
         self, source: Source, key: Key, body: Json, digest: str, how: Intent, record: Record | None
     ) -> tuple[Record, Applier | None]:
         """Write the child, and retry after conflicts. With an empty `digest`, an existing one keeps its content."""
-        attempt, parent, clock, prune = 0, self._parent, self._current.engine.clock, how.prune
+        attempt, parent, clock, prune = 0, self._parent_for(how), self._current.engine.clock, how.prune
         while (resource := source.resource) is not None:
             attempt += 1
             annotations = prune_annotation(source.kind, prune, record)
@@ -293,7 +302,7 @@ class Children:
                         # The next reconcile shows whether the function applies the child only while it is absent.
                         self._current.requeue_after(0)
                     return record, applier
-                record = await self.ownership.own_or_adopt(source, record, how.adopt)
+                record = await self.ownership.own_or_adopt(source, record, how.adopt, how.retain)
                 if record.deleting:
                     return record, None
                 if digest and (source.group_kind, key) not in self.seen_absent:

@@ -126,6 +126,7 @@ class Context(BaseContext):
         prune: bool | None = None,
         adopt: bool = False,
         replace: bool = False,
+        retain: bool = False,
         roll: bool = False,
     ) -> Coroutine[Any, Any, Any]:
         """Create or update a child by server-side apply, and return it as it is stored. Its kind must be in `owns`.
@@ -138,10 +139,11 @@ class Context(BaseContext):
         kind may hold data.
         - `adopt`: take over an existing object of that name, if it has no controller.
         - `replace`: delete the child and create it again, if the change is to a field that cannot be changed.
+        - `retain`: let the child outlive its parent. A later parent of the same name takes it over.
         - `roll`: replace a workload's pods when a ConfigMap or Secret that they use changes.
         """
         self._children.unfinished_applies += 1
-        return self._apply(child, Intent(True, prune, adopt, replace), roll)
+        return self._apply(child, Intent(True, prune, adopt, replace, retain), roll)
 
     @overload
     def require(self, child: R, **options: Unpack[ApplyOptions]) -> Coroutine[Any, Any, R]: ...
@@ -156,6 +158,7 @@ class Context(BaseContext):
         prune: bool | None = None,
         adopt: bool = False,
         replace: bool = False,
+        retain: bool = False,
         roll: bool = False,
     ) -> Coroutine[Any, Any, Any]:
         """Apply a child as `apply` does, and return it if it is ready. Otherwise raise `Pending`.
@@ -164,22 +167,26 @@ class Context(BaseContext):
         `Stalled` if the child has failed, and nothing is pruned, even if the function catches the exception.
         """
         self._children.unfinished_applies += 1
-        return self._apply(child, Intent(True, prune, adopt, replace), roll, wait=True)
+        return self._apply(child, Intent(True, prune, adopt, replace, retain), roll, wait=True)
 
     @overload
-    def ensure(self, child: R, *, prune: bool = False, adopt: bool = False) -> Coroutine[Any, Any, R]: ...
+    def ensure(
+        self, child: R, *, prune: bool = False, adopt: bool = False, retain: bool = False
+    ) -> Coroutine[Any, Any, R]: ...
     @overload
     def ensure(
-        self, child: Mapping[str, Any], *, prune: bool = False, adopt: bool = False
+        self, child: Mapping[str, Any], *, prune: bool = False, adopt: bool = False, retain: bool = False
     ) -> Coroutine[Any, Any, Json]: ...
-    def ensure(self, child: Object, *, prune: bool = False, adopt: bool = False) -> Coroutine[Any, Any, Any]:
+    def ensure(
+        self, child: Object, *, prune: bool = False, adopt: bool = False, retain: bool = False
+    ) -> Coroutine[Any, Any, Any]:
         """Create a child if it does not exist, and return it as it is stored. One that exists is never overwritten.
 
         It is for what cannot be made the same way twice, such as a Secret with a generated password. Otherwise it is
         like `apply`, but the child is pruned only with `prune=True`.
         """
         self._children.unfinished_applies += 1
-        return self._apply(child, Intent(False, prune, adopt, replace=False))
+        return self._apply(child, Intent(False, prune, adopt, replace=False, retain=retain))
 
     async def once(self, name: str, effect: Callable[[str], Any], *, input: object = None) -> Any:
         """Call `effect(key)` unless it has finished for this `input`, and return its result as JSON gives it back.

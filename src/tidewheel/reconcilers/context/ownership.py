@@ -7,7 +7,15 @@ from tidewheel.objects.codec import Json, encode_json
 from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
 from tidewheel.objects.records import Record, annotations_of, controller_of, labels_of
 from tidewheel.objects.resources import ApiResource
-from tidewheel.reconcilers.children.metadata import APPLIED, PARENT, RECONCILER, applier_of, remote_parent_of
+from tidewheel.reconcilers.children.metadata import (
+    APPLIED,
+    PARENT,
+    RECONCILER,
+    RETAIN,
+    applier_of,
+    is_retained,
+    named_parent_of,
+)
 from tidewheel.reconcilers.context.reconcile import Reconcile
 from tidewheel.reconcilers.context.remote import RemoteChildren
 from tidewheel.reconcilers.errors import NotOwned, Pending
@@ -84,26 +92,28 @@ class Ownership:
         if is_remote:
             await self.remote.add(source, (namespace, name))
 
-    async def own_or_adopt(self, source: Source, record: Record, adopt: bool) -> Record:
+    async def own_or_adopt(self, source: Source, record: Record, adopt: bool, retain: bool) -> Record:
         """Return the child, adopted if need be. Raises `NotOwned` if it is somebody else's."""
         relation = self._parent.relation(record)
         if relation == "own" and self.is_listed(source, record):
-            return record
+            is_settled = retain == is_retained(record) or record.deleting
+            return record if is_settled else await self._change_retention(source, record, retain)
         # At once, since the object may go or be released during the next request.
         self._current.depend(source.name, record.namespace, record.name)
         if relation == "foreign" and not (adopt and await self._has_no_controller(record)):
             raise NotOwned(f"{source.kind.kind} {record} {self._refusal(record)}")
-        return record if record.deleting else await self.adopt(source, record, is_foreign=relation == "foreign")
+        return record if record.deleting else await self.adopt(source, record, relation == "foreign", retain)
 
-    async def adopt(self, source: Source, record: Record, is_foreign: bool = False) -> Record:
+    async def adopt(self, source: Source, record: Record, is_foreign: bool = False, retain: bool = False) -> Record:
         """Make the object this parent's. Raises `Conflict` if it has changed, since someone else may have taken it."""
         # The child may have been orphaned by this very parent's deletion, or taken by a later parent of its name.
         # Either way the garbage collector would delete it if it were given back to this one.
         await self.confirm_parent(always=True)
         assert source.resource is not None
         body, is_remote = record.body(), self._parent.is_remote(record.namespace)
-        if is_foreign:
-            patch = create_merge_patch(body, self._marked(body, {APPLIED: f"{self._parent.reconciler}:"}))
+        if is_foreign or retain != is_retained(record):
+            applied = {APPLIED: f"{self._parent.reconciler}:"} if is_foreign else {}
+            patch = create_merge_patch(body, self._marked(body, applied, retain))
         elif is_remote:
             patch = {}
         else:
@@ -121,7 +131,7 @@ class Ownership:
         if not annotations and self.may_stay_unlabelled(source, record):
             return record
         body, applied = record.body(), annotations_of(record).get(APPLIED, f"{self._parent.reconciler}:")
-        patch = create_merge_patch(body, self._marked(body, {APPLIED: applied, **annotations}, keep_owners=True))
+        patch = create_merge_patch(body, self._marked(body, {APPLIED: applied, **annotations}, None))
         if source.resource is None or not patch:
             return record
         record = await self._current.writer.swap(source.resource, record, patch)
@@ -132,17 +142,28 @@ class Ownership:
         """Return whether it is a child of release 0.1.0, which lacks the label. A write for that could roll pods."""
         return _PARENT not in child.raw and APPLIED in annotations_of(child) and source.peek(child.key) is not None
 
-    def _marked(self, body: Json, annotations: dict[str, str], keep_owners: bool = False) -> Json:
-        child = self._parent.as_child(body, body["metadata"].get("namespace"))
-        owners = {"ownerReferences": body["metadata"].get("ownerReferences")} if keep_owners else {}
-        marked: Json = apply_merge_patch(child, {"metadata": {"annotations": annotations, **owners}})
+    async def _change_retention(self, source: Source, record: Record, retain: bool) -> Record:
+        if not retain:
+            # The garbage collector would delete it at once if the parent had gone meanwhile.
+            await self.confirm_parent(always=not self._parent.record.deleting)
+        assert source.resource is not None
+        patch = create_merge_patch(body := record.body(), self._marked(body, {}, retain))
+        return await self._current.writer.swap(source.resource, record, patch)
+
+    def _marked(self, body: Json, annotations: dict[str, str], retain: bool | None) -> Json:
+        """Return the body with the metadata of a child. If `retain` is None, its owners stay as they are."""
+        child = self._parent._replace(retains=bool(retain)).as_child(body, body["metadata"].get("namespace"))
+        changes: Json = {"annotations": {**annotations, RETAIN: None} if retain is False else annotations}
+        if retain is None:
+            changes["ownerReferences"] = body["metadata"].get("ownerReferences")
+        marked: Json = apply_merge_patch(child, {"metadata": changes})
         return marked
 
     async def _has_no_controller(self, record: Record) -> bool:
-        """Return whether the object is nobody's. A remote child is its parent's for as long as that exists."""
+        """Return whether the object is nobody's. A remote or retained child is its parent's while that exists."""
         if controller_of(record) is not None:
             return False
-        if (named := remote_parent_of(record)) is None:
+        if (named := named_parent_of(record)) is None:
             return True
         if named[0] != self._parent.kind_name:
             return False
@@ -152,7 +173,7 @@ class Ownership:
             return False
 
     def _refusal(self, record: Record) -> str:
-        parent, owner, named = self._parent, controller_of(record), remote_parent_of(record)
+        parent, owner, named = self._parent, controller_of(record), named_parent_of(record)
         if parent.is_named_by(owner) if owner else named == (parent.kind_name, parent.record.key):
             other = applier_of(annotations_of(record)) or labels_of(record).get(RECONCILER)
             return (

@@ -22,7 +22,7 @@ from tidewheel.objects.patches import apply_merge_patch
 from tidewheel.objects.records import Key, Record, annotations_of
 from tidewheel.objects.resources import LEASES, ApiResource
 from tidewheel.objects.times import timestamp_or_none
-from tidewheel.reconcilers.children.metadata import REMOTE_CHILDREN
+from tidewheel.reconcilers.children.metadata import REMOTE_CHILDREN, is_retained
 from tidewheel.reconcilers.context.reconcile import Reconcile
 from tidewheel.reconcilers.errors import Pending
 from tidewheel.reconcilers.sources.source import Source
@@ -175,7 +175,7 @@ class RemoteChildren:
             return []
         try:
             record = await writer.read(resource, (namespace, name))
-            if record is not None and not record.deleting and self._is_ours(record):
+            if record is not None and not record.deleting and self._is_ours(record) and not is_retained(record):
                 # Between the look and the deletion, someone may have taken it for their own.
                 await writer.delete(resource, record, exact=True)
                 self._current.report("ChildDeleted", f"Deleted {child} with its parent.")

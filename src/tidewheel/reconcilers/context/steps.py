@@ -28,6 +28,7 @@ class ApplyOptions(TypedDict, total=False):
     prune: bool | None
     adopt: bool
     replace: bool
+    retain: bool
     roll: bool
 
 

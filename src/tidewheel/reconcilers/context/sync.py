@@ -180,10 +180,13 @@ class SyncContext:
         prune: bool | None = None,
         adopt: bool = False,
         replace: bool = False,
+        retain: bool = False,
         roll: bool = False,
     ) -> Any:
         """Create or update a child, as `Context.apply` does."""
-        return self._on_loop(self._context.apply, child, prune=prune, adopt=adopt, replace=replace, roll=roll)
+        return self._on_loop(
+            self._context.apply, child, prune=prune, adopt=adopt, replace=replace, retain=retain, roll=roll
+        )
 
     @overload
     def require(self, child: R, **options: Unpack[ApplyOptions]) -> R: ...
@@ -198,18 +201,23 @@ class SyncContext:
         prune: bool | None = None,
         adopt: bool = False,
         replace: bool = False,
+        retain: bool = False,
         roll: bool = False,
     ) -> Any:
         """Apply a child, and raise `Pending` unless it is ready, as `Context.require` does."""
-        return self._on_loop(self._context.require, child, prune=prune, adopt=adopt, replace=replace, roll=roll)
+        return self._on_loop(
+            self._context.require, child, prune=prune, adopt=adopt, replace=replace, retain=retain, roll=roll
+        )
 
     @overload
-    def ensure(self, child: R, *, prune: bool = False, adopt: bool = False) -> R: ...
+    def ensure(self, child: R, *, prune: bool = False, adopt: bool = False, retain: bool = False) -> R: ...
     @overload
-    def ensure(self, child: Mapping[str, Any], *, prune: bool = False, adopt: bool = False) -> Json: ...
-    def ensure(self, child: Object, *, prune: bool = False, adopt: bool = False) -> Any:
+    def ensure(
+        self, child: Mapping[str, Any], *, prune: bool = False, adopt: bool = False, retain: bool = False
+    ) -> Json: ...
+    def ensure(self, child: Object, *, prune: bool = False, adopt: bool = False, retain: bool = False) -> Any:
         """Create a child if it does not exist, as `Context.ensure` does."""
-        return self._on_loop(self._context.ensure, child, prune=prune, adopt=adopt)
+        return self._on_loop(self._context.ensure, child, prune=prune, adopt=adopt, retain=retain)
 
     def once(self, name: str, effect: Callable[[str], Any], *, input: object = None) -> Any:
         """Call `effect(key)` in this thread unless it has finished for this `input`, as `Context.once` does."""
