@@ -157,7 +157,7 @@ def test_an_operator_treats_a_generated_kind_as_it_does_a_string(widgets, builti
 class DatabaseSpec:
     template: core.PodTemplateSpec
     claims: list[core.PersistentVolumeClaim] = field(default_factory=list)
-    size: tw.Quantity = tw.Quantity("1Gi")  # noqa: RUF009
+    size: tw.Quantity = tw.Quantity("1Gi")
     limits: dict[str, tw.Quantity] = field(default_factory=lambda: {"cpu": Quantity(2)})
 
 

@@ -27,12 +27,13 @@ class Installation:
     def kind(self, kind, version="v1"):
         return Kind(self.api, self.group, version, f"{kind.lower()}s", kind, self.namespace)
 
-    def deploy(self, file, *flags):
-        """Install one of the operators, and wait until it is ready."""
-        files = {f"/app/{each.name}": each.read_text() for each in sorted(OPERATORS.glob("*.py"))}
+    def deploy(self, file, *flags, folder=OPERATORS):
+        """Install one of the folder's operators, and wait until it is ready."""
+        paths = sorted(each for each in folder.rglob("*") if each.suffix in (".py", ".sh"))
+        files = {f"/app/{each.relative_to(folder)}": each.read_text() for each in paths}
         where = (f"--name={NAME}", f"--namespace={self.home}", f"--serve={self.namespace}")
         code = (file, f"--image={self._images.derive(self._images.small, files)}", f"--env=GROUP={self.group}")
-        printed = self._tidewheel("manifests", *code, *where, *flags, cwd=OPERATORS)
+        printed = self._tidewheel("manifests", *code, *where, *flags, cwd=folder)
         self.apply(list(yaml.safe_load_all(printed.stdout)))
         self.wait_for_rollout()
 
