@@ -27,7 +27,7 @@ from tidewheel.kopf._registry.handlers import (
 from tidewheel.kopf._settings import OperatorSettings
 from tidewheel.objects.codec import decode_json, encode_json, plain_copy
 from tidewheel.objects.records import Record
-from tidewheel.objects.resources import ApiResource
+from tidewheel.objects.resources import SECRETS, ApiResource
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.observability.logs import users_traceback
 from tidewheel.runtime.tasks import Threads, cancels_this_task, executor_width
@@ -303,12 +303,23 @@ class Invoker:
 
 
 def _traced(tracer: "Tracer", call: Call, handler: Handler, arguments: Kwargs) -> Awaitable[Any]:
-    run = partial(call, handler, arguments)
+    run, secrets = partial(call, handler, arguments), _secrets_in(handler, arguments)
     # A daemon's span would not end, and probes and the like are about no object.
     if isinstance(handler, DaemonHandler) or "body" not in arguments:
-        return tracer.apart(run)
+        return tracer.apart(run, secrets)
     expected = errors.ChildrenPending, errors.AdmissionError
-    return tracer.handler(handler.id, arguments["resource"], arguments["body"], run, expected)
+    return tracer.handler(handler.id, arguments["resource"], arguments["body"], run, secrets, expected)
+
+
+def _secrets_in(handler: Handler, arguments: Kwargs) -> list[Mapping[str, Any]]:
+    """Return each state of the Secret that a handler is called about, if it is about one."""
+    if "body" not in arguments or arguments["resource"] != SECRETS:
+        return []
+    # The body of a daemon or a timer follows the object, so its present state is copied.
+    states = [arguments["body"], dict(arguments["body"])]
+    if isinstance(handler, ChangeHandler) and (old := arguments.get("old")):
+        states.append({handler.field[0]: old} if handler.field else old)
+    return [each for each in states if isinstance(each, Mapping)]
 
 
 def _exceeded_limit(handler: Handler, progress: Progress, now: datetime) -> errors.PermanentError | None:

@@ -41,10 +41,13 @@ tracer = trace.get_tracer("shop")
 
 @tw.reconciler(f"{GROUP}/v1/Widget", conditions=True)
 def stock(widget, ctx):
+    own = trace.get_current_span()
     with tracer.start_as_current_span("connect") as span:
         password = base64.b64decode(ctx.read("v1/Secret", "db")["data"]["password"]).decode()
         span.set_attribute("dsn", f"postgres://shop:{password}@db")
         span.set_attribute("key", password.encode())
+        span.add_link(own.get_span_context(), {"password": password})
+        own.record_exception(ValueError(password))
         ctx.logger.debug("Connecting.")
         raise tw.TerminalError(f"{password} is wrong.")
 
@@ -74,9 +77,14 @@ def rotate(body, **_):
     with tracer.start_as_current_span("decode"):
         raise kopf.PermanentError(body["data"]["password"])
 
+@kopf.on.update("secrets", field="data.password")
+def revoke(old, **_):
+    trace.get_current_span().set_attribute("revoked", old)
+    record("revoked")
+
 @kopf.daemon("secrets")
-async def guard(**_):
-    with tracer.start_as_current_span("round"):
+async def guard(body, **_):
+    with tracer.start_as_current_span("round", attributes=body["data"]):
         record("round")
 """
 
@@ -124,6 +132,8 @@ def test_reconciles_handlers_webhooks_and_requests_are_nested_spans(run_operator
     operator.until_logged(r"handlers\.stock +\[DEBUG *\] \[\S+/w\] Connecting")
     eventually(lambda: widgets.get("w").get("status") and operator.calls("round") and operator.calls("url"))
     eventually(lambda: "last-handled" in str(secrets.get("db")["metadata"]))
+    secrets.patch("db", {"data": {"password": base64.b64encode(b"another-one").decode()}})
+    eventually(lambda: operator.calls("revoked"))
     typed = f"https://{operator.until_logged(r'Serving webhooks on (127[.0-9]+:[0-9]+)')[1]}"
     path = f"/validate/{widgets.group}/v1/widgets"
     assert not call_webhook(typed + path, review_of(widgets, None, widget, "DELETE"))
@@ -154,6 +164,7 @@ def test_reconciles_handlers_webhooks_and_requests_are_nested_spans(run_operator
         "dsn": "postgres://shop:[redacted]@db",
         "key": "[redacted]",
     }
+    assert attributes(found["reconcile secrets", "handler revoke/data.password"])["revoked"] == "[redacted]"
     assert attributes(found["reconcile secrets", "handler rotate"])["error.type"] == "PermanentError"
     assert attributes(found["reconcile stock", "connect", "GET secrets"])["http.response.status_code"] == 200
     for name in (path, "check"):

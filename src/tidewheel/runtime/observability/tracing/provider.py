@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 
 from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
-from opentelemetry.trace import Status, set_tracer_provider
+from opentelemetry.trace import Link, Status, set_tracer_provider
 
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.redaction import Redactor
@@ -60,7 +60,7 @@ def _masked(span: ReadableSpan, redactor: Redactor) -> ReadableSpan:
             Event(redactor.text(each.name), redactor.data(dict(each.attributes or {})), each.timestamp)
             for each in span.events
         ],
-        links=span.links,
+        links=[Link(each.context, redactor.data(dict(each.attributes or {}))) for each in span.links],
         kind=span.kind,
         status=Status(span.status.status_code, description and redactor.text(description)),
         start_time=span.start_time,

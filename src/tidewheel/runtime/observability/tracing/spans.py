@@ -18,7 +18,6 @@ from opentelemetry.context import Context, attach, detach
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from yarl import URL
 
-from tidewheel.objects.codec import Json
 from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Record
 from tidewheel.objects.redaction import Redactor, secret_values
@@ -28,6 +27,7 @@ from tidewheel.runtime.tasks import in_own_thread
 
 _T = TypeVar("_T")
 _Errors: TypeAlias = tuple[type[Exception], ...]
+_Secrets: TypeAlias = Sequence[Record | Mapping[str, Any]]
 
 _FLUSH_TIMEOUT = 2.0
 _FAILURES = ("error", "timeout", "terminal")
@@ -41,7 +41,7 @@ class _Scope:
     """A reconcile, handler or webhook call that is traced. A task that it starts inherits this, and may outlive it."""
 
     span: Span
-    secrets: Sequence[Record | Json]
+    secrets: _Secrets
     is_open: bool = True
     error: tuple[str, str] | None = None
 
@@ -80,7 +80,7 @@ class Tracer:
         resource: ApiResource,
         record: Record,
         run: Awaitable[_T],
-        secrets: Sequence[Record | Json] = (),
+        secrets: _Secrets = (),
     ) -> _T:
         """Await a reconcile in a trace of its own, and return its result. `secrets` may grow meanwhile."""
         attributes = _about(resource.kind, record.namespace, record.name, record.uid)
@@ -102,6 +102,7 @@ class Tracer:
         resource: ApiResource,
         body: Mapping[str, Any],
         run: Callable[[], Awaitable[_T]],
+        secrets: _Secrets,
         expected: _Errors,
     ) -> _T:
         """Await the call of a Kopf handler, as a part of the reconcile or the webhook call that is under way.
@@ -110,7 +111,6 @@ class Tracer:
         """
         outer, metadata = _scope.get(), body.get("metadata") or {}
         attributes = _about(resource.kind, metadata.get("namespace"), metadata.get("name"), metadata.get("uid"))
-        secrets: list[Record | Json] = [dict(body)] if resource.qualified_name == "secrets" else []
         if outer is not None and outer.is_open:
             parent, secrets = None, [*secrets, *outer.secrets]
         else:
@@ -118,9 +118,10 @@ class Tracer:
         with self._span(f"handler {name}", attributes, secrets, parent, expected=expected):
             return await run()
 
-    async def apart(self, run: Callable[[], Awaitable[_T]]) -> _T:
+    async def apart(self, run: Callable[[], Awaitable[_T]], secrets: _Secrets) -> _T:
         """Await a long-lived call outside the trace in which its task was started."""
-        attached, token = attach(Context()), _scope.set(None)
+        scope = _Scope(trace.INVALID_SPAN, secrets, is_open=False) if secrets else None
+        attached, token = attach(Context()), _scope.set(scope)
         try:
             return await run()
         finally:
@@ -165,7 +166,7 @@ class Tracer:
         self,
         name: str,
         attributes: Mapping[str, str],
-        secrets: Sequence[Record | Json],
+        secrets: _Secrets,
         parent: Context | None,
         kind: SpanKind = SpanKind.INTERNAL,
         expected: _Errors = (),
@@ -180,9 +181,10 @@ class Tracer:
             raise
         finally:
             scope.is_open = False
+            # It is masked as it ends, and the user's code may have added to it.
+            scope.span.end()
             _scope.reset(token)
             detach(attached)
-            scope.span.end()
 
 
 def request_name(method: str, path: str) -> str:
