@@ -8,7 +8,8 @@ from tidewheel.objects.codec import Json, decode_json
 from tidewheel.objects.errors import TidewheelError
 
 _DENIED = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"(?: in the namespace "([^"]+)")?')
-_TOO_LARGE = re.compile(r"request is too large|larger than max")
+# The server answers these faults of a request's content with 500.
+_BAD_CONTENT = re.compile(r"request is too large|larger than max|failed to create typed patch object")
 _LONG_QUOTE = re.compile(r'(?<=Invalid value: )"(?:[^"\\]|\\.){200,}+"')
 _SECRETS = re.compile(r"^/api/v1/(namespaces/[^/]+/)?secrets\b")
 _NAMESPACE = re.compile(r"/namespaces/([^/]+)/")
@@ -65,7 +66,7 @@ class ApiError(RequestError):
     def transient(self) -> bool:
         """Whether the same request may succeed later. If not, the server objects to what it says."""
         if self.code >= 500:
-            return not _TOO_LARGE.search(self.status.get("message") or "")
+            return not _BAD_CONTENT.search(self.status.get("message") or "")
         return self.code in (401, 408, 409, 429)
 
 
@@ -117,6 +118,9 @@ def api_error(method: str, path: str, code: int, content: bytes, headers: Mappin
         message = f"the Secret is not valid ({', '.join(each.field for each in causes) or 'no field is named'})"
         message = "an admission policy or webhook denied the Secret" if denial else message
         status = {"message": message, "reason": status.get("reason")}
+    elif code == 500 and ", got " in message and is_secrets_path(path):
+        # An apply quotes a value of the wrong type, such as a password that YAML has read as a number.
+        status = {"message": (message := message.partition(", got ")[0]), "reason": status.get("reason")}
     # The server quotes a whole object that it cannot parse, which would fill the log and push out the cause.
     message = _LONG_QUOTE.sub('"..."', message)
     text = f"{method} {path} failed with {code}: {message[:1000].rstrip('.')}.{_advice(code, message, origin)}"

@@ -41,12 +41,16 @@ async def test_output_and_exit_codes_come_through_the_api_server(direct, pods):
             await direct.exec("db", [ending], check=False)
 
 
-async def test_a_command_with_input_that_the_api_server_cannot_relay_is_no_success(direct, pods, api):
+async def test_a_command_with_input_that_the_api_server_cannot_relay_is_no_success(direct, pods, api, kubelet):
     if api.version() < (1, 30):
         pytest.skip("The API server relays v5 from 1.30.")
     # It accepts v5, and then finds that the mock does not speak SPDY.
     with pytest.raises(tw.ApiError, match="failed with 500"):
         await direct.exec("db", ["cat"], stdin=b"line", check=False)
+    await kubelet.__aexit__()
+    with pytest.raises(tw.ApiError, match=r'/db/main": .*refused') as caught:
+        await direct.exec("db", ["cat", "a b", "the-password"], stdin=b"line")
+    assert "the-password" not in f"{caught.value} {caught.value.status}"
 
 
 async def test_a_command_uses_the_proxy_and_the_impersonation_of_the_kubeconfig(cluster, namespace, pods, tmp_path):

@@ -57,6 +57,15 @@ async def test_objects_are_created_read_patched_and_deleted(public, builtin):
     assert b"gitVersion" in await public.request("GET", "/version")
 
 
+async def test_an_apply_of_the_wrong_shape_is_not_transient_and_quotes_no_secret(public):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}}
+    for wrong in ({"stringData": {"pin": 86427531}}, {"stringData": "one\n86427531"}, {"stringDta": {"a": "86427531"}}):
+        with pytest.raises(tw.ApiError, match=r"\.stringD") as caught:
+            await public.apply(secret | wrong)
+        assert "86427531" not in f"{caught.value} {caught.value.status}"
+        assert not caught.value.transient
+
+
 async def test_a_name_never_reaches_another_path(public, proxy, builtin):
     builtin("configmaps").create("a")
     for name in ("", None, ".", "..", "a/", "../configmaps/a", "%61"):

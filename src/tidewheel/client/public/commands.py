@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ _CHUNK = 2**16
 _MOST_COLLECTED = 256 * 2**20
 # How long a command that cannot be told of the end of its input may then stay silent.
 _SILENCE_AFTER_INPUT = 60.0
+# An API server that cannot reach the kubelet quotes the URL, and with it the arguments. JSON may escape each `&`.
+_QUERY = re.compile(rb"\?command=(?:[\w%+.~=&-]|\\u0026)*")
 
 
 class Readable(Protocol):
@@ -139,6 +142,7 @@ async def _collect(channels: Channels, path: str, stdout: Writable | None) -> Co
 
 def exit_code(content: bytes, path: str) -> int:
     """Read the Status that ends a command. Raises `ApiError` if it has no exit code, as when nothing could be run."""
+    content = _QUERY.sub(b"", content)
     try:
         status = decode_json(content)
     except ValueError:
