@@ -167,15 +167,19 @@ def test_clients_that_a_module_created_at_its_import_reach_only_the_tests_cluste
     (tmp_path / "test_clients.py").write_text(
         textwrap.dedent(f"""
             import kubernetes, pykube
+            import tidewheel as tw
 
             kubernetes.config.load_kube_config()
             core = kubernetes.client.CoreV1Api()
             http = pykube.HTTPClient(pykube.KubeConfig.from_env())
+            own = tw.SyncClient()
+            first_namespace = own.namespace  # This makes it log in.
 
             def test_during(tw_operator):
                 namespace = {builtin("configmaps").namespace!r}
                 core.create_namespaced_config_map(namespace, dict(metadata=dict(name="a")))
                 pykube.ConfigMap(http, dict(metadata=dict(name="b", namespace=namespace))).create()
+                own.create(dict(apiVersion="v1", kind="ConfigMap", metadata=dict(name="c", namespace=namespace)))
 
             def test_afterwards():
                 assert core.api_client.configuration.host.endswith("/elsewhere") and http.url.endswith("/elsewhere")
@@ -187,6 +191,7 @@ def test_clients_that_a_module_created_at_its_import_reach_only_the_tests_cluste
     assert result.returncode == 0, result.stdout + result.stderr
     assert builtin("configmaps").get("a")
     assert builtin("configmaps").get("b")
+    assert builtin("configmaps").get("c")
 
 
 def test_a_module_given_by_name_gets_tidewheels_kopf(tmp_path):

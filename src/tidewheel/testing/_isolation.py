@@ -10,6 +10,8 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
+from tidewheel.client.auth.loading import load_credentials
+from tidewheel.client.public.backend import StandaloneBackend
 from tidewheel.local import Cluster, isolate
 from tidewheel.local.isolation import CLIENT_CONFIG_MODULES
 from tidewheel.readiness.verdicts.uptime import MIN_UPTIME_VARIABLE
@@ -22,9 +24,9 @@ _CLIENT_CLASSES = {"kubernetes.client.api_client": "ApiClient", "pykube.http": "
 
 
 def existing_clients() -> list[Any]:
-    """Every client of `kubernetes` or pykube in this process. Each holds the server that it was created for."""
+    """Every client of Tidewheel, `kubernetes` or pykube in this process. Each keeps the server that it first found."""
     classes = tuple(getattr(sys.modules[name], each) for name, each in _CLIENT_CLASSES.items() if name in sys.modules)
-    return [each for each in gc.get_objects() if issubclass(type(each), classes)]
+    return [each for each in gc.get_objects() if type(each) is StandaloneBackend or issubclass(type(each), classes)]
 
 
 @contextmanager
@@ -46,8 +48,9 @@ def isolated(cluster: Cluster, imported_clients: Iterable[Any] = ()) -> Iterator
                 hook = ImportHook(name, partial(_reset_default_configuration, stack))
                 hook.start()
                 stack.callback(hook.stop)
-        for client in imported_clients:
-            replacement = _new_client(client, str(cluster.kubeconfig))
+        # They are held until the end, since a client that is dropped closes its connections.
+        replacements = [(each, _new_client(each, str(cluster.kubeconfig))) for each in imported_clients]
+        for client, replacement in replacements:
             stack.enter_context(mock.patch.dict(vars(client), vars(replacement), clear=True))
         yield
 
@@ -62,6 +65,8 @@ def _reset_default_configuration(stack: ExitStack, library: ModuleType) -> None:
 
 def _new_client(like: Any, kubeconfig: str) -> Any:
     """A client of the same library for this kubeconfig."""
+    if isinstance(like, StandaloneBackend):
+        return StandaloneBackend(partial(load_credentials, kubeconfig), like.namespace, like.field_manager)
     if (pykube := sys.modules.get("pykube")) and isinstance(like, pykube.HTTPClient):
         return pykube.HTTPClient(pykube.KubeConfig.from_file(kubeconfig), timeout=like.timeout, dry_run=like.dry_run)
     return sys.modules["kubernetes"].config.new_client_from_config(kubeconfig)

@@ -64,7 +64,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     """Note the clients that modules created when they were imported, since those point at the machine's own cluster."""
-    if "kubernetes" in sys.modules or "pykube" in sys.modules:
+    if sys.modules.keys() & {"kubernetes", "pykube", "tidewheel.client.public.backend"}:
         from tidewheel.testing._isolation import existing_clients
 
         session.config.stash[_IMPORTED_CLIENTS] = existing_clients()
