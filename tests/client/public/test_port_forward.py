@@ -20,7 +20,8 @@ def exchange(port, data=b"", size=None, half_close=False):
         return reply.read(size)
 
 
-async def test_connections_are_relayed_side_by_side_on_loopback(direct, pods, kubelet):
+async def test_connections_are_relayed_side_by_side_on_loopback(direct, pods, kubelet, monkeypatch):
+    monkeypatch.setattr(port_forward, "_HALF_CLOSED", 60)  # On a busy machine, an echo can take over a second.
     async with direct.port_forward("db", 7) as port:
         listening = [each.laddr for each in psutil.Process().net_connections() if each.status == "LISTEN"]
         assert [each.ip for each in listening if each.port == port] == ["127.0.0.1"]
