@@ -53,7 +53,7 @@ class Backend(ABC):
         return self._resources[str(kind)]
 
     def decode(self, kind: KindRef, record: Record) -> Any:
-        """Decode an object that the caller is about to be given."""
+        """Decode an object that the caller is about to be given, and take note of it if it is a Secret."""
         return decode_as(kind, record)
 
     def note_absent(self, kind: KindRef) -> None:  # noqa: B027
@@ -65,7 +65,7 @@ class Backend(ABC):
     def note_deleted(self, resource: ApiResource, key: Key, reply: Record) -> None:  # noqa: B027
         """Take note of the reply to a deletion, which is the object or a Status."""
 
-    def note_secret(self, secret: Record | Json) -> None:  # noqa: B027
+    def note_secret(self, secret: Json) -> None:  # noqa: B027
         """Take note of values that must reach no log, given as a Secret."""
 
     async def close(self) -> None:  # noqa: B027

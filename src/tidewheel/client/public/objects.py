@@ -15,7 +15,7 @@ from tidewheel.client.public.changes import Change, changes
 from tidewheel.client.public.waiting import TimeLimit
 from tidewheel.client.watch import PAGE_SIZE, list_objects, read_page
 from tidewheel.objects.codec import Json, decode_json, encode_json, omit_none, plain_copy
-from tidewheel.objects.records import Record, parse_record
+from tidewheel.objects.records import parse_record
 from tidewheel.objects.resources import SECRETS, ApiResource, Scope
 from tidewheel.objects.selectors import Fields, Labels, field_selector, label_selector
 from tidewheel.typed.errors import InvalidObject
@@ -48,7 +48,7 @@ class ObjectClient:
         except NotFound:
             self._backend.note_absent(kind)
             raise
-        return self._decode(kind, resource, parse_record(content, resource))
+        return self._backend.decode(kind, parse_record(content, resource))
 
     async def exists(self, kind: KindRef, name: str, *, namespace: str | None = None) -> bool:
         """Return whether an object exists. Raises `NotFound` if the cluster does not serve the kind."""
@@ -79,7 +79,7 @@ class ObjectClient:
             listed = await list_objects(self._backend.rest(), resource, self._scope(namespace, labels, fields))
         if not listed.records:
             self._backend.note_absent(kind)
-        return [self._decode(kind, resource, record) for record in listed.records]
+        return [self._backend.decode(kind, record) for record in listed.records]
 
     @overload
     def iterate(
@@ -110,7 +110,7 @@ class ObjectClient:
                 continue
             for item in page.items or ():
                 is_empty = False
-                yield self._decode(kind, resource, parse_record(bytes(item), resource))
+                yield self._backend.decode(kind, parse_record(bytes(item), resource))
             if not (token := page.metadata.token):
                 break
         if is_empty:
@@ -158,7 +158,7 @@ class ObjectClient:
         async with aclosing(limit.items(stream, self._backend.requesting)) as items:
             async for change in items:
                 try:
-                    decoded = self._decode(kind, resource, change.object)
+                    decoded = self._backend.decode(kind, change.object)
                 except InvalidObject as error:
                     logger.warning("A watch leaves out %s, since %s does not fit its class.", error.subject, error.path)
                 else:
@@ -186,7 +186,8 @@ class ObjectClient:
         """Create or update an object by server-side apply, and return it as it is stored.
 
         It takes over each field that it sets, or without `force` raises `Conflict` if another manager has set one to
-        something else. A field that this field manager applied before, and now leaves out, is removed.
+        something else. A field that this field manager applied before, and now leaves out, is removed. The
+        object's `resourceVersion` is ignored, so use `patch` for a write that must find it unchanged.
         """
         kind, body = kind_of(obj), plain_copy(body_of(obj))
         metadata = body.get("metadata") or {}
@@ -324,7 +325,7 @@ class ObjectClient:
         # A review, such as a SubjectAccessReview, is answered and not stored.
         if not dry_run and record.uid:
             self._backend.note_stored(resource, record)
-        return self._decode(kind, resource, record)
+        return self._backend.decode(kind, record)
 
     async def _send(
         self, method: str, path: str, params: Mapping[str, str] | None = None, body: Any = None, type: str = JSON
@@ -343,11 +344,6 @@ class ObjectClient:
             edits = (each for each in body if str(each.get("path")).startswith(("/data", "/stringData")))
             body = {"data": [each.get("value") for each in edits]}
         self._backend.note_secret(body)
-
-    def _decode(self, kind: KindRef, resource: ApiResource, record: Record) -> Any:
-        if resource == SECRETS:
-            self._backend.note_secret(record)
-        return self._backend.decode(kind, record)
 
     def _path(self, resource: ApiResource, namespace: str | None, name: str, subresource: str | None = None) -> str:
         path = resource.path(self._namespace(resource, namespace), _checked("name", name))

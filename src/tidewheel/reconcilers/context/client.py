@@ -60,5 +60,5 @@ class _ContextBackend(Backend):
         if uid := reply.uid or dig(reply.body(), "details", "uid"):
             self._writer.note_deletion(resource, Record(*key, uid, reply.version, True, b""), reply)
 
-    def note_secret(self, secret: Record | Json) -> None:
+    def note_secret(self, secret: Json) -> None:
         self._context._note_secret(secret)

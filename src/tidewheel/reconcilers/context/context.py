@@ -51,8 +51,9 @@ class Context(BaseContext):
     def client(self) -> "Client":
         """A `Client` on the operator's own connections, for logs, exec, evictions and whatever else a context lacks.
 
-        Its writes show in the cache at once, and are not sent if this replica has lost the object's Lease. What it
-        creates is no child, and what it reads wakes nothing. Declare its permissions in `uses`.
+        What `create`, `apply`, `patch` and `delete` do shows in the cache at once. No write is sent if this replica has
+        lost the object's Lease. What it creates is no child, and what it reads wakes nothing. Declare its permissions
+        in `uses`.
         """
         from tidewheel.reconcilers.context.client import client_of
 

@@ -43,7 +43,7 @@ class ServiceContext(BaseContext):
 
     @property
     def client(self) -> "Client":
-        """A `Client` on the operator's own connections, whose writes show in the cache at once."""
+        """A `Client` on the operator's own connections, like `Context.client`."""
         from tidewheel.reconcilers.context.client import client_of
 
         return client_of(self)
