@@ -22,15 +22,17 @@ _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _KUSTOMIZE_API = "kustomize.config.k8s.io/"
 
 
-def read_documents(paths: Iterable[str], *, recursive: bool = True) -> Iterator[tuple[str, Any]]:
+def read_documents(
+    paths: Iterable[str], *, recursive: bool = True, refuse_kustomizations: bool = True
+) -> Iterator[tuple[str, Any]]:
     """Yield the location and value of each document in these files and folders. `-` is standard input."""
     for path in paths:
         if path.startswith(("http://", "https://")):
-            raise DocumentError("A URL is not read. Fetch it, and pipe it to `-f -`.")
+            raise DocumentError("A URL is not read. Fetch it, and pipe it in with `-` as the file.")
         for file in _files_in(path, recursive) if os.path.isdir(path) else [path]:  # noqa: PTH112
             source = "standard input" if file == "-" else file
             for location, document in _numbered(_read(file, source), source):
-                if _is_kustomization(file, document):
+                if refuse_kustomizations and _is_kustomization(file, document):
                     folder = "its folder" if file == "-" else Path(file).parent
                     raise DocumentError(f"Cannot use {source}. It is an input of Kustomize: give {folder} to -k.")
                 yield location, document
