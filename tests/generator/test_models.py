@@ -123,6 +123,18 @@ def test_text_from_a_schema_stays_text(load):
     assert not [node for node in ast.walk(ast.parse(result.stdout)) if isinstance(node, ast.Raise)]
 
 
+def test_the_name_of_a_list_in_an_openapi_document_stays_out_of_the_source(load):
+    things = {"type": "array", "items": {"properties": {"a": {"type": "string"}}}}
+    made = load(models("-", given=[{"definitions": {"a.v1.Things": things, "A: pass\nraise SystemExit\n#": things}}]))
+    assert made.Thing(a="b").to_body() == made.APassRaiseSystemExit(a="b").to_body() == {"a": "b"}
+
+
+def test_a_folder_of_crds_may_have_a_kustomization(load, tmp_path):
+    (tmp_path / "kustomization.yaml").write_text("resources: [things.yaml]")
+    (tmp_path / "things.yaml").write_text(yaml.safe_dump(crd({"a": {"type": "string"}})))
+    assert load(models(tmp_path)).ThingSpec(a="b").to_body() == {"a": "b"}
+
+
 def test_an_openapi_document_may_have_references_and_unions(load):
     def ref(name):
         return {"$ref": f"#/definitions/{name}"}

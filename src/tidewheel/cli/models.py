@@ -32,7 +32,7 @@ def models(paths: Sequence[str], groups: Sequence[str], kubeconfig: str | None, 
     if not paths and not groups:
         raise click.UsageError("Name the files that have the CRDs, or an API group with --from-cluster.")
     catalog = Catalog()
-    for found in read_documents(paths):
+    for found in read_documents(paths, refuse_kustomizations=False):
         for location, document in objects_in(*found):
             catalog.add(location, document)
     if groups:

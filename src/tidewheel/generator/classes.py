@@ -59,7 +59,7 @@ class Class:
     module: str
     """A built-in module such as `core.v1`, or empty for the output of `tidewheel models`."""
     path: tuple[str, ...]
-    """The class that it was first found in, and the fields that lead from there."""
+    """The class that it was first found in, if any, and the fields that lead from there. Its name is made of these."""
     name: str = ""
     description: str = ""
     fields: list[Attribute] = field(default_factory=list)
@@ -91,7 +91,7 @@ class ClassBuilder:
         """Return all of the classes."""
         kinds = [self._kind(each) for each in self._catalog.kinds]
         for ref in sorted(self._catalog.models):
-            self._reference(ref, (ref,), "", 0)
+            self._reference(ref, ("",), "", 0)
         while self._unfilled:
             made, schema = self._unfilled.popleft()
             (self._fill_kind if made.kind else self._fill)(made, schema)
