@@ -1,10 +1,13 @@
 """Declaring hooks, and their answers to reviews, with no cluster."""
 
+import base64
+import json
 from dataclasses import dataclass
 
 import pytest
 
 import tidewheel as tw
+from tidewheel.k8s.apps.v1 import Deployment
 from tidewheel.reconcilers.webhooks.configurations import crd_conversions, webhook_routes
 from tidewheel.registry import Registry
 from tidewheel.runtime.webhook.reviews import WebhookHttpError
@@ -53,6 +56,30 @@ async def test_warnings_reach_the_sender_and_returning_false_does_not_allow(site
         tw.validator(site.new)(lambda *_: False)
     with pytest.raises(TypeError, match="raise Denied"):
         await review(site, "CREATE", body)
+
+
+async def test_each_hook_is_given_its_own_class_of_a_kind_and_the_changes_of_those_before_it():
+    with Registry().collecting() as registry:
+
+        class Plain(tw.Resource[dict[str, int], None], group="apps", version="v1", kind="Deployment", external=True):
+            pass
+
+        @tw.defaulter(Plain)
+        def double(plain, admission):
+            plain.spec["replicas"] *= 2
+            admission.warnings.append("Doubled.")
+
+        @tw.defaulter(Deployment)
+        def add(deployment, admission):
+            deployment.spec.replicas += admission.old.spec.replicas
+
+    resource = {"group": "apps", "version": "v1", "resource": "deployments"}
+    new, old = ({"spec": {"replicas": count, "newer": 1}} for count in (3, 1))
+    request = {"resource": resource, "userInfo": {}, "operation": "UPDATE", "object": new, "oldObject": old}
+    [route] = webhook_routes(registry).values()
+    response = (await route(Call("", {"request": request}, {}, {})))["response"]
+    [change] = json.loads(base64.b64decode(response["patch"]))
+    assert (change["path"], change["value"], response["warnings"]) == ("/spec/replicas", 7, ["Doubled."])
 
 
 async def test_a_failing_hook_logs_no_value_of_its_secret(caplog):

@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, cast
 
 from tidewheel.objects.codec import Json, omit_none
 from tidewheel.objects.patches import create_json_patch, json_equal
@@ -15,7 +16,7 @@ from tidewheel.objects.paths import dig
 from tidewheel.objects.redaction import Redactor, secret_values
 from tidewheel.objects.resources import SECRETS
 from tidewheel.reconcilers.webhooks.conversion_review import Converter
-from tidewheel.reconcilers.webhooks.declarations import Admission, AdmissionHook, Denied, function_name
+from tidewheel.reconcilers.webhooks.declarations import Admission, AdmissionHook, Denied, Operation, function_name
 from tidewheel.reconcilers.webhooks.kept_fields import KEPT_ANNOTATIONS, KeptFields, describe_object, with_annotation
 from tidewheel.runtime.webhook.reviews import Review, WebhookHttpError
 from tidewheel.typed.definition import Definition
@@ -51,24 +52,28 @@ async def call_hooks(
     # Or a hook that is stricter than when the object was stored would keep its finalizers on for ever.
     if not hooks or (stored is not None and json_equal(hook_visible_fields(stored), hook_visible_fields(review.body))):
         return review.allow()
+    body, warnings, extra = review.body, list[str](), {"k8s_ref": _reference(review, definition)}
     try:
-        new = definition.cls.from_body(review.body)
-    except InvalidObject as error:
-        # An object that no longer fits can still be deleted. Any other write has to make it fit.
-        return review.allow() if request.operation == "DELETE" else review.deny(str(error), 422)
-    admission = _admission(review, hooks[0], stored)
-    changes = DefaulterChanges(review.body, new) if hooks[0].phase == "default" else None
-    extra = {"k8s_ref": _reference(review, definition)}
-    try:
-        for hook in hooks:
-            await call_hook(hook, new, replace(admission, logger=logging.LoggerAdapter(hook.logger, extra)))
-        if changes is None:
-            return review.allow(admission.warnings)
-        result = changes.result()
-        patch = list(to_patch(result, admission.warnings) if to_patch else create_json_patch(review.body, result))
-        return review.allow(admission.warnings, patch)
+        # Hooks may name one kind by several classes, such as a generated one and one that declares a few fields.
+        for cls, of_class in groupby(hooks, lambda hook: hook.definition.cls):
+            try:
+                new = cls.from_body(body)
+            except InvalidObject as error:
+                # An object that no longer fits can still be deleted. Any other write has to make it fit.
+                if request.operation == "DELETE":
+                    continue
+                return review.deny(str(error), 422, warnings)
+            admission = _admission(review, cls, stored, warnings)
+            changes = DefaulterChanges(body, new) if hooks[0].phase == "default" else None
+            for hook in of_class:
+                await call_hook(hook, new, replace(admission, logger=logging.LoggerAdapter(hook.logger, extra)))
+            body = changes.result() if changes else body
+        if hooks[0].phase != "default":
+            return review.allow(warnings)
+        patch = list(to_patch(body, warnings) if to_patch else create_json_patch(review.body, body))
+        return review.allow(warnings, patch)
     except Denied as error:
-        return review.deny(str(error), 403, admission.warnings)
+        return review.deny(str(error), 403, warnings)
     except Exception as error:
         if definition.resource != SECRETS:
             raise
@@ -85,17 +90,18 @@ def _reference(review: Review, definition: Definition) -> Json:
     return {"apiVersion": definition.api_version, "kind": definition.kind, **omit_none(identity)}
 
 
-def _admission(review: Review, hook: AdmissionHook, stored: Json | None) -> Admission[Any]:
+def _admission(review: Review, cls: type[Any], stored: Json | None, warnings: list[str]) -> Admission[Any]:
     request, old = review.request, None
     if stored is not None:
         with suppress(InvalidObject):
-            old = hook.definition.cls.from_body(stored)
+            old = cls.from_body(stored)
     return Admission(
-        operation=next(each for each in hook.operations if each == request.operation),
+        operation=cast("Operation", request.operation),
         old=old,
         user=request.user_info.get("username") or "",
         groups=tuple(request.user_info.get("groups") or ()),
         dry_run=bool(request.dry_run),
+        warnings=warnings,
     )
 
 
