@@ -150,8 +150,9 @@ def test_no_subresource_is_a_way_round_a_hook(
         unconverted = {"spec": {"conversion": {"strategy": "None", "webhook": None}}}
         stack.callback(api.patch, f"{CRDS}/farms.{made.group}", unconverted)
         stack.enter_context(serving(made.registry, kubeconfig))()
-        eventually(lambda: "unlucky" in refusal(lambda: scale(farms["v1"], 13, dryRun="All")))
-        assert made.seen[-1] == (New(1, 5), New(13, 5), "UPDATE", True)
+        # The API server may take up the webhooks before the conversion.
+        whole = (New(1, 5), New(13, 5), "UPDATE", True)
+        eventually(lambda: "unlucky" in refusal(lambda: scale(farms["v1"], 13, dryRun="All")) and whole in made.seen)
         assert (scale(farms["v1"], 0), made.seen[-1]) == (0, (New(1, 5), New(0, 5), "UPDATE", False))
         # The validator sees what is stored: the defaulter's count, and not its other change.
         eventually(lambda: scale(farms["v1"], 500, dryRun="All") == 8)
@@ -205,6 +206,17 @@ def test_only_kinds_with_such_a_subresource_are_reviewed_there_and_read(group, k
     assert [rule["resources"][0] for each in others for rule in each["rules"]] == reviewed
     assert all(each.get("namespaceSelector") == whole.get("namespaceSelector") for each in others)
     assert any("get" in rule["verbs"] for rule in webhook_permissions(registry, address).cluster) == is_read
+
+
+def test_a_hook_may_be_on_a_kind_that_was_declared_for_another_operator():
+    with Registry().collecting():
+
+        class Farm(tw.Resource[Old, Status], group="example.com", version="v1", scale=BY_SIZE):
+            pass
+
+    with Registry().collecting() as registry:
+        tw.validator(Farm)(lambda *_: None)
+    assert list(subresource_routes(registry, None)) == ["/validate/example.com/v1/farms/subresources"]
 
 
 @pytest.mark.parametrize(

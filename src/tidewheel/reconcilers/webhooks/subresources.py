@@ -54,7 +54,7 @@ def reviewed_subresources(registry: Registry, hooks: Sequence[AdmissionHook]) ->
 
 def _may_scale(registry: Registry, definition: Definition) -> bool:
     if not definition.external:
-        return any(each.scale for each in versions_by_crd(registry)[definition.crd_name])
+        return any(each.scale for each in versions_by_crd(registry).get(definition.crd_name, [definition]))
     # Another project's CRD may have the subresource, or gain it later.
     return "." in definition.group or definition.crd_name in _SCALABLE
 
