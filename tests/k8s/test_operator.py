@@ -25,6 +25,7 @@ from tidewheel.local._programs import KUBERNETES
 from tidewheel.manifests.crds import crds_of
 from tidewheel.manifests.kinds import BUILTIN_KINDS
 from tidewheel.manifests.permissions import Permissions
+from tidewheel.objects.codec import copy_without_nulls
 from tidewheel.reconcilers.webhooks.configurations import webhook_routes
 from tidewheel.registry import Registry
 from tidewheel.runtime.webhook.server import Call
@@ -83,11 +84,12 @@ def test_the_server_takes_what_is_written_and_its_own_objects_come_back_whole(ap
     for cls, body in read:
         found = cls.from_body(body)
         assert (found.status is None) == ("status" not in body)
-        written = found.to_body()
+        # Older servers give a claim template a null creationTimestamp, and a new FlowSchema has an empty status.
+        written, stored = ({"status": {}} | copy_without_nulls(each) for each in (found.to_body(), body))
         assert written == {
             "apiVersion": written["apiVersion"],
             "kind": cls.__name__,
-            **body,
+            **stored,
             "metadata": written["metadata"],
         }
 
