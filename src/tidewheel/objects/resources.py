@@ -12,6 +12,23 @@ def _segment(text: str) -> str:
     return text if _PLAIN_SEGMENT(text) else quote(text, safe="")
 
 
+def _is_segment(text: object) -> bool:
+    # Quoting will not do: the server reads `%2F` as a slash, and no name as all names.
+    return isinstance(text, str) and text not in ("", ".", "..") and "/" not in text and "%" not in text
+
+
+def checked_segment(what: str, text: str) -> str:
+    """Return one part of a path. Raises `ValueError` if it would lead a request to some other path."""
+    if not _is_segment(text):
+        raise ValueError(f"{text!r} is not a valid {what}. One cannot be empty, '.' or '..', or contain '/' or '%'.")
+    return text
+
+
+def is_possible_key(namespace: str | None, name: str) -> bool:
+    """Return whether an object could have this namespace and name."""
+    return _is_segment(name) and (not namespace or _is_segment(namespace))
+
+
 @dataclass(frozen=True, repr=False)
 class ApiResource:
     """One version of one kind. Two are equal if they have the same URL, whatever else discovery says of them."""

@@ -15,7 +15,7 @@ from tidewheel.objects.codec import Json, encode_json
 from tidewheel.objects.patches import apply_merge_patch, create_json_patch, create_merge_patch
 from tidewheel.objects.paths import get_path
 from tidewheel.objects.records import Key, Record, parse_record
-from tidewheel.objects.resources import NAMESPACES, ApiResource, Scope
+from tidewheel.objects.resources import NAMESPACES, ApiResource, Scope, checked_segment, is_possible_key
 from tidewheel.objects.selectors import name_selector
 from tidewheel.runtime.cache.informers import Informers
 
@@ -87,13 +87,15 @@ class Writer:
 
     async def read(self, resource: ApiResource, key: Key) -> Record | None:
         """Read an object from the API server, or return None if it does not exist."""
+        if not is_possible_key(*key):
+            return None
         if (live := await self._read(resource, key)) is not None:
             self._informers.learn(resource, live)
         return live
 
     async def create(self, resource: ApiResource, namespace: str | None, body: Json) -> Record:
         """Create an object, and return it as it was stored."""
-        reply = await self._client.request("POST", resource.path(namespace), params=self._params, body=body)
+        reply = await self._client.request("POST", _path(resource, namespace), params=self._params, body=body)
         record = parse_record(reply, resource)
         self._informers.learn_creation(resource, record)
         return record
@@ -102,7 +104,7 @@ class Writer:
         """Server-side apply, by force, to the object whose metadata has the `guard`. With None, only to create."""
         # An apply creates an absent object whatever version it names, and no stored object has this one.
         body = {**body, "metadata": {**body["metadata"], **(guard or {"resourceVersion": "1"})}}
-        path, params = resource.path(*key), {**self._params, "force": "true"}
+        path, params = _path(resource, *key), {**self._params, "force": "true"}
         reply = await self._client.request("PATCH", path, params=params, body=body, content_type=APPLY_PATCH)
         record = parse_record(reply, resource)
         if guard:
@@ -117,12 +119,12 @@ class Writer:
 
     async def dry_run(self, resource: ApiResource, record: Record, patch: Json) -> None:
         """Raise what `swap` would raise, and store nothing."""
-        path, params = resource.path(*record.key), self._params | _DRY_RUN
+        path, params = _path(resource, *record.key), self._params | _DRY_RUN
         await self._client.send("PATCH", path, params, _AS_MERGE_PATCH, _for_version(record, patch))
 
     async def dry_run_create(self, resource: ApiResource, namespace: str | None, body: Json) -> None:
         """Raise what `create` would raise, and store nothing."""
-        await self._client.request("POST", resource.path(namespace), params=self._params | _DRY_RUN, body=body)
+        await self._client.request("POST", _path(resource, namespace), params=self._params | _DRY_RUN, body=body)
 
     async def swap_operations(
         self, resource: ApiResource, record: Record, operations: list[Json], subresource: str | None = None
@@ -146,7 +148,7 @@ class Writer:
         guard = {"uid": record.uid, **({"resourceVersion": record.version} if exact else {})}
         options = {"preconditions": guard, "propagationPolicy": propagation}
         try:
-            reply = await self._client.request("DELETE", resource.path(*record.key), body=options)
+            reply = await self._client.request("DELETE", _path(resource, *record.key), body=options)
             left = parse_record(reply, resource)
         except (NotFound, Conflict) as error:
             live = await self.read(resource, record.key)
@@ -178,10 +180,15 @@ class Writer:
     async def _patch(
         self, resource: ApiResource, record: Record, subresource: str | None, headers: dict[str, str], patch: bytes
     ) -> Record:
-        path = resource.path(record.namespace, record.name, subresource)
+        path = _path(resource, record.namespace, record.name, subresource)
         record = parse_record((await self._client.send("PATCH", path, self._params, headers, patch)).content, resource)
         self._informers.learn(resource, record)
         return record
+
+
+def _path(resource: ApiResource, namespace: str | None, name: str | None = None, subresource: str | None = None) -> str:
+    namespace = namespace and checked_segment("namespace", namespace)
+    return resource.path(namespace, None if name is None else checked_segment("name", name), subresource)
 
 
 def _for_version(record: Record, patch: Json) -> bytes:

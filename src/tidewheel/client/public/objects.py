@@ -16,7 +16,7 @@ from tidewheel.client.public.waiting import TimeLimit
 from tidewheel.client.watch import PAGE_SIZE, list_objects, read_page
 from tidewheel.objects.codec import Json, decode_json, encode_json, omit_none, plain_copy
 from tidewheel.objects.records import parse_record
-from tidewheel.objects.resources import SECRETS, ApiResource, Scope
+from tidewheel.objects.resources import SECRETS, ApiResource, Scope, checked_segment
 from tidewheel.objects.selectors import Fields, Labels, field_selector, label_selector
 from tidewheel.typed.errors import InvalidObject
 from tidewheel.typed.kinds import KindRef, Object, R, body_of, kind_name, kind_of
@@ -346,32 +346,25 @@ class ObjectClient:
         self._backend.note_secret(body)
 
     def _path(self, resource: ApiResource, namespace: str | None, name: str, subresource: str | None = None) -> str:
-        path = resource.path(self._namespace(resource, namespace), _checked("name", name))
-        return path if subresource is None else f"{path}/{quote(_checked('subresource', subresource), safe='')}"
+        path = resource.path(self._namespace(resource, namespace), checked_segment("name", name))
+        return path if subresource is None else f"{path}/{quote(checked_segment('subresource', subresource), safe='')}"
 
     def _namespace(self, resource: ApiResource, given: str | None) -> str | None:
         if not resource.namespaced:
             return None
         if (namespace := given or self._backend.default_namespace()) in (None, _ALL_NAMESPACES):
             raise ValueError(f"A {resource.kind} is namespaced. Name its namespace.")
-        return _checked("namespace", namespace)
+        return checked_segment("namespace", namespace)
 
     def _scope(self, namespace: str | None, labels: Labels, fields: Fields) -> Scope:
         namespace = namespace or self._backend.default_namespace()
-        where = None if namespace in (None, _ALL_NAMESPACES) else _checked("namespace", namespace)
+        where = None if namespace in (None, _ALL_NAMESPACES) else checked_segment("namespace", namespace)
         return Scope(where, label_selector(labels), field_selector(fields))
 
 
 def delete_options(uid: str | None, grace_period: int | None) -> Json:
     """Return the options that deleting and evicting have in common."""
     return omit_none({"preconditions": None if uid is None else {"uid": uid}, "gracePeriodSeconds": grace_period})
-
-
-def _checked(what: str, text: object) -> str:
-    """Return one part of a path. Quoting will not do: the server reads `%2F` as a slash, and no name as all names."""
-    if not isinstance(text, str) or text in ("", ".", "..") or "/" in text or "%" in text:
-        raise ValueError(f"{text!r} is not a valid {what}. One cannot be empty, '.' or '..', or contain '/' or '%'.")
-    return text
 
 
 def _patch_type(patch: object) -> str:

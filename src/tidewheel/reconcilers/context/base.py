@@ -14,7 +14,7 @@ from tidewheel.objects.compression import whole_body
 from tidewheel.objects.patches import apply_merge_patch, create_merge_patch
 from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Record, parse_record
-from tidewheel.objects.resources import ApiResource, Scope
+from tidewheel.objects.resources import ApiResource, Scope, checked_segment
 from tidewheel.objects.selectors import Labels, label_selector
 from tidewheel.readiness import Verdict
 from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS
@@ -109,6 +109,8 @@ class BaseContext(Reader):
     async def read_all(self, kind: KindRef, *, namespace: str | None = None, labels: Labels = None) -> Any:
         """List the objects of any served kind that fit the `labels` selector, from the API server."""
         scope = Scope(None if namespace == ALL_NAMESPACES else namespace or self._namespace, label_selector(labels))
+        if scope.namespace:
+            checked_segment("namespace", scope.namespace)
         with at_priority(self._priority):
             listed = await list_objects(self._sources.engine.client, self._resource(kind), scope)
         if not listed.records:
