@@ -15,6 +15,7 @@ from tests.reconcilers.operators import (
     source,
     uid_of,
     with_options,
+    workload,
     writes,
 )
 from tests.support import eventually
@@ -73,6 +74,36 @@ def test_steps_wait_for_each_other_and_nothing_is_pruned_meanwhile(widgets, make
     report(gadgets, "first", "Ready")
     eventually(lambda: ready(widgets))
     assert (maps.get("later")["data"], maps.get("dropped")) == ({"text": "ccc"}, None)
+
+
+def test_a_step_that_is_cut_short_prunes_nothing_even_if_its_error_is_caught(widgets, builtin, run_operator):
+    maps, deployments = builtin("configmaps"), builtin("deployments", "apps/v1")
+    app = workload(template=pod_template({"envFrom": [{"configMapRef": {"name": "settings"}}]}), replicas=0)
+    reconciler = f"""
+    @tw.reconciler(Widget, owns=["v1/ConfigMap", "apps/v1/Deployment"])
+    async def steps(widget, ctx):
+        try:
+            await ctx.require({app}, roll=True)
+            await ctx.apply([config_map(name, "") for name in widget.spec.maps])
+        except (tw.Pending, tw.ApiError) as error:
+            return Status(text_length=-1 if isinstance(error, tw.Pending) else -2)
+        return Status(text_length=0)
+    """
+    run_operator(source(reconciler))
+
+    def survivors(outcome):
+        eventually(lambda: widgets.get("w")["status"]["textLength"] == outcome)
+        return [each and uid_of(each) for each in (deployments.get("it"), maps.get("later"))]
+
+    maps.create("settings")
+    widgets.create("w", {"maps": ["later"]})
+    assert all(before := survivors(0))
+    widgets.patch("w", {"spec": {"maps": ["Not_Valid", "later"]}})
+    assert survivors(-2) == before
+    maps.delete("settings")
+    assert survivors(-1) == before
+    assert conditions(widgets.get("w")) == WAITING
+    assert "The ConfigMap settings does not exist." in message(widgets)
 
 
 def test_a_claim_that_waits_for_its_pod_does_not_hold_up_the_step_that_makes_it(

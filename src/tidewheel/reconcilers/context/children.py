@@ -33,7 +33,7 @@ from tidewheel.reconcilers.children.rejections import InvalidChild
 from tidewheel.reconcilers.context.applier import Applier
 from tidewheel.reconcilers.context.ownership import Ownership, StaleDecision
 from tidewheel.reconcilers.context.reconcile import Reconcile
-from tidewheel.reconcilers.errors import NotOwned, StepNotReady, kind_not_served
+from tidewheel.reconcilers.errors import NotOwned, Pending, StepNotReady, kind_not_served
 from tidewheel.reconcilers.sources.source import Source, logger
 
 _UNLESS_READ = encode_json(UNLESS_READ)
@@ -74,7 +74,7 @@ class Children:
         """
         self.unfinished_applies = 0
         self.is_waiting = False
-        """Whether a required child is not ready, so that the function has not said which children it wants."""
+        """Whether a step waits or was cut short, so that the function has not said which children it wants."""
         self.seen_absent: set[tuple[str, Key]] = set()
         """The objects that the function has read and found absent."""
         self.kinds_seen_absent: set[str] = set()
@@ -149,9 +149,15 @@ class Children:
                     self.unbound_claims.remove(claim)
                     self.unready.append((self.ownership.name(source, claim), verdict))
         if waiting_for := names.intersection(name for name, _ in self.unready):
-            self.is_waiting = True
             held_back = sorted(self.ownership.name(source, record) for source, record in self._unapplied())
             raise StepNotReady(min(waiting_for), self.unready, held_back)
+
+    def note_cut_short(self, error: Exception) -> None:
+        """Note a step that has raised, so that a function which catches the error loses none of its children."""
+        self.is_waiting = True
+        if isinstance(error, Pending) and not isinstance(error, StepNotReady):
+            self.unready.append(("A step waits", Verdict("progressing", error.reason, str(error))))
+            self._current.requeue_after(error.retry_after)
 
     def note_created(self, group_kind: str, record: Record) -> None:
         """Note an object that `ctx.create` made, so that its event does not wake the parent."""

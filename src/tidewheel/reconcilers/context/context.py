@@ -11,13 +11,14 @@ from tidewheel.client.limiter import at_priority
 from tidewheel.objects.codec import Json
 from tidewheel.objects.conditions import ConditionValue
 from tidewheel.objects.records import Key, Record
-from tidewheel.objects.resources import ApiResource
+from tidewheel.objects.resources import ApiResource, is_possible_key
 from tidewheel.reconcilers.children.metadata import decode_for_user
 from tidewheel.reconcilers.context.base import BaseContext, instance_of
 from tidewheel.reconcilers.context.children import Children, Intent
 from tidewheel.reconcilers.context.once import Effects
 from tidewheel.reconcilers.context.reconcile import SECRET, Reconcile, to_seconds
 from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests, Step, listed_children
+from tidewheel.reconcilers.errors import Pending
 from tidewheel.reconcilers.options import Metric, Priority, T
 from tidewheel.reconcilers.sources.dynamic import REFUSED_WATCH_RETRY, WatchRefused
 from tidewheel.reconcilers.sources.source import CacheMiss, Source, logger
@@ -237,12 +238,18 @@ class Context(BaseContext):
                 objects = [self._encode(each) for each in listed_children(given)]
                 records = await step.apply_many(objects)
                 return [self._decode(kind, record) for (kind, _), record in zip(objects, records, strict=True)]
+        except Exception as error:
+            # One child that is merely rejected has been applied, so it is safe from pruning.
+            if isinstance(error, Pending) or roll or not isinstance(given, Resource | Mapping):
+                self._children.note_cut_short(error)
+            raise
         finally:
             self._children.unfinished_applies -= 1
 
     async def _follow(self, kind: KindRef, name: str, namespace: str | None) -> Record | None:
         resource, named = self._resource(kind), kind_name(kind)
-        key = (self._namespace_for(resource, namespace), name)
+        if not is_possible_key(*(key := (self._namespace_for(resource, namespace), name))):
+            return None
         with at_priority(self._priority):
             try:
                 record = await self._sources.shared.dynamic.get(named, resource, key)
