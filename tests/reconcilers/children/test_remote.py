@@ -140,7 +140,7 @@ def test_the_finalizer_never_sticks(widgets, builtin, run_operator, proxy, other
     text = listing(remote=["v1/ConfigMap"], options='labels="!away"', more=more)
     run_operator(text, "-A", kubeconfig=proxy.kubeconfig)
     set_children(widgets, name="late")
-    for name in ("away", "refused"):
+    for name in ("away", "refused", "down"):
         set_children(widgets, remote("v1/ConfigMap", name), name=name)
 
     widgets.patch("away", {"metadata": {"labels": {"away": ""}}})
@@ -150,9 +150,11 @@ def test_the_finalizer_never_sticks(widgets, builtin, run_operator, proxy, other
     assert proxy.requests(method="PATCH", path="/configmaps/farewell")
     assert maps.get("farewell") is maps.get("away") is None
 
-    proxy.answer(403, path="/configmaps/refused")
-    widgets.delete("refused")
-    eventually(lambda: conditions(widgets.get("refused"))["Ready"] == ("False", "ChildrenNotDeleted"))
+    for name, code in (("refused", 403), ("down", 500)):
+        proxy.answer(code, path=f"/configmaps/{name}")
+        widgets.delete(name)
+        eventually(lambda name=name: conditions(widgets.get(name))["Ready"] == ("False", "ChildrenNotDeleted"))
     gate.open()
-    eventually(lambda: widgets.get("refused") is None)
-    assert f"ConfigMap {other}/refused" in eventually(lambda: events(builtin, "ChildrenLeft"))[0]
+    for name in ("refused", "down"):
+        eventually(lambda name=name: widgets.get(name) is None)
+        eventually(lambda name=name: f"ConfigMap {other}/{name}" in " ".join(events(builtin, "ChildrenLeft")))

@@ -46,6 +46,8 @@ class ExtraState:
     finished_jobs: dict[str, FinishedJob] = field(default_factory=dict)
     misses: CacheMisses | None = None
     quota_version: str | None = None
+    undeletable_since: float | None = None
+    """When the deletion of its remote children first failed."""
     rejection: tuple[object, InvalidChild] | None = None
     """The last change of a child that the server rejected for good, and its error."""
     reported: dict[str, str] = field(default_factory=dict)

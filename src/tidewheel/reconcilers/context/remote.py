@@ -21,7 +21,6 @@ from tidewheel.objects.metadata import with_finalizer, without_finalizer
 from tidewheel.objects.patches import apply_merge_patch
 from tidewheel.objects.records import Key, Record, annotations_of
 from tidewheel.objects.resources import LEASES, ApiResource
-from tidewheel.objects.times import timestamp_or_none
 from tidewheel.reconcilers.children.metadata import REMOTE_CHILDREN, is_retained
 from tidewheel.reconcilers.context.reconcile import Reconcile
 from tidewheel.reconcilers.errors import Pending
@@ -30,7 +29,7 @@ from tidewheel.reconcilers.sources.source import Source
 _MAX_BYTES = 128 * 1024
 # A refusal may come from a role that is being replaced, and also from one that has gone with its namespace.
 _GIVE_UP_AFTER = 60.0
-_RETRY = 5.0
+_FIRST_RETRY, _RETRY = 0.1, 5.0
 
 _Entry = tuple[str, str | None, str]
 """A child's group and kind, its namespace and its name."""
@@ -109,9 +108,12 @@ class RemoteChildren:
             problems += await self._delete(entry)
         if problems:
             text = " ".join(sorted(problems)[:3]) + (f" And {len(problems) - 3} more." if len(problems) > 3 else "")
-            began, now = timestamp_or_none(metadata["deletionTimestamp"]), current.engine.clock.now()
-            if began and (now + current.engine.discovery.clock_skew - began).total_seconds() < _GIVE_UP_AFTER:
-                raise Pending(text, reason="ChildrenNotDeleted", retry_after=_RETRY)
+            # Timed from the deletion itself, one failure after a slow clean-up would leave a child behind.
+            extras, now = current.state.ensure_extras(), current.engine.clock.monotonic()
+            if extras.undeletable_since is None:
+                extras.undeletable_since = now
+            if (waited := now - extras.undeletable_since) < _GIVE_UP_AFTER:
+                raise Pending(text, reason="ChildrenNotDeleted", retry_after=min(waited + _FIRST_RETRY, _RETRY))
             current.report("ChildrenLeft", f"Children outside its namespace are left behind. {text}", warning=True)
 
     def _load(self, parent: Record) -> None:
@@ -182,7 +184,8 @@ class RemoteChildren:
         except NotFound:
             pass
         except ApiError as error:
-            if error.transient and not isinstance(error, Forbidden):
+            # A 5xx may come from the child's own API or webhook, which may have gone for good.
+            if error.transient and error.code < 500 and not isinstance(error, Forbidden):
                 raise
             return [f"Cannot delete {child}. {error}"]
         return []
