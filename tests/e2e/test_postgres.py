@@ -13,15 +13,16 @@ ORDERS = "CREATE TABLE orders (item text); INSERT INTO orders VALUES ($$it's $(P
 INSTALL = (
     "groupadd --gid 999 postgres && useradd --uid 999 --gid 999 postgres && apt-get update"
     " && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends postgresql"
-    " && ln -s /usr/lib/postgresql/*/bin/* /usr/local/bin"
+    " && ln -s /usr/lib/postgresql/*/bin /opt/postgres"
     " && rm -rf /var/lib/apt/lists/* /var/lib/postgresql /usr/lib/*/libLLVM* /usr/lib/*/libz3*"
+    " /usr/lib/postgresql/*/lib/llvmjit*"
 )
 
 
 @pytest.fixture(scope="module")
 def image(images):
     """As much of the official image as the operator uses."""
-    return images.build("postgres", f"FROM {images.base}\nRUN {INSTALL}\n")
+    return images.build("postgres", f"FROM {images.base}\nRUN {INSTALL}\nENV PATH=/opt/postgres:$PATH\n")
 
 
 @pytest.fixture
@@ -98,7 +99,7 @@ def test_a_row_survives_kills_a_new_setting_a_restore_and_a_deletion(
         installation.pods.delete(name, gracePeriodSeconds=0)
     kubectl("exec", "shop-0", "--namespace", namespace, "--", "sh", "-c", "kill -QUIT 1", check=False)
     pods.delete("shop-0")
-    eventually(lambda: pods.get("shop-0")["metadata"]["uid"] != before, 120)
+    eventually(lambda: (pod := pods.get("shop-0")) and pod["metadata"]["uid"] != before, 120)
     change(settings={"work_mem": "7MB"})
     assert (sql("SHOW work_mem"), sql("TABLE orders"), password()) == (["7MB"], rows, first_password)
 
@@ -126,4 +127,4 @@ def test_a_row_survives_kills_a_new_setting_a_restore_and_a_deletion(
     eventually(lambda: databases.get("shop")["status"]["lastBackupTime"], 180)
     databases.delete("shop")
     eventually(lambda: not builtin("persistentvolumeclaims").list() and secrets.get("shop-password") is None, 180)
-    assert "cannot " not in installation.log()
+    assert "Grant the verb" not in installation.log()

@@ -19,6 +19,8 @@ pg_ctl start --timeout 86400 --options '-h "" -k /tmp'
 psql --quiet --set ON_ERROR_STOP=1 <<'SQL'
 SET log_statement = none;
 SET log_min_duration_statement = -1;
+SET log_min_error_statement = panic;
+SET default_transaction_read_only = off;
 \getenv password PGPASSWORD
 ALTER ROLE postgres PASSWORD :'password';
 SQL
