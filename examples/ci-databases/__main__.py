@@ -1,7 +1,6 @@
 """Keeps a pool of PostgreSQL databases on a throwaway cluster, and runs an application's tests with one of them."""
 
 import argparse
-import json
 import os
 import signal
 import sys
@@ -11,6 +10,8 @@ from pathlib import Path
 import psycopg
 
 from examples.demo_support import DemoError, note, run, run_demo, say, show, start_cluster, start_operators, until_full
+from tidewheel import SyncClient
+from tidewheel.k8s.core.v1 import Secret
 
 from .server import start_postgres
 
@@ -28,8 +29,7 @@ def demo(stack):
     cluster = start_cluster(stack)
     url = url or start_postgres(stack, cluster.folder / "postgres.log")
     start_operators(stack, cluster, HERE / "handlers.py")
-    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "postgres-admin"}, "stringData": {"url": url}}
-    run("kubectl", "create", "-f", "-", input=json.dumps(secret))
+    SyncClient(kubeconfig=cluster.kubeconfig).create(Secret("postgres-admin", string_data={"url": url}))
 
     say("Filling the pool with migrated, seeded databases")
     stack.callback(drop_everything)

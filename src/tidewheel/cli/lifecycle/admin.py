@@ -1,6 +1,5 @@
 """`tidewheel tokens`, for runners on other machines, and `tidewheel governors`, for after the operator has gone."""
 
-import asyncio
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,39 +7,24 @@ from typing import Any
 
 import click
 
-from tidewheel.client.api import MERGE_PATCH, RestClient
-from tidewheel.client.auth.loading import load_credentials
-from tidewheel.client.errors import Conflict, NotFound
+import tidewheel as tw
 from tidewheel.lifecycle.controllers.usage import Usage
 from tidewheel.lifecycle.resources import annotations_of
 from tidewheel.lifecycle.secret_access import unprotect_patch
 from tidewheel.lifecycle.settings import Settings
 from tidewheel.lifecycle.tokens import new_token, remote_runner_of, remote_secret, remote_secret_name
-from tidewheel.objects.codec import Json, decode_json
+from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.metadata import without_finalizer
-from tidewheel.objects.resources import SECRETS, ApiResource
+
+_SECRET = "v1/Secret"
 
 
-class _Installation:
-    """The operator's settings, and the cluster that it runs in."""
-
-    def __init__(self, namespace: str | None, kubeconfig: str | None, context: str | None) -> None:
-        settings = Settings.from_env(os.environ)
-        self.settings = replace(settings, namespace=namespace or settings.namespace)
-        self._kubeconfig, self._context = kubeconfig, context
-
-    def request(self, method: str, kind: ApiResource, name: str | None = None, **options: Any) -> Any:
-        """Send one request about objects in the operator's namespace."""
-
-        async def send() -> bytes:
-            async with RestClient(load_credentials(self._kubeconfig, self._context)) as client:
-                return await client.request(method, kind.path(self.settings.namespace, name), **options)
-
-        return decode_json(asyncio.run(send()))
-
-    def list_objects(self, kind: ApiResource, **params: str) -> list[Json]:
-        return list(self.request("GET", kind, params=params)["items"])
+def _connect(namespace: str | None, kubeconfig: str | None, context: str | None) -> tuple[Settings, tw.SyncClient]:
+    """The operator's settings, and a client for its namespace."""
+    settings = Settings.from_env(os.environ)
+    settings = replace(settings, namespace=namespace or settings.namespace)
+    return settings, tw.SyncClient(kubeconfig=kubeconfig, context=context, namespace=settings.namespace)
 
 
 def _cluster_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -63,11 +47,10 @@ def tokens() -> None:
 @_cluster_options
 def issue(name: str, **options: Any) -> None:
     """Make a token for one runner process, and print its variables."""
-    installation, token = _Installation(**options), new_token(40)
-    settings = installation.settings
+    (settings, client), token = _connect(**options), new_token(40)
     try:
-        installation.request("POST", SECRETS, body=remote_secret(settings, name, token))
-    except Conflict as error:
+        client.create(remote_secret(settings, name, token))
+    except tw.Conflict as error:
         raise TidewheelError(
             f"The runner {name} has a token in the namespace {settings.namespace}. Revoke it, or use another name."
         ) from error
@@ -79,9 +62,8 @@ def issue(name: str, **options: Any) -> None:
 @_cluster_options
 def list_(**options: Any) -> None:
     """Show the runners that have a token, and their machines."""
-    installation = _Installation(**options)
-    settings, rows = installation.settings, [("NAME", "MACHINE", "ISSUED")]
-    for secret in installation.list_objects(SECRETS, labelSelector=f"{settings.token_label}=remote"):
+    (settings, client), rows = _connect(**options), [("NAME", "MACHINE", "ISSUED")]
+    for secret in client.list(_SECRET, labels={settings.token_label: "remote"}):
         if (runner := remote_runner_of(settings, secret)) is not None:
             host = annotations_of(secret).get(settings.host_annotation, "(unused)")
             rows.append((runner, host, secret["metadata"]["creationTimestamp"]))
@@ -95,14 +77,14 @@ def list_(**options: Any) -> None:
 @_cluster_options
 def revoke(name: str, **options: Any) -> None:
     """Delete a runner's token. It is refused at once, and a run that it holds is tried again elsewhere."""
-    installation, secret_name = _Installation(**options), remote_secret_name(name)
-    missing = TidewheelError(f"No runner named {name} has a token in the namespace {installation.settings.namespace}.")
+    (settings, client), secret_name = _connect(**options), remote_secret_name(name)
+    missing = TidewheelError(f"No runner named {name} has a token in the namespace {settings.namespace}.")
     try:
-        secret = installation.request("GET", SECRETS, secret_name)
-        if remote_runner_of(installation.settings, secret) is None:
+        secret = client.get(_SECRET, secret_name)
+        if remote_runner_of(settings, secret) is None:
             raise missing
-        installation.request("DELETE", SECRETS, secret_name, body={"preconditions": {"uid": secret["metadata"]["uid"]}})
-    except NotFound:
+        client.delete(_SECRET, secret_name, uid=secret["metadata"]["uid"])
+    except tw.NotFound:
         raise missing from None
     click.echo(f"The token of the runner {name} is revoked.")
 
@@ -119,33 +101,29 @@ def release(**options: Any) -> None:
 
     Use it after stopping the operator, to go back to Anarchy or to an earlier version. It starts no deletion.
     """
-    installation = _Installation(**options)
-    settings = installation.settings
-    governor_kind = ApiResource(settings.domain, settings.version, "anarchygovernors", "AnarchyGovernor")
-    subject_kind = ApiResource(settings.domain, settings.version, "anarchysubjects", "AnarchySubject")
-    found = installation.list_objects(governor_kind)
-    usage = Usage.of(settings, installation.list_objects(subject_kind), found)
+    settings, client = _connect(**options)
+    found = client.list(settings.governor_kind)
+    usage = Usage.of(settings, client.list(settings.subject_kind), found)
 
-    def is_needed(kind: ApiResource, body: Json) -> bool:
+    def is_needed(kind: str, body: Json) -> bool:
         name = body["metadata"]["name"]
-        users = usage.users_of(name) if kind is SECRETS else usage.subjects.by_governor.get(name, ())
+        users = usage.users_of(name) if kind == _SECRET else usage.subjects.by_governor.get(name, ())
         return "deletionTimestamp" in body["metadata"] and usage.is_any_deleting(users)
 
     changes = [
-        (governor_kind, body, {"finalizers": left["metadata"]["finalizers"]})
+        (settings.governor_kind, body, {"finalizers": left["metadata"]["finalizers"]})
         for body in found
         if (left := without_finalizer(body, settings.finalizer)) is not body
     ]
-    for body in installation.list_objects(SECRETS, labelSelector=settings.in_use):
-        changes.append((SECRETS, body, unprotect_patch(settings, body)["metadata"]))
+    for body in client.list(_SECRET, labels=settings.in_use):
+        changes.append((_SECRET, body, unprotect_patch(settings, body)["metadata"]))
     # Without its finalizer it would go at once, and its subjects would never be destroyed.
-    if waiting := [f"{kind.kind} {body['metadata']['name']}" for kind, body, _ in changes if is_needed(kind, body)]:
+    if waiting := [f"{body['kind']} {body['metadata']['name']}" for kind, body, _ in changes if is_needed(kind, body)]:
         raise TidewheelError(
             f"Nothing is released, because a deletion waits for subjects: {', '.join(waiting)}. "
             "Delete those subjects, and let an operator destroy them first."
         )
     for kind, body, metadata in changes:
         name, version = body["metadata"]["name"], body["metadata"]["resourceVersion"]
-        patch = {"metadata": {**metadata, "resourceVersion": version}}
-        installation.request("PATCH", kind, name, body=patch, content_type=MERGE_PATCH)
-        click.echo(f"The {kind.kind} {name} is released.")
+        client.patch(kind, name, {"metadata": {**metadata, "resourceVersion": version}})
+        click.echo(f"The {body['kind']} {name} is released.")
