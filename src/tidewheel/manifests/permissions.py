@@ -84,7 +84,7 @@ class Permissions:
                 is_granted = primary.namespaced or watch.namespace or None in self._served
                 if child.qualified_name == "secrets" and not is_granted:
                     # A cluster-scoped parent keeps the Secret of `ctx.once` and `roll=True` where the operator runs.
-                    self.grant(child, ("get", "create", "patch"), namespace=self._own_namespace)
+                    self.grant(child, ("get", "create", "patch", "delete"), namespace=self._own_namespace)
                 if child.qualified_name == "persistentvolumeclaims":
                     self.grant(STORAGE_CLASSES, ["list"])
             self._add_declared(f"The reconciler {spec.name!r}", [spec.primary, *spec.owns, *spec.watches], spec.uses)

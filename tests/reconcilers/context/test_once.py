@@ -81,8 +81,10 @@ def test_a_restored_parent_keeps_its_record_and_a_new_one_does_not(widgets, buil
         widgets.delete(name)
         return operator.calls("result")[-1]["token"]
 
-    first, recreated = create_and_orphan("w"), create_and_orphan("w")
-    (saved,) = secrets.list()
+    first, (earlier,) = create_and_orphan("w"), secrets.list()
+    recreated, (saved,) = create_and_orphan("w"), secrets.list()
+    # The garbage collector may still delete the earlier parent's Secret, so that one is not used again.
+    assert saved["metadata"]["uid"] != earlier["metadata"]["uid"]
     secrets.delete(name := saved["metadata"]["name"])
     secrets.create(name, type=saved["type"], data=saved["data"])
     restored, copied = create_and_orphan("w"), create_and_orphan("copy")

@@ -109,6 +109,10 @@ class ParentSecret:
                 try:
                     # A namespace that is being deleted takes no Secret, and that must not hold up a clean-up.
                     if stored != before and not parent.deleting:
+                        if record and before and before.parent != stored.parent and not _was_restored(record, before):
+                            # The garbage collector may be about to delete it, even if it gets a new owner first.
+                            await current.writer.delete(SECRETS, record, exact=True)
+                            record = None
                         await self._write(record, stored)
                     break
                 except (Conflict, NotFound):
@@ -125,8 +129,7 @@ class ParentSecret:
         if before.parent == uid:
             return before
         # An earlier parent of this name left its own Secret, and its clean-up may have undone its effects.
-        was_restored = before.secret not in ("", record.uid)
-        return Stored(uid, before.salt, effects=before.effects if was_restored else {})
+        return Stored(uid, before.salt, effects=before.effects if _was_restored(record, before) else {})
 
     def _parse(self, record: Record) -> Stored:
         body = record.body()
@@ -150,3 +153,7 @@ class ParentSecret:
         )
         if any(each.done for each in stored.effects.values()):
             await self._write(record, stored)
+
+
+def _was_restored(record: Record, content: Stored) -> bool:
+    return content.secret not in ("", record.uid)
