@@ -3,6 +3,7 @@
 import json
 
 from tests.e2e.harness.pods import output_of, restricted_pod
+from tests.support import eventually
 
 MB = 10**6
 INSPECT = """
@@ -51,3 +52,15 @@ def test_the_default_image_has_what_a_runner_needs(images, builtin):
     check_common(found)
     assert found["programs"] == ["ansible-playbook", "git", "ssh"]
     assert found["collections"] == ["community.general", "kubernetes.core"]
+
+
+def test_a_pod_that_is_deleted_while_it_starts_does_not_wait_for_its_grace_period(images, builtin):
+    pods = builtin("pods")
+    builtin("configmaps").create("code", data={"slow.py": "import time\nprint('importing')\ntime.sleep(3600)\n"})
+    code = {"/code": {"configMap": {"name": "code"}}}
+    spec = restricted_pod(images.small, "tidewheel", "run", "-A", "/code/slow.py", volumes=code)
+    pods.create("slow", spec | {"terminationGracePeriodSeconds": 3600})
+    eventually(lambda: pods.get("slow")["status"]["phase"] == "Running", 300)
+    eventually(lambda: "importing" in pods.api.get(pods.path("slow", "log")), 60)
+    pods.delete("slow")
+    eventually(lambda: pods.get("slow") is None, 120)
