@@ -110,7 +110,7 @@ def test_output_and_tracebacks_are_logged_without_secrets(server, runner):
 
 
 def test_a_runner_without_ansible(own_server, tmp_path, handlers):
-    hidden = ("-c", "import sys; sys.modules['ansible'] = None; import tidewheel.__main__")
+    hidden = ("-c", "import sys; sys.modules['ansible'] = None; from tidewheel.__main__ import main; main()")
     (tmp_path / "more.py").write_text("from tidewheel.lifecycle.runner import handler\nhandler('more')(lambda run: 0)")
     env = {"TIDEWHEEL_RUNNER_CODE": f"{handlers}, more", "OUTPUT_DIR": tmp_path / "scratch"}
     with Runner(own_server.url, tmp_path, launcher=hidden, env=env):
