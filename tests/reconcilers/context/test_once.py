@@ -92,6 +92,31 @@ def test_a_restored_parent_keeps_its_record_and_a_new_one_does_not(widgets, buil
     assert len({first, recreated, copied}) == len(operator.calls("effect")) == 3
 
 
+def test_a_forgotten_await_is_an_error(widgets, run_operator):
+    reconciler = """
+    @tw.reconciler(Widget, owns=["v1/Secret"])
+    async def forgetful(widget, ctx):
+        ctx.once("register", lambda key: None)
+        return Status()
+
+    @forgetful.cleanup
+    async def farewell(widget, ctx):
+        record("farewell")
+        leaving = ctx.once("leave", lambda key: None)
+        if widget.spec.text == "awaited":
+            await leaving
+    """
+    operator = run_operator(source(reconciler))
+    widgets.create("w", {})
+    eventually(lambda: "ctx.once was not awaited" in message(widgets))
+    assert not ready(widgets)
+
+    widgets.delete("w")
+    eventually(lambda: len(operator.calls("farewell")) > 1)
+    widgets.patch("w", {"spec": {"text": "awaited"}})
+    eventually(lambda: widgets.get("w") is None)
+
+
 def test_misuse_is_explained_and_repeats_no_effect(widgets, run_operator):
     reconciler = """
     from tidewheel.reconcilers.context import once

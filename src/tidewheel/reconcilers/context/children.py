@@ -72,7 +72,7 @@ class Children:
 
         The second is negated if the child was not ready, and zero if the next reconcile must look at the child again.
         """
-        self.unfinished_applies = 0
+        self.unfinished_applies = self.unfinished_effects = 0
         self.is_waiting = False
         """Whether a step waits or was cut short, so that the function has not said which children it wants."""
         self.seen_absent: set[tuple[str, Key]] = set()

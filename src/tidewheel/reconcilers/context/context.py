@@ -190,7 +190,7 @@ class Context(BaseContext):
         self._children.unfinished_applies += 1
         return self._apply(child, Intent(False, prune, adopt, replace=False, retain=retain))
 
-    async def once(self, name: str, effect: Callable[[str], Any], *, input: object = None) -> Any:
+    def once(self, name: str, effect: Callable[[str], Any], *, input: object = None) -> Coroutine[Any, Any, Any]:
         """Call `effect(key)` unless it has finished for this `input`, and return its result as JSON gives it back.
 
         `effect` may be async. It runs **at least once** for each new `input`, and not again once its result is
@@ -198,14 +198,8 @@ class Context(BaseContext):
         so pass that on as an idempotency key. Only the last `input` of each `name` is remembered. The record is in a
         Secret, so `"v1/Secret"` must be in `owns`, and `input` and the result may hold secrets.
         """
-        call = await self._effects.begin(name, input)
-        try:
-            if not call.record.done:
-                result = effect(call.record.key)
-                await self._effects.finish(call, await result if inspect.isawaitable(result) else result)
-        finally:
-            self._effects.release(name)
-        return self._effects.result(call)
+        self._children.unfinished_effects += 1
+        return self._once(name, effect, input)
 
     @overload
     async def create(self, new: R, *, owned: bool = False) -> R: ...
@@ -245,6 +239,19 @@ class Context(BaseContext):
             raise
         finally:
             self._children.unfinished_applies -= 1
+
+    async def _once(self, name: str, effect: Callable[[str], Any], input: object) -> Any:
+        try:
+            call = await self._effects.begin(name, input)
+            try:
+                if not call.record.done:
+                    result = effect(call.record.key)
+                    await self._effects.finish(call, await result if inspect.isawaitable(result) else result)
+            finally:
+                self._effects.release(name)
+            return self._effects.result(call)
+        finally:
+            self._children.unfinished_effects -= 1
 
     async def _follow(self, kind: KindRef, name: str, namespace: str | None) -> Record | None:
         resource, named = self._resource(kind), kind_name(kind)

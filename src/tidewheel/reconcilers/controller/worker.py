@@ -170,6 +170,8 @@ class Worker:
         try:
             call = function(obj, context)
             returned = await (call if self.spec.timeout is None else _with_timeout(self.spec.timeout, call))
+            if children.unfinished_effects:
+                raise TypeError("A call of ctx.once was not awaited, so its effect may not have run.")
         except BaseException as error:
             if not cancels_this_task(error):
                 current.raise_miss()  # A task group wraps a miss, and a bare `except` may have raised something else.
