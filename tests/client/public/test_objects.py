@@ -197,6 +197,12 @@ async def test_scaling_goes_through_the_subresource(public, builtin):
     assert builtin("deployments", "apps/v1").get("it")["spec"]["replicas"] == 2
     assert (await public.subresource("apps/v1/Deployment", "it", "scale"))["spec"] == {"replicas": 2}
 
+    with pytest.raises(tw.NotFound, match=r'"absent" not found\.$'):
+        await public.scale("apps/v1/Deployment", "absent", 2)
+    await public.create(Secret("it"))
+    with pytest.raises(tw.NotFound, match="The kind Secret has no subresource 'scale'"):
+        await public.scale(Secret, "it", 2)
+
 
 async def test_a_budget_blocks_an_eviction(public, proxy, pods, builtin):
     pods.patch("db", {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}, "status")

@@ -284,7 +284,14 @@ class ObjectClient:
         resource = await self._backend.resource(kind)
         params = self._write_params(False) if method in ("POST", "PUT", "PATCH") else None
         path = self._path(resource, namespace, name, subresource)
-        reply: Json = decode_json(await self.request(method, path, params=params, body=body))
+        try:
+            reply: Json = decode_json(await self.request(method, path, params=params, body=body))
+        except NotFound as error:
+            if subresource in resource.subresources:
+                raise
+            # The server says that the object is not found, even if it exists.
+            text = f"{error} The kind {resource.kind} has no subresource {subresource!r}."
+            raise NotFound(text, error.code, error.status) from error
         return reply
 
     async def request(
