@@ -120,6 +120,8 @@ def test_a_class_may_contain_itself():
     [
         (lambda: deployment(imag="a"), TypeError, "Container has no field 'imag'. Did you mean 'image'?"),
         (lambda: core.Secret("a", stringData={}), TypeError, "Did you mean 'string_data'?"),
+        (lambda: core.Secret(metadata={"name": "a"}), TypeError, "Secret takes its name first, and namespace="),
+        (lambda: core.Secret("a", metadata={}), TypeError, "in place of metadata=."),
         (lambda: core.Container(image="a"), TypeError, "Container needs name."),
         (lambda: setattr(deployment().spec, "replica", 1), AttributeError, "Did you mean 'replicas'?"),
         (lambda: deployment().status.availble_replicas, AttributeError, "Did you mean 'available_replicas'?"),

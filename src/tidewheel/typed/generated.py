@@ -230,8 +230,15 @@ class GeneratedResource(_Fields, Resource[SpecT, StatusT], group="", version="")
 
     if not TYPE_CHECKING:  # Each class declares its own keywords to type checkers.
 
-        def __init__(self, name, spec=None, *, namespace=None, labels=None, annotations=None, status=None, **fields):
+        def __init__(
+            self, name=ABSENT, spec=None, *, namespace=None, labels=None, annotations=None, status=None, **fields
+        ):
             definition_of(type(self))
+            if name is ABSENT or "metadata" in fields:
+                raise TypeError(
+                    f"{type(self).__name__} takes its name first, and namespace=, labels= and annotations= in place of "
+                    "metadata=."
+                )
             self.metadata = Metadata(
                 name=name, namespace=namespace, labels=dict(labels or {}), annotations=dict(annotations or {})
             )
