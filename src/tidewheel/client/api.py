@@ -232,7 +232,8 @@ class RestClient:
         except CredentialsError as error:
             raise Unreachable(str(error)) from error
         check_fence()
-        endpoint, headers, code = credentials.endpoint, {**self._headers, **credentials.headers}, None
+        # The request is passed on to the kubelet, which refuses one that accepts only JSON.
+        endpoint, headers, code = credentials.endpoint, {**self._headers, "Accept": "*/*", **credentials.headers}, None
         server = URL(endpoint.server, encoded=True)
         end_trace = None if self.trace is None else self.trace("GET", server, path, headers)
         try:

@@ -68,6 +68,8 @@ class Kubelet:
 
     async def _exec(self, request):
         self.requests.append(request)
+        if request.headers.get("Accept", "*/*") != "*/*":
+            return web.Response(status=406, text="406: Not Acceptable")
         if self.refusals:
             if (refusal := self.refusals.pop(0)) == "drop":
                 request.transport.abort()

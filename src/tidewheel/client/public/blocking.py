@@ -22,6 +22,8 @@ _CLOSING_AT_EXIT = 1.0
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 """By process ID, since a forked process has no thread that runs its parent's."""
+_open_streams: set[object] = set()
+"""Kept from the cycle collector, which would close a stream and the streams inside it all at once."""
 
 
 class LoopCaller:
@@ -60,8 +62,12 @@ class LoopCaller:
 
     def iterate(self, stream: AsyncIterator[_T], *, is_endless: bool = False) -> Iterator[_T]:
         """Yield a stream's items. The loop closes a stream that is dropped before its end."""
-        while items := self.run(self._next(stream, is_endless)):
-            yield items[0]
+        _open_streams.add(stream)
+        try:
+            while items := self.run(self._next(stream, is_endless)):
+                yield items[0]
+        finally:
+            _open_streams.discard(stream)
 
     @contextmanager
     def enter(self, manager: AbstractAsyncContextManager[_T]) -> Iterator[_T]:
