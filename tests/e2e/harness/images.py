@@ -59,7 +59,11 @@ class Images:
             for file, text in {"Dockerfile": dockerfile, **(files or {})}.items():
                 Path(folder, str(file)).write_text(text)
                 Path(folder, str(file)).chmod(0o644)
-            return self._publish(name, self._build(folder))
+            return self.build_folder(name, folder)
+
+    def build_folder(self, name, folder):
+        """Build the Dockerfile in a folder."""
+        return self._publish(name, self._build(folder))
 
     def publish_pause(self):
         """Give the project's own node the image that holds each pod's namespaces open."""
