@@ -93,7 +93,8 @@ async def test_results_are_cached_for_ten_seconds_and_failures_are_not(clock):
             raise answer
         return answer
 
-    engine = SimpleNamespace(clock=clock, timers=Timers(clock), log_once=LogOnce(clock), metrics=None, callers={})
+    unused = {"metrics": None, "tracer": None, "callers": {}}
+    engine = SimpleNamespace(clock=clock, timers=Timers(clock), log_once=LogOnce(clock), **unused)
     probes = Probes(Operator(engine, OperatorSettings(), registry, {}, None))
     first = await probes.results()
     await clock.advance(9.9)
