@@ -69,6 +69,7 @@ def test_a_pod_that_is_deleted_while_it_starts_does_not_wait_for_its_grace_perio
 def test_the_dockerfile_of_a_new_project_builds_its_operator(images, builtin, tidewheel, tmp_path):
     tidewheel("init", project := tmp_path / "project")
     _, steps = (project / "Dockerfile").read_text().split("\n", 1)
-    (project / "Dockerfile").write_text(f"FROM {images.base}\n{steps}")
+    # The stand-in for python:slim has no pip.
+    (project / "Dockerfile").write_text(f"FROM {images.base}\nRUN python -m ensurepip --default-pip\n{steps}")
     spec = restricted_pod(images.build_folder("project", project), "tidewheel", "crds", "sites.py", user=None)
     assert "name: sites.project.example.com" in output_of(builtin("pods"), "crds", spec)
