@@ -142,6 +142,12 @@ def test_without_its_pods_an_object_is_judged_by_its_own_times(subject, left):
     assert rule.check_alone(ObjectView(subject)) is None
 
 
+def test_a_time_in_the_future_shortens_the_wait_of_no_other_object():
+    rule = UptimeRule(10)
+    subjects = written_at(3600, stateful_set()), written_at(-3, deployment(-3, -3))
+    assert [rule.check_alone(ObjectView(each))[1] for each in subjects] == [10, 7]
+
+
 def test_a_workload_whose_pods_may_not_be_listed_must_have_been_available_for_a_while():
     wait = OfflineWait(Target("statefulset", "db"))
     assert (wait.list(written_at(-3, stateful_set())), wait.fail_lookup("Pod", lasting=True)) == (None, None)

@@ -22,6 +22,8 @@ UPTIME_KINDS = frozenset({"/Pod", "apps/Deployment", "apps/StatefulSet", "apps/D
 _LONGEST_TURN = 60.0
 # A workload's status shows a change of its pods within this time.
 _STATUS_DELAY = 10.0
+# The server's time is known only to the second. Up to this far ahead, a time is waited for and not remembered.
+_CLOCK_TOLERANCE = 2.0
 
 
 def configured_uptime() -> float:
@@ -50,7 +52,6 @@ class UptimeRule:
         self.now = 0.0
         """The API server's time, in seconds since the epoch."""
         self._first_seen: dict[tuple[str, float], float] = {}
-        self._clock_error = 0.0
 
     def check(self, pod: ObjectView) -> tuple[Verdict, float] | None:
         """Return the verdict on a ready pod that is too young, and the seconds that it lacks. None if it passes."""
@@ -62,7 +63,7 @@ class UptimeRule:
     def check_alone(self, obj: ObjectView) -> tuple[Verdict, float] | None:
         """Like `check`, for a ready pod or workload, from no more than the times in its own status and metadata.
 
-        This needs no list of pods, and keeps nothing for each object. It does not allow for a slow crash loop.
+        This needs no list of pods. It does not allow for a slow crash loop.
         """
         if obj.kind == "Pod":
             spec, has_pods = obj.spec, obj.phase == "Running"
@@ -72,9 +73,11 @@ class UptimeRule:
         needed = self.minimum - (number(obj.spec.get("minReadySeconds")) or 0)
         if needed <= 0 or not has_pods or not (names := unprobed_containers(spec)) or not (since := _ready_since(obj)):
             return None
-        # A time in the future shows by how much `now` is behind, and must not hold the object up for all of that.
-        self._clock_error = max(self._clock_error, since - self.now)
-        if (left := since + needed - self.now - self._clock_error) <= 0:
+        # A time far in the future must not hold the object up until then.
+        key = (text(obj.metadata.get("uid")), since)
+        if since > self.now + _CLOCK_TOLERANCE:
+            self._first_seen.setdefault(key, self.now)
+        if (left := self._first_seen.get(key, since) + needed - self.now) <= 0:
             return None
         return _just_started(min(names), self.minimum), left
 
