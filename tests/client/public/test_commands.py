@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 
 import pytest
 import yaml
@@ -44,12 +45,15 @@ async def test_output_and_exit_codes_come_through_the_api_server(direct, pods):
 async def test_a_command_with_input_that_the_api_server_cannot_relay_is_no_success(direct, pods, api, kubelet):
     if api.version() < (1, 30):
         pytest.skip("The API server relays v5 from 1.30.")
-    # It accepts v5, and then finds that the mock does not speak SPDY.
-    with pytest.raises(tw.ApiError, match="failed with 500"):
-        await direct.exec("db", ["cat"], stdin=b"line", check=False)
-    await kubelet.__aexit__()
-    with pytest.raises(tw.ApiError, match=r'/db/main": .*refused') as caught:
-        await direct.exec("db", ["cat", "a b", "the-password"], stdin=b"line")
+    # No input arrives. If the server left some unread, it would reset the connection, which may lose its reason.
+    reading, writing = os.pipe()
+    with open(reading, "rb", buffering=0) as stdin, open(writing, "wb"):
+        # It accepts v5, and then finds that the mock does not speak SPDY.
+        with pytest.raises(tw.ApiError, match="failed with 500"):
+            await direct.exec("db", ["cat"], stdin=stdin, check=False)
+        await kubelet.__aexit__()
+        with pytest.raises(tw.ApiError, match=r'/db/main": .*refused') as caught:
+            await direct.exec("db", ["cat", "a b", "the-password"], stdin=stdin)
     assert "the-password" not in f"{caught.value} {caught.value.status}"
 
 
