@@ -47,7 +47,7 @@ async def test_a_command_with_input_that_the_api_server_cannot_relay_is_no_succe
         pytest.skip("The API server relays v5 from 1.30.")
     # No input arrives. If the server left some unread, it would reset the connection, which may lose its reason.
     reading, writing = os.pipe()
-    with open(reading, "rb", buffering=0) as stdin, open(writing, "wb"):
+    with os.fdopen(reading, "rb", buffering=0) as stdin, os.fdopen(writing, "wb"):
         # It accepts v5, and then finds that the mock does not speak SPDY.
         with pytest.raises(tw.ApiError, match="failed with 500"):
             await direct.exec("db", ["cat"], stdin=stdin, check=False)
