@@ -4,6 +4,7 @@ Each pytest process has a cluster of its own, started by the first test that nee
 time, so a test may restart the API server or watch every namespace without disturbing another.
 """
 
+import gc
 import os
 import secrets
 import tempfile
@@ -52,6 +53,13 @@ def pytest_configure(config):
     os.environ.update(GOGC="400", GOMEMLIMIT="1GiB", GOMAXPROCS="1")
     # A simulated container that has started does not crash.
     os.environ["TIDEWHEEL_MIN_UPTIME"] = "0s"
+    # With Python's own thresholds, a quarter of a pytest process's time goes to searching its modules for garbage.
+    gc.set_threshold(50_000, 10, 10)
+
+
+def pytest_collection_finish():
+    """The tests and all that they import last as long as the process, so no later collection need search them."""
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):
