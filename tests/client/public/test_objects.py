@@ -219,7 +219,7 @@ async def test_a_budget_blocks_an_eviction(public, proxy, pods, builtin):
     assert pods.get("db")["metadata"]["deletionGracePeriodSeconds"] == 77
 
 
-async def test_a_token_logs_in_and_errors_have_their_own_types(public, proxy, cluster, builtin, namespace):
+async def test_a_token_logs_in_and_errors_have_their_own_types(public, proxy, cluster, builtin, namespace, tmp_path):
     builtin("serviceaccounts").create("robot")
     holder = builtin("secrets").create("holder")
     token = await public.create_token("robot", expires_in=timedelta(minutes=20), bound_to=holder)
@@ -232,6 +232,9 @@ async def test_a_token_logs_in_and_errors_have_their_own_types(public, proxy, cl
         async with tw.Client(kubeconfig=proxy.kubeconfig_for({"token": value})) as client:
             with pytest.raises(error):
                 await client.list(MAP)
+    (path := tmp_path / "robot").write_text(await public.kubeconfig(token.value, namespace="theirs"))
+    with pytest.raises(tw.Forbidden, match=f'{namespace}:robot" cannot list .* in the namespace "theirs"'):
+        await tw.Client(kubeconfig=path).list(MAP)
     with pytest.raises(tw.CredentialsError, match="No cluster is configured"):
         await tw.Client().list(MAP)
 

@@ -38,6 +38,9 @@ class Endpoint:
     """A session that the user made, to be used in place of our own connections."""
     impersonation: tuple[tuple[str, str], ...] = ()
     """Headers that are added to each request. Their names repeat, which a mapping cannot hold."""
+    ca: bytes | None = field(default=None, repr=False)
+    """The authority that `tls` trusts, as PEM. None stands for the system's."""
+    insecure: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -113,7 +113,7 @@ class RenewingCredentials:
         inputs = (plain, config.insecure, ca, certificate, key)
         if self._endpoint is None or self._endpoint[0] != inputs:
             tls = build_context(ca=ca, insecure=config.insecure, certificate=certificate, key=key, origin=config.origin)
-            self._endpoint = inputs, replace(plain, tls=tls)
+            self._endpoint = inputs, replace(plain, tls=tls, ca=ca, insecure=config.insecure)
         return self._endpoint[1]
 
 

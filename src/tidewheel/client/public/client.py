@@ -9,6 +9,7 @@ from functools import partial
 from typing import Self
 
 from tidewheel.client.auth.loading import load_credentials
+from tidewheel.client.auth.token_kubeconfig import token_kubeconfig
 from tidewheel.client.errors import ApiError, EvictionBlocked
 from tidewheel.client.public.backend import Backend, StandaloneBackend
 from tidewheel.client.public.commands import CommandFailed, CommandResult, Readable, Writable, run_command
@@ -116,6 +117,14 @@ class Client(ObjectClient):
         body = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
         reply = await self.subresource("v1/ServiceAccount", service_account, "token", "POST", body, namespace=namespace)
         return Token(reply["status"]["token"], parse_timestamp(reply["status"]["expirationTimestamp"]))
+
+    async def kubeconfig(self, token: str, *, namespace: str) -> str:
+        """Return the text of a kubeconfig for this cluster, with `token` and the default `namespace`.
+
+        It is for a program such as `helm` that is to act with a service account's permissions. It has this client's
+        address, authority and proxy, and none of its credentials.
+        """
+        return token_kubeconfig((await self._backend.rest().source.get()).endpoint, token, namespace)
 
     async def logs(
         self,

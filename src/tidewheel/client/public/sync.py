@@ -238,6 +238,10 @@ class SyncClient:
             )
         )
 
+    def kubeconfig(self, token: str, *, namespace: str) -> str:
+        """Return the text of a kubeconfig for this cluster with another token, as `Client.kubeconfig` does."""
+        return self._caller.run(self._client.kubeconfig(token, namespace=namespace))
+
     def logs(
         self,
         pod: str,
