@@ -84,6 +84,18 @@ spec:
                     description: How long a handle lasts in its pool.
                     type: string
                     pattern: ^[0-9]+[smhd]$
+              limits:
+                description: How many claims may be bound at once. Further claims wait.
+                type: object
+                properties:
+                  perNamespace:
+                    description: The most bound claims in one namespace.
+                    type: integer
+                    minimum: 0
+                  total:
+                    description: The most bound claims in all namespaces.
+                    type: integer
+                    minimum: 0
               linkedResourceProviders:
                 description: Providers whose resources come before this one's.
                 type: array

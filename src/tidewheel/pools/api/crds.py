@@ -105,6 +105,13 @@ _PROVIDER_SPEC = _object(
     disableCreation=_described("Claims wait for a warm handle.", _BOOLEAN),
     healthCheck=_described("An expression over the resource.", _STRING),
     lifespan=_LIFESPAN,
+    limits=_described(
+        "How many claims may be bound at once. Further claims wait.",
+        _object(
+            perNamespace=_described("The most bound claims in one namespace.", _COUNT),
+            total=_described("The most bound claims in all namespaces.", _COUNT),
+        ),
+    ),
     linkedResourceProviders=_described("Providers whose resources come before this one's.", _list(_LINK)),
     match=_described("Chooses this provider for a listed template that has these values.", _ANY_OBJECT),
     matchIgnore=_described("Paths in which a warm handle's template may differ from a claim's.", _list(_STRING)),
