@@ -14,7 +14,7 @@ from tidewheel.pools.api.fields import SUMMARY_FAILED, entries_of, status_of
 from tidewheel.pools.api.references import references_of, resource_statuses
 from tidewheel.pools.api.settings import HANDLE, Settings
 from tidewheel.pools.claim.binder import with_claim_changes
-from tidewheel.pools.claim.outputs import copy_outputs, remove_outputs
+from tidewheel.pools.claim.outputs import copy_outputs, referenced_keys, remove_outputs
 from tidewheel.pools.claim.permissions import auto_condition_holds
 from tidewheel.pools.claim.request import ClaimRequest
 from tidewheel.pools.guards.adoption import is_annotated_for
@@ -68,11 +68,12 @@ class BoundClaimSync:
             text = "The handle has the ignore label, so it takes no changes and its resources are not checked."
             problem = NotReady("HandleIgnored", text, stalled=False)
         problem = problem or handle_problem(self._request.evaluated_claim, self._handle, states)
-        if not self.claim["spec"].get("copyOutputs"):
+        if not (self.claim["spec"].get("copyOutputs") and referenced_keys(status.get("summary"))):
             if status.pop("outputs", None):
                 await remove_outputs(store, self.claim)
-        elif problem is None:
-            status["outputs"] = await copy_outputs(store, self.claim, self._handle, self._live_objects)
+        elif problem is None or problem.reason != APPLYING:
+            # A claimant needs the values to get into an environment that has failed, too.
+            status["outputs"] = await copy_outputs(store, self.claim, self._handle, self._live_objects, problem is None)
         return status, problem
 
     def auto_action(self, status: Json) -> str | None:

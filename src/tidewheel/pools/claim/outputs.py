@@ -25,14 +25,19 @@ from tidewheel.pools.state.store import Store
 _SECRET = "v1/Secret"
 
 
-async def copy_outputs(store: Store, claim: Json, handle: Json, live_objects: Sequence[Json | None]) -> Json:
+async def copy_outputs(
+    store: Store, claim: Json, handle: Json, live_objects: Sequence[Json | None], is_ready: bool
+) -> Json:
     """Copy the values, unless nothing has changed since the last time, and return the claim's `status.outputs`."""
     meta, wanted = claim["metadata"], referenced_keys(dig(handle, "status", "summary"))
     secrets = (each for each in live_objects if each and is_secret(each))
     own = {each["metadata"]["name"]: each for each in secrets if each["metadata"]["namespace"] == meta["namespace"]}
-    inputs = [meta["uid"], wanted, [own[name]["metadata"]["resourceVersion"] for name in wanted if name in own]]
-    # What has failed is tried again when the claim is edited.
-    done, failed = digest(inputs), digest([inputs, meta["generation"]])
+    versions = [own[name]["metadata"]["resourceVersion"] for name in wanted if name in own]
+    # Other Secrets are not watched, so they are read again when the claim is edited and when it becomes ready.
+    inputs = [meta["uid"], meta["generation"], is_ready, wanted, versions]
+    # Until then, a missing Secret may come with any change of the resources.
+    progress = [] if is_ready else [dig(each, "metadata", "resourceVersion") for each in live_objects]
+    done, failed = digest(inputs), digest([inputs, progress])
     if dig(claim, "status", "outputs", "observedInputs") in (done, failed):
         return dict(claim["status"]["outputs"])
     try:
