@@ -39,6 +39,11 @@ class Discovery:
             await self._refresh(root)
         return self.resources
 
+    async def refresh_groups(self) -> list[ApiResource]:
+        """Ask only for the named groups, which takes one request less, and return their resources."""
+        await self._refresh("/apis")
+        return self._roots["/apis"]
+
     async def _refresh(self, root: str) -> None:
         headers = {"Accept": _AGGREGATED}
         if root in self._etags:

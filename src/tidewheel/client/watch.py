@@ -135,14 +135,17 @@ async def list_and_watch(
     page_size: int = PAGE_SIZE,
     prepare: Prepare = _as_it_is,
     await_server: Callable[[float], Awaitable[None]] | None = None,
+    version: str = "",
 ) -> AsyncGenerator[Snapshot | WatchEvent | ListStarted | WatchStarted | RequestError, None]:
     """Yield a snapshot, then its changes, and a new snapshot whenever some may have been missed. It never ends.
 
     An error is yielded, not raised. To ask for the next item is to back off and try again. While the server cannot be
     reached, `await_server` does the waiting. It is given the seconds, and may return sooner if the server is back.
+    A caller who has just written the scope's only object gives its `version`, and gets no first snapshot.
     """
-    version, failures = "", 0
-    can_resume = is_unbroken = is_refused = was_unreachable = False
+    failures = 0
+    can_resume = is_unbroken = bool(version)
+    is_refused = was_unreachable = False
     open_by, opened_at = math.inf, -math.inf
     while True:
         error: RequestError | None = None
