@@ -59,6 +59,13 @@ def test_usage_errors_are_refused_before_any_request(tidewheel, faults):
         "claim db --lifespan 1": (2, "write it like 90s"),
         "claim db -o env -- true": (2, "-o cannot be used with a command"),
         "claim db -- no-such-command": (127, "no-such-command: command not found"),
+        "claim db --reuse": (2, "needs a name"),
+        "claim db --keep-for 1h": (2, "needs --keep-on-failure"),
+        "env": (2, "TIDEWHEEL_CLAIM is not set"),
+        "extend c": (2, "Invalid time interval 'c'"),
+        "extend c -- -1h": (2, "at least 5s"),
+        "extend a b 1h": (2, "Name one claim"),
+        "wake ../c": (2, "not a namespace"),
         "release": (2, "TIDEWHEEL_CLAIM is not set"),
         "release a/b -n c": (2, "not in the namespace c"),
     }

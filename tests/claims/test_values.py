@@ -11,9 +11,10 @@ import yaml
 
 from tidewheel import TidewheelError
 from tidewheel.claims import ClaimFailed, claim
-from tidewheel.claims.status import explain_loss, ready_verdict, wanted_as_text
-from tidewheel.claims.summary import secret_keys, variables_of, with_secrets
-from tidewheel.cli.claims.claim import as_exports, parse_parameters
+from tidewheel.claims.status import awake_verdict, explain_loss, ready_verdict, wanted_as_text
+from tidewheel.claims.summary import credentials_of, secret_keys, variables_of, with_secrets
+from tidewheel.cli.claims.claim import parse_parameters
+from tidewheel.cli.claims.output import as_exports
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
@@ -50,7 +51,9 @@ def test_only_a_parameter_whose_type_was_guessed_is_sent_again_as_text():
         ({"namespace": "a/b"}, "not a namespace"),
         ({"lifespan": 4}, "at least 5s"),
         ({"lifespan": float("inf")}, "at most 100 years"),
-        ({"lifespan": None}, "not a length of time"),
+        ({"lifespan": True}, "not a length of time"),
+        ({"reuse": True}, "needs a name"),
+        ({"keep_on_failure": 0}, "keep a claim must be at least 5s"),
         ({"timeout": "soon"}, "Invalid time interval"),
         ({"timeout": timedelta()}, "more than zero"),
         ({"parameters": []}, "must be a mapping"),
@@ -70,6 +73,12 @@ def test_bad_arguments_are_refused_before_the_block(options, why):
         ({"HOSTS": ["a", "é"]}, {"CLAIM_HOSTS": '["a","é"]'}, None),
         ({"a;$(b)": "x"}, {"CLAIM_A_B_": "x"}, None),
         ({"a": "derived", "CLAIM_A": "named"}, {"CLAIM_A": "named"}, "another key has taken CLAIM_A"),
+        ({"kubeconfig": {"namespace": "n", "token": "t"}}, {}, None),
+        (
+            {"kubeconfig": {"server": "s", "token": "t"}},
+            {"CLAIM_KUBECONFIG_SERVER": "s", "CLAIM_KUBECONFIG_TOKEN": "t"},
+            None,
+        ),
         ({"A": "a\0b"}, {}, "zero byte"),
         *[
             ({name: "x"}, {f"CLAIM_{name}": "x"}, f"may not set {name}")
@@ -81,6 +90,22 @@ def test_a_summary_becomes_variables(summary, variables, warning):
     found, warnings = variables_of(summary)
     assert found == variables
     assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    "given", [{"namespace": "n"}, {"namespace": "n", "token": " "}, {"namespace": "", "token": "t"}]
+)
+def test_half_a_kubeconfig_is_refused(given):
+    with pytest.raises(ClaimFailed, match="bad kubeconfig"):
+        credentials_of({"kubeconfig": given})
+
+
+def test_claiming_imports_no_readiness_rule_and_no_public_client():
+    script = "import sys, tidewheel.cli.claims.claim, tidewheel.claims.thread; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    unneeded = ("tidewheel.readiness.verdicts._", "tidewheel.client.public", "tidewheel.helpers", "rich")
+    assert "aiohttp" in loaded
+    assert [name for name in loaded if name.startswith(unneeded)] == []
 
 
 def test_a_shell_reads_back_exactly_what_was_printed(tmp_path):
@@ -131,6 +156,32 @@ def test_conditions_give_a_verdict(ready, stalled, expected):
     ]
     verdict = ready_verdict({"status": {"conditions": listed}}, 2)
     assert (verdict.state, verdict.reason) == expected
+
+
+@pytest.mark.parametrize(
+    ("reason", "condition", "state"),
+    [
+        ("Ready", ("Ready", "True", 2), "ready"),
+        ("Ready", ("Ready", "True", 1), "progressing"),
+        ("Ready", ("Ready", "False", 2), "progressing"),
+        ("Unhealthy", ("Stalled", "True", 2), "failed"),
+        ("Unhealthy", ("Stalled", "True", 1), "progressing"),
+        ("Unhealthy", ("Ready", "False", 2), "progressing"),
+        ("Invalid", ("Ready", "True", 2), "failed"),
+    ],
+)
+def test_a_claim_is_ready_or_unhealthy_only_if_its_environment_says_so_now(reason, condition, state):
+    own = dict(zip(("type", "status", "observedGeneration"), condition, strict=True))
+    resource = {
+        "reference": {"apiVersion": "tidewheel.dev/v1", "kind": "Environment"},
+        "state": {"metadata": {"generation": 2}, "status": {"conditions": [own]}},
+    }
+    conditions = [
+        {"type": "Ready", "status": str(reason == "Ready"), "reason": reason},
+        {"type": "Stalled", "status": str(reason != "Ready")},
+    ]
+    body = {"spec": {"provider": {}}, "status": {"conditions": conditions, "resources": [resource]}}
+    assert awake_verdict(body, 1).state == state
 
 
 def test_a_claim_whose_summary_failed_is_not_ready():

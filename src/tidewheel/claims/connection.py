@@ -9,13 +9,14 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from tidewheel.claims.kubeconfigs import claimant_credentials
 from tidewheel.claims.options import ClaimLocation, check_name
-from tidewheel.client.api import MERGE_PATCH, RestClient
-from tidewheel.client.auth.loading import load_credentials
+from tidewheel.client.api import JSON_PATCH, MERGE_PATCH, RestClient
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError, Unauthorized
 from tidewheel.client.watch import Snapshot, WatchEvent, list_and_watch
-from tidewheel.helpers import Json, backoff, decode_json, jittered
+from tidewheel.objects.backoff import backoff, jittered
+from tidewheel.objects.codec import Json, decode_json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import ApiResource, Scope
 
@@ -37,10 +38,19 @@ LIFECYCLE = OperatorApi("anarchysubjects", "ANARCHY_DOMAIN")
 class ClusterConnection:
     """A client for one namespace of one cluster."""
 
-    def __init__(self, client: RestClient, location: ClaimLocation, namespace: str, skew: timedelta) -> None:
+    def __init__(self, client: RestClient, location: ClaimLocation, namespace: str) -> None:
         self.client, self.namespace = client, namespace
-        self.location, self._skew = location, skew
+        self.location, self._skew = location, timedelta()
         self._served: list[ApiResource] | None = None
+
+    async def read_clock(self) -> None:
+        """Find out the server's time, from discovery if that is needed anyway. A proxy may not let us find out."""
+        with suppress(Forbidden, NotFound):
+            if self.named_domain(POOLS) is None:
+                await self.served(POOLS)
+            else:
+                reply = await with_retries(partial(self.client.send, "GET", "/version"), _CONNECT_TIMEOUT)
+                self._skew = reply.clock_skew()
 
     def now(self) -> datetime:
         """The time by the server's clock. A laptop that is some minutes behind would ask for an end in the past."""
@@ -56,7 +66,9 @@ class ClusterConnection:
     async def served(self, api: OperatorApi) -> list[ApiResource]:
         """The operator's kind in each API group that has it, or only in the group that was named."""
         if self._served is None:
-            self._served = await with_retries(Discovery(self.client).refresh, _CONNECT_TIMEOUT)
+            discovery = Discovery(self.client)
+            self._served = await with_retries(discovery.refresh_groups, _CONNECT_TIMEOUT)
+            self._skew = discovery.clock_skew
         domain, preferred = self.named_domain(api), (each for each in self._served if each.preferred)
         return [each for each in preferred if each.plural == api.plural and domain in (None, each.group)]
 
@@ -87,17 +99,12 @@ def not_installed(claims: ApiResource) -> TidewheelError:
 
 @asynccontextmanager
 async def connect(location: ClaimLocation) -> AsyncIterator[ClusterConnection]:
-    """Log in, and find the namespace and the server's time."""
-    async with RestClient(load_credentials(location.kubeconfig, location.context)) as client:
+    """Log in as the claimant, and find the namespace and the server's time."""
+    async with RestClient(claimant_credentials(location)) as client:
         namespace = location.namespace or (await client.source.get()).namespace or "default"
-        yield ClusterConnection(client, location, namespace, await _clock_skew(client))
-
-
-async def _clock_skew(client: RestClient) -> timedelta:
-    """How far the server's clock is ahead of ours. A proxy may not let us find out."""
-    with suppress(Forbidden, NotFound):
-        return (await with_retries(lambda: client.send("GET", "/version"), _CONNECT_TIMEOUT)).clock_skew()
-    return timedelta()
+        cluster = ClusterConnection(client, location, namespace)
+        await cluster.read_clock()
+        yield cluster
 
 
 def is_unserved(error: RequestError) -> bool:
@@ -128,7 +135,7 @@ async def with_retries(
 
 
 class ClaimClient:
-    """The requests about one claim. Each change names its UID, so none can touch a later claim of that name."""
+    """The requests about one claim. Each change names its UID or version, so none can touch a later namesake."""
 
     def __init__(self, cluster: ClusterConnection, claims: ApiResource, name: str, namespace: str) -> None:
         self.cluster, self.claims, self.name, self.namespace = cluster, claims, name, namespace
@@ -150,14 +157,37 @@ class ClaimClient:
                 raise
             return None
 
+    async def find(self, retry_seconds: float) -> Json | None:
+        """Read the claim of this name through an outage, and from then on mean that one."""
+        try:
+            found = await with_retries(self.read, retry_seconds)
+        except NotFound as error:
+            raise not_installed(self.claims) from error
+        self.uid = None if found is None else found["metadata"]["uid"]
+        return found
+
+    async def replace_spec(self, claim: Json) -> Json:
+        """Store this claim's spec, and return the result. Raises `Conflict` if the claim has changed meanwhile."""
+        version = {"op": "replace", "path": "/metadata/resourceVersion", "value": claim["metadata"]["resourceVersion"]}
+        patch = [version, {"op": "add", "path": "/spec", "value": claim["spec"]}]
+        return await self.cluster.request("PATCH", self._path, body=patch, content_type=JSON_PATCH)
+
+    async def remove_annotation(self, key: str) -> None:
+        """Remove one of the claim's annotations, if it is there."""
+        patch = {"metadata": {"uid": self.uid, "annotations": {key: None}}}
+        await self.cluster.request("PATCH", self._path, body=patch, content_type=MERGE_PATCH)
+
     async def patch_spec(self, spec: Json) -> Json:
         """Merge these fields into the spec, and return the claim."""
         patch = {"metadata": {"uid": self.uid}, "spec": spec}
         return await self.cluster.request("PATCH", self._path, body=patch, content_type=MERGE_PATCH)
 
-    async def delete(self, retry_seconds: float, on_error: Callable[[RequestError], object] | None = None) -> bool:
-        """Delete the claim, and return whether finalizers are keeping it."""
-        request = partial(self.cluster.request, "DELETE", self._path, body={"preconditions": {"uid": self.uid}})
+    async def delete(
+        self, retry_seconds: float, on_error: Callable[[RequestError], object] | None = None, version: str | None = None
+    ) -> bool:
+        """Delete the claim, unless it has changed since `version`, and return whether finalizers are keeping it."""
+        preconditions = {"uid": self.uid, "resourceVersion": version}
+        request = partial(self.cluster.request, "DELETE", self._path, body={"preconditions": preconditions})
         try:
             reply = await with_retries(request, retry_seconds, on_error)
         except (NotFound, Conflict) as error:
@@ -166,10 +196,10 @@ class ClaimClient:
             return False
         return bool(reply.get("metadata", {}).get("finalizers"))
 
-    async def states(self) -> AsyncGenerator[Json | RequestError, None]:
-        """Each state of the claim, and each failure to follow it. It ends when the claim has gone."""
+    async def states(self, since: str = "") -> AsyncGenerator[Json | RequestError, None]:
+        """Each state of the claim after the version `since`, and each failure to follow it, until it has gone."""
         scope = Scope(self.namespace, fields=f"metadata.name={self.name}")
-        async with aclosing(list_and_watch(self.cluster.client, self.claims, scope)) as items:
+        async with aclosing(list_and_watch(self.cluster.client, self.claims, scope, version=since)) as items:
             async for item in items:
                 if isinstance(item, RequestError):
                     yield item
@@ -182,13 +212,19 @@ class ClaimClient:
                         return
                     yield item.record.body()
 
+    async def until_gone(self) -> None:
+        """Wait for the claim to go. Raises `Forbidden` for someone who may not watch it."""
+        async with aclosing(self.states()) as states:
+            async for state in states:
+                if isinstance(state, Forbidden):
+                    raise state
+
     async def is_gone_within(self, seconds: float) -> bool:
         """Wait for the claim to go. For someone who may not watch it, it counts as gone."""
         try:
-            async with asyncio.timeout(seconds), aclosing(self.states()) as states:
-                async for state in states:
-                    if isinstance(state, Forbidden):
-                        break
+            with suppress(Forbidden):
+                async with asyncio.timeout(seconds):
+                    await self.until_gone()
         except TimeoutError:
             return False
         return True

@@ -1,8 +1,9 @@
 """The options of one claim, which are checked before anything is sent."""
 
 import math
+import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from typing import Any, TypeAlias
 
@@ -15,6 +16,8 @@ Duration: TypeAlias = str | float | timedelta
 
 DEFAULT_TIMEOUT = 300.0
 HELD_LIFESPAN = 300.0
+REUSED_LIFESPAN = 86400.0
+KEPT_LIFESPAN = 3600.0
 CLAIM_VARIABLE = "TIDEWHEEL_CLAIM"
 
 # Ends have whole seconds, and the server's clock is known to about as much.
@@ -35,6 +38,12 @@ class ClaimLocation:
         if self.namespace:
             check_name(self.namespace, "a namespace")
 
+    def command(self, *words: str) -> str:
+        """A `tidewheel` command with the flags for this location, quoted for a shell."""
+        # In another namespace or cluster, `release` would find no claim, and take that for success.
+        flags = (word for name, value in asdict(self).items() if value for word in (f"--{name}", value))
+        return shlex.join(["tidewheel", *words, *flags])
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClaimOptions:
@@ -51,13 +60,21 @@ class ClaimOptions:
     name: str | None = None
     keep: bool = False
     """Leave the claim once it is ready, rather than renew it and then release it."""
+    reuse: bool = False
+    """Take the claim of this name if there is one, and never release it."""
+    keep_on_failure: float | None = None
+    """For how long to keep the claim after a failure. None releases it."""
 
     def __post_init__(self) -> None:
         check_name(self.provider, "the name of a provider")
         if self.name is not None:
             check_name(self.name, "the name of a claim")
-        if self.lifespan is not None and not _MIN_LIFESPAN <= self.lifespan <= _MAX_LIFESPAN:
-            raise TidewheelError(f"The lifespan must be at least {_MIN_LIFESPAN}s, and at most 100 years.")
+        elif self.reuse:
+            raise TidewheelError("A claim that is reused needs a name, such as pr-123, by which to find it again.")
+        if self.lifespan is not None:
+            check_span(self.lifespan, "The lifespan")
+        if self.keep_on_failure is not None:
+            check_span(self.keep_on_failure, "The time for which to keep a claim")
         if not self.timeout > 0:
             raise TidewheelError("The timeout must be more than zero.")
 
@@ -65,6 +82,17 @@ class ClaimOptions:
     def asyncio_timeout(self) -> float | None:
         """The timeout, as asyncio takes it."""
         return self.timeout if math.isfinite(self.timeout) else None
+
+
+def default_lifespan(*, reuse: bool, keep: bool) -> float | None:
+    """The lifespan of a claim whose claimant gives none. None leaves it to the provider."""
+    return REUSED_LIFESPAN if reuse else None if keep else HELD_LIFESPAN
+
+
+def check_span(seconds: float, what: str) -> None:
+    """Raise `TidewheelError` unless a claim can ask for so much time. `what` begins the message."""
+    if not _MIN_LIFESPAN <= seconds <= _MAX_LIFESPAN:
+        raise TidewheelError(f"{what} must be at least {_MIN_LIFESPAN}s, and at most 100 years.")
 
 
 def to_seconds(span: Duration) -> float:

@@ -1,154 +1,142 @@
-"""Holds one claim from its creation to its release, on a thread of its own.
+"""Holds one claim from its creation to its release.
 
-However that ends, short of the process's death, the claim is deleted unless it was to be kept and became ready. Its end
-is renewed from the start, so after a death it expires.
+However that ends, short of the process's death, the claim is deleted unless it was to be kept or reused. Its end is
+renewed from the start, so after a death it expires.
 """
 
 import asyncio
 import math
 import os
-import threading
 import time
-from concurrent.futures import Future
-from contextlib import AsyncExitStack, aclosing, suppress
-from datetime import timedelta
-from typing import Any, NamedTuple, Protocol
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Literal, TypeAlias
 
+from tidewheel.claims import changes, status
 from tidewheel.claims._secrets import resolve_summary
-from tidewheel.claims.connection import (
-    ClaimClient,
-    ClusterConnection,
-    connect,
-    is_unserved,
-    not_installed,
-    with_retries,
-)
-from tidewheel.claims.options import CLAIM_VARIABLE, ClaimOptions
-from tidewheel.claims.status import UNANSWERED, explain_loss, latest_end, ready_verdict, time_at, wanted_as_text
-from tidewheel.claims.summary import variables_of
-from tidewheel.claims.types import ClaimFailed, ClaimLost, ClaimTimeout, Environment
-from tidewheel.client.clock import Clock, wait_for_event
-from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError, Unreachable
-from tidewheel.helpers import Json, backoff, derived_suffix, dig, format_timestamp, jittered
+from tidewheel.claims.access import how_to_get_in, open_environment, prune_kubeconfigs
+from tidewheel.claims.connection import ClaimClient, ClusterConnection, is_unserved, not_installed, with_retries
+from tidewheel.claims.kubeconfigs import remove_kubeconfig
+from tidewheel.claims.options import ClaimOptions
+from tidewheel.claims.types import ClaimFailed, Environment
+from tidewheel.claims.watch import ClaimWatch, ProgressListener, cancel
+from tidewheel.client.errors import Conflict, NotFound, RequestError, Unreachable
+from tidewheel.objects.backoff import backoff, jittered
+from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.metadata import derived_suffix
+from tidewheel.objects.paths import dig
 from tidewheel.objects.resources import ApiResource
-from tidewheel.objects.times import format_duration
-from tidewheel.readiness.verdicts.verdict import Verdict, one_line, progressing
+from tidewheel.objects.times import format_timestamp
+from tidewheel.readiness.verdicts.verdict import progressing
+
+Outcome: TypeAlias = Literal["ended", "failed", "left"]
+"""How the use of a claim was ended: by success or an interrupt, by a failure, or by leaving it to its user."""
 
 _REQUEST = "tidewheel.dev/request"
-"""An annotation with a random value, by which a claimant knows its claim if the reply to the create is lost."""
+"""An annotation that a claim has for as long as its maker may release it. By its random value, the maker knows the
+claim if the reply to the create is lost."""
 
-# A warm claim passes through several states in less than this, and none of them is worth reporting.
-_REPORT_AFTER = 0.5
-_REPORT_UNANSWERED_AFTER = 3.0
 _RELEASE_TIMEOUT = 15.0
 _FINALIZER_WAIT = 2.0
-
-
-class ProgressListener(Protocol):
-    """Is told why a claim is not ready yet, and of warnings."""
-
-    def waiting(self, name: str, verdict: Verdict) -> None: ...
-
-    def warn(self, text: str) -> None: ...
-
-    def renamed(self, text: str) -> None:
-        """A value of the summary is not in the variable that one would expect."""
+_ANSWER_WAIT = 5.0
 
 
 class ClaimSession:
-    """Creates one claim, waits until it is ready, renews it and releases it."""
+    """Creates or reuses one claim, waits until it is ready, renews it, and releases or keeps it."""
 
     def __init__(
         self, cluster: ClusterConnection, claims: ApiResource, options: ClaimOptions, listener: ProgressListener
     ) -> None:
-        self.cluster, self._options, self._listener = cluster, options, listener
+        self._cluster, self._options, self._listener = cluster, options, listener
         self._request = os.urandom(16).hex()
         name = options.name or f"{options.provider[:54].rstrip('-.')}-{derived_suffix(self._request, length=8)}"
         self._client = ClaimClient(cluster, claims, name, cluster.namespace)
-        self.claim: Json = {}
-        """The claim as it was last seen."""
-        self.lost: ClaimLost | None = None
-        self._changed = asyncio.Event()
-        self._creating: asyncio.Future[None] | None = None
-        self._tasks: list[asyncio.Task[None]] = []
-        self._verdict = progressing("Creating", "The claim is being made.")
-        self._forbidden: RequestError | None = None
-        self._last_error: str | None = None
+        self.watch = ClaimWatch(self._client, listener, options.timeout)
+        self._creating: asyncio.Future[Json] | None = None
+        self._renewing: asyncio.Task[None] | None = None
+        self._pruning: asyncio.Task[None] | None = None
         self._renewed = -math.inf
-        self._failed_renewals = 0
+        self._is_new = True
+        """False if the claim was there before, and is being reused."""
         self._may_have_created = False
         """Whether a create may have landed without our hearing of it."""
 
     async def acquire(self) -> Environment:
-        """Create the claim, and wait until it is ready. Raises `ClaimFailed` or `ClaimTimeout`."""
-        options, name = self._options, self._client.name
+        """Create or reuse the claim, and wait until it is ready. Raises `ClaimFailed` or `ClaimTimeout`."""
+        options, watch = self._options, self.watch
+        async with watch.deadline("ready"):
+            while not await self._obtain():
+                await cancel(self._renewing)
+                await watch.stop()
+            if watch.verdict.message:
+                self._listener.warn(watch.verdict.message)
+            if options.reuse and (names := changes.unmatched_parameters(watch.claim, options)):
+                self._listener.warn(f"Someone else has changed {', '.join(names)} of {self._client.name} meanwhile.")
+            summary = await resolve_summary(self._cluster, watch.claim, options.timeout)
+            environment = await open_environment(watch, summary)
+        self._pruning = asyncio.create_task(prune_kubeconfigs(self._client))
+        return environment
+
+    async def close(self, outcome: Outcome) -> str | None:
+        """Release the claim or let it stay. If that is news, return what to tell the user. A failure is a warning."""
+        await cancel(self._renewing)
+        watch, options = self.watch, self._options
         try:
-            async with asyncio.timeout(options.asyncio_timeout):
-                await with_retries(self._create_shielded, options.timeout, self._note_error)
-                self._last_error = None
-                self._tasks = [asyncio.create_task(job()) for job in (self._watch, self._renew_forever)]
-                await self._until_usable()
-                summary = await resolve_summary(self.cluster, self.claim, options.timeout, self._ask_for_copies)
-        except TimeoutError:
-            why = " ".join(filter(None, (self._verdict.message, self._last_error)))
-            text = f"The claim {name} was not ready within {format_duration(options.timeout)}. {why}"
-            raise ClaimTimeout(text, self._verdict.reason) from None
-        variables, warnings = variables_of(summary)
-        if self._verdict.message:
-            self._listener.warn(self._verdict.message)
-        for warning in warnings:
-            self._listener.renamed(one_line(warning))
-        variables[CLAIM_VARIABLE] = f"{self.cluster.namespace}/{name}"
-        return Environment(name, self.cluster.namespace, summary, variables, lambda: self.lost)
+            if outcome == "left":
+                await self._let_go()
+                return None
+            is_wanted = outcome == "failed" and status.is_bound(watch.claim)
+            is_kept = is_wanted and options.keep_on_failure is not None and await self._keep(options.keep_on_failure)
+            if is_kept or (options.reuse and not self._was_refused()):
+                if watch.lost is not None:
+                    remove_kubeconfig(self._client.uid)
+                return self._advice() if watch.claim and watch.lost is None else None
+            await watch.stop()
+            await self._release()
+            return None
+        finally:
+            await watch.stop()
+            if self._pruning is not None:
+                await self._pruning
 
-    async def until_lost(self) -> ClaimLost:
-        """Wait until the claim expires or is deleted."""
-        while self.lost is None:
-            await wait_for_event(self._changed, Clock(), math.inf)
-        return self.lost
-
-    async def close(self, *, release: bool) -> None:
-        """Stop watching and renewing, and with `release` delete the claim. A failure is only a warning."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        if not release or self._creating is None:
-            return
+    async def _obtain(self) -> bool:
+        """Get the claim and wait until it is ready. Return False if it was an old one, and went first."""
+        watch, get = self.watch, self._create_or_reuse if self._options.reuse else self._create_shielded
+        watch.start(await with_retries(get, self._options.timeout, watch.note_error), is_written=True)
+        self._renewed, self._renewing = time.monotonic(), asyncio.create_task(self._renew_forever())
         try:
-            async with asyncio.timeout(_RELEASE_TIMEOUT + 2 * _FINALIZER_WAIT):
-                has_finalizers = await self._delete(self._creating)
-        except (RequestError, TimeoutError) as error:
-            outcome = "" if self._options.lifespan is None else ", and is left to expire"
-            cause = str(error) or "The API server did not answer."
-            self._listener.warn(f"The claim {self._client.name} could not be released{outcome}. {cause}")
-        else:
-            if has_finalizers:
-                await self._client.is_gone_within(_FINALIZER_WAIT)
+            await self._until_usable()
+        except ClaimFailed:
+            if watch.lost is None:
+                raise
+            if self._is_new:
+                raise ClaimFailed(f"{watch.lost} It had not become ready.", watch.lost.reason) from None
+            return False
+        return True
 
-    async def _delete(self, creating: asyncio.Future[None]) -> bool:
-        # A delete that overtook the create would find nothing.
-        with suppress(TidewheelError):
-            await creating
-        if self._client.uid is None and self._may_have_created:
-            await with_retries(self._find_own, _RELEASE_TIMEOUT, self._note_error)
-        return self._client.uid is not None and await self._client.delete(_RELEASE_TIMEOUT, self._note_error)
+    async def _create_shielded(self) -> Json:
+        self._creating = asyncio.ensure_future(self._create_own())
+        return await asyncio.shield(self._creating)
 
-    async def _create_shielded(self) -> None:
-        self._creating = asyncio.ensure_future(self._create())
-        await asyncio.shield(self._creating)
+    async def _create_own(self) -> Json:
+        try:
+            return await self._create({_REQUEST: self._request})
+        except Conflict:
+            if (found := await self._find_own()) is None:
+                raise TidewheelError(f"The claim {self._title} exists already.") from None
+            return found
 
-    async def _create(self) -> None:
+    async def _create(self, annotations: Json) -> Json:
         options, client = self._options, self._client
         values = {"parameterValues": options.parameters} if options.parameters else {}
-        spec: Json = {"provider": {"name": options.provider, **values}}
+        # Copies are asked for at once. To find out first whether they are needed would cost a second reconcile.
+        spec: Json = {"provider": {"name": options.provider, **values}, "copyOutputs": True}
         if options.lifespan is not None:
-            spec["lifespan"] = {"end": self._next_end(options.lifespan)}
+            spec["lifespan"] = {"end": format_timestamp(self._end_in(options.lifespan))}
         try:
-            self._adopt(await client.create({_REQUEST: self._request}, spec))
-        except Conflict:
-            if not await self._find_own():
-                raise TidewheelError(f"The claim {client.namespace}/{client.name} exists already.") from None
+            claim = await client.create(annotations, spec)
         except RequestError as error:
             if is_unserved(error) and not self._may_have_created:
                 raise not_installed(client.claims) from error
@@ -156,186 +144,168 @@ class ClaimSession:
                 raise TidewheelError(f"The namespace {client.namespace} does not exist.") from error
             self._may_have_created |= isinstance(error, Unreachable) or getattr(error, "code", 0) >= 500
             raise
+        client.uid, self._is_new = claim["metadata"]["uid"], True
+        return claim
 
-    async def _find_own(self) -> bool:
+    async def _find_own(self) -> Json | None:
         found = await self._client.read()
-        if found is not None and dig(found, "metadata", "annotations", _REQUEST) == self._request:
-            self._adopt(found)
-        return self._client.uid is not None
+        if found is None or dig(found, "metadata", "annotations", _REQUEST) != self._request:
+            return None
+        self._client.uid = found["metadata"]["uid"]
+        return found
 
-    def _adopt(self, claim: Json) -> None:
-        self.claim, self._client.uid, self._renewed = claim, claim["metadata"]["uid"], time.monotonic()
+    async def _create_or_reuse(self) -> Json:
+        """Each write fails if another claimant's came after our read, and then the claim is read again."""
+        client = self._client
+        while True:
+            found = await client.find(self._options.timeout)
+            try:
+                if found is None:
+                    return await self._create({})
+                if "deletionTimestamp" not in found["metadata"]:
+                    self._check_reusable(found)
+                    self._is_new = False
+                    return await client.replace_spec(changes.reused(found, self._options, self._cluster.now()))
+                self.watch.verdict = progressing("Deleting", "An earlier claim of this name is being deleted.")
+                self._listener.waiting(client.name, self.watch.verdict)
+                await client.until_gone()
+            except (Conflict, NotFound) as error:
+                if is_unserved(error):
+                    raise
+
+    def _check_reusable(self, claim: Json) -> None:
+        if (provider := dig(claim, "spec", "provider", "name")) != self._options.provider:
+            reason, why = "OtherProvider", f"it is of {provider or 'a list of resources'}, not {self._options.provider}"
+        elif dig(claim, "metadata", "annotations", _REQUEST):
+            reason, why = "Held", "it is held by another claimant, who will release it"
+        elif status.is_ending(claim):
+            reason, why = "Detached", "it is detached from its resources"
+        else:
+            return
+        undo = self._options.location.command("release", self._title)
+        raise ClaimFailed(f"Cannot reuse the claim {self._title}: {why}. Choose another name, or run: {undo}", reason)
 
     async def _until_usable(self) -> None:
-        options, raw_parameters = self._options, dict(self._options.raw_parameters)
-        await self._until_settled(1)
-        while self._verdict.state == "failed" and (names := wanted_as_text(self.claim, raw_parameters)):
-            values = {name: raw_parameters.pop(name) for name in names}
-            await self._update_and_wait({"provider": {"parameterValues": values}})
+        options, watch, raw_parameters = self._options, self.watch, dict(self._options.raw_parameters)
+        verdict = await watch.until(status.awake_verdict)
+        while verdict.state == "failed" and (names := status.wanted_as_text(watch.claim, raw_parameters)):
+            await watch.update(partial(changes.with_values, values={name: raw_parameters.pop(name) for name in names}))
+            verdict = await watch.until(status.awake_verdict)
         was_slow = time.monotonic() - self._renewed > 1
-        if self._verdict.state == "ready" and options.keep and options.lifespan and was_slow:
+        if verdict.state == "ready" and (options.keep or options.reuse) and options.lifespan and was_slow:
             # The time that it took to get ready is not to come off its lifespan.
-            await self._update_and_wait({"lifespan": {"end": self._next_end(options.lifespan)}})
-        self._raise_if_failed()
-
-    async def _ask_for_copies(self) -> Json:
-        await self._update_and_wait({"copyOutputs": True})
-        self._raise_if_failed()
-        return self.claim
-
-    def _raise_if_failed(self) -> None:
-        if self._verdict.state == "failed":
-            errors = dig(self.claim, "status", "provider", "validationErrors") or [self._verdict.message]
-            why = "".join(("\n  " if errors[1:] else " ") + one_line(each) for each in errors)
-            raise ClaimFailed(f"Cannot claim {self._options.provider}:{why}", self._verdict.reason)
-
-    async def _update_and_wait(self, spec: Json) -> None:
-        changed = await with_retries(lambda: self._client.patch_spec(spec), self._options.timeout, self._note_error)
-        await self._until_settled(changed["metadata"]["generation"])
-
-    async def _until_settled(self, generation: int) -> None:
-        began, reported = time.monotonic(), None
-        while True:
-            if self.lost is not None:
-                raise ClaimFailed(f"{self.lost} It had not become ready.", self.lost.reason)
-            self._verdict = ready_verdict(self.claim, generation)
-            if self._verdict.state != "progressing":
-                return
-            if self._forbidden is not None:
-                raise self._forbidden
-            delay = _REPORT_UNANSWERED_AFTER if self._verdict.reason == UNANSWERED else _REPORT_AFTER
-            left = began + delay - time.monotonic()
-            if left <= 0 and self._verdict != reported:
-                self._listener.waiting(self._client.name, reported := self._verdict)
-            await wait_for_event(self._changed, Clock(), left if left > 0 else math.inf)
-
-    async def _watch(self) -> None:
-        """Watch the claim. Only this decides that it has gone, since a server that is starting may answer 404."""
-        has_failed = False
-        async with aclosing(self._client.states()) as states:
-            async for state in states:
-                if isinstance(state, RequestError):
-                    if isinstance(state, Forbidden) and not has_failed:
-                        self._forbidden = state
-                    else:
-                        self._note_error(state)
-                    has_failed = True
-                elif "deletionTimestamp" in state["metadata"] or dig(state, "status", "resourceHandle", "detached"):
-                    break
-                else:
-                    self.claim, self._last_error = state, self._last_error if self._failed_renewals else None
-                self._changed.set()
-        self.lost = explain_loss(self.claim, self.cluster.now(), self._last_error)
-        self._changed.set()
+            await watch.update(partial(changes.with_later_end, end=self._end_in(options.lifespan)))
+            await watch.until(status.awake_verdict)
+        watch.raise_if_failed(f"Cannot claim {options.provider}")
 
     async def _renew_forever(self) -> None:
         if (lifespan := self._options.lifespan) is None:
             return
+        failures = 0
         while True:
-            failures = self._failed_renewals
             await asyncio.sleep(jittered(backoff(failures, 0.1, min(5, lifespan / 10))) if failures else lifespan / 3)
-            if self.lost is not None:
+            if self.watch.lost is not None:
                 return
-            self._failed_renewals = 0 if await self._renew(lifespan) else failures + 1
+            failures = 0 if await self._renew(self._end_in(lifespan), max(5, lifespan / 6)) else failures + 1
+            self.watch.is_renewal_failing = failures > 0
 
-    async def _renew(self, lifespan: float) -> bool:
-        asked = time_at(self.claim, "spec", "lifespan", "end")
-        if asked is not None and asked > self.cluster.now() + timedelta(seconds=lifespan + 1):
-            return True  # Someone has extended it by hand.
+    async def _renew(self, end: datetime, timeout: float) -> bool:
+        watch = self.watch
+        if changes.lasts_until(watch.claim, end):
+            return True  # Someone has extended it.
         try:
             # A request that hangs must leave time for another.
-            async with asyncio.timeout(max(5, lifespan / 6)):
-                await self._client.patch_spec({"lifespan": {"end": self._next_end(lifespan)}})
+            async with asyncio.timeout(timeout):
+                await self._client.patch_spec({"lifespan": {"end": format_timestamp(end)}})
         except TimeoutError:
-            self._note_error(Unreachable("The API server did not answer in time."))
+            watch.note_error(Unreachable("The API server did not answer in time."))
         except RequestError as error:
             if is_unserved(error) or not isinstance(error, NotFound):
-                self._note_error(error)
+                watch.note_error(error)
         else:
-            self._renewed, self._last_error = time.monotonic(), None
+            self._renewed, watch.last_error = time.monotonic(), None
             return True
         return False
 
-    def _next_end(self, lifespan: float) -> str:
-        """The end to ask for, rounded up to a whole second."""
-        return format_timestamp(self.cluster.now() + timedelta(seconds=lifespan, microseconds=999_999))
+    async def _keep(self, seconds: float) -> bool:
+        """Give the claim so much time, and wait to see what is granted. Return whether it is still there."""
+        watch, lifespan = self.watch, self._options.lifespan
 
-    def _note_error(self, error: RequestError) -> None:
-        is_first, self._last_error = self._last_error is None, one_line(str(error))
-        if is_first:
-            self._listener.warn(f"Retrying for the claim {self._client.name}: {self._last_error}")
+        def kept(claim: Json) -> Json:
+            is_extended = lifespan is not None and changes.lasts_until(claim, self._end_in(lifespan + 1))
+            change = changes.with_later_end if self._options.reuse or is_extended else changes.with_end
+            return change(claim, self._end_in(seconds))
 
-
-class ReadyClaim(NamedTuple):
-    """A claim that has become ready, and how long it has left."""
-
-    environment: Environment
-    claim: Json
-    seconds_left: float | None
-    max_seconds: float | None
-    """What is left of the provider's maximum."""
-
-
-def _running_future() -> Future[Any]:
-    future: Future[Any] = Future()
-    # So that a waiter who is cancelled cannot cancel it.
-    future.set_running_or_notify_cancel()
-    return future
-
-
-class ClaimThread:
-    """Runs a `ClaimSession` on its own thread, so that it is renewed whatever the claimant's code is doing."""
-
-    def __init__(self, options: ClaimOptions, listener: ProgressListener) -> None:
-        self.ready: Future[ReadyClaim] = _running_future()
-        """If this fails, the claim has been deleted by then."""
-        self.lost: Future[ClaimLost] = _running_future()
-        self.finished: Future[None] = _running_future()
-        self._options, self._listener = options, listener
-        self._stopped: Future[None] = _running_future()
-        self._release = True
-
-    def start(self) -> None:
-        # A program that ends without leaving its block is not held up. Its claim expires.
         try:
-            threading.Thread(target=self._run, name=f"claim-{self._options.provider}", daemon=True).start()
-        except RuntimeError:
-            self.finished.set_result(None)
-            raise
+            async with asyncio.timeout(_RELEASE_TIMEOUT):
+                await watch.update(kept)
+        except (RequestError, TimeoutError) as error:
+            self._warn_of("could not be kept for longer", error)
+            return False
+        with suppress(ClaimFailed, RequestError, TimeoutError):
+            async with asyncio.timeout(_ANSWER_WAIT):
+                await watch.until(status.answer_verdict)
+        if watch.lost is None:
+            await self._let_go()
+        return watch.lost is None
 
-    def stop(self, *, release: bool = True) -> None:
-        """Ask the thread to end, without waiting. `finished` tells when it has."""
-        if not self._stopped.done():
-            self._release = release
-            self._stopped.set_result(None)
-
-    def _run(self) -> None:
+    async def _let_go(self) -> None:
+        """Show that nobody holds the claim any longer, so that it can be reused."""
+        if self._options.reuse:
+            return
         try:
-            asyncio.run(self._run_until_stopped())
-        except BaseException as error:
-            (self.finished if self.ready.done() else self.ready).set_exception(error)
-        if not self.finished.done():
-            self.finished.set_result(None)
+            async with asyncio.timeout(_RELEASE_TIMEOUT):
+                request = partial(self._client.remove_annotation, _REQUEST)
+                await with_retries(request, _RELEASE_TIMEOUT, self.watch.note_error)
+        except (RequestError, TimeoutError) as error:
+            self._warn_of("still counts as held, so it cannot be reused", error)
 
-    async def _run_until_stopped(self) -> None:
-        # The stack is unwound out here, where a stop cannot cut a release short.
-        async with AsyncExitStack() as stack:
-            holding = asyncio.create_task(self._hold(stack))
-            asyncio.wrap_future(self._stopped).add_done_callback(lambda _: holding.cancel())
-            await asyncio.wait([holding])
-            if not holding.cancelled():
-                holding.result()
+    def _was_refused(self) -> bool:
+        """Whether we made the claim, and it failed before it got anything. It would only be in the next one's way."""
+        claim = self.watch.claim
+        if not claim or not self._is_new or status.is_bound(claim):
+            return False
+        return status.ready_verdict(claim, claim["metadata"]["generation"]).state == "failed"
 
-    async def _hold(self, stack: AsyncExitStack) -> None:
+    def _advice(self) -> str:
+        claim, location = self.watch.claim, self._options.location
+        lines = [f"The claim {self._title} is kept {status.describe_time_left(claim, self._cluster.now())}."]
+        if shortfall := status.explain_shortfall(claim):
+            lines[0] += f" {shortfall.message}"
+        if status.is_bound(claim):
+            lines.append(how_to_get_in(self._title, location))
+        return "\n".join([*lines, f"To release it: {location.command('release', self._title)}"])
+
+    async def _release(self) -> None:
+        remove_kubeconfig(self._client.uid)
         try:
-            async with asyncio.timeout(self._options.asyncio_timeout):
-                cluster = await stack.enter_async_context(connect(self._options.location))
-                session = ClaimSession(cluster, await cluster.claims(), self._options, self._listener)
-        except TimeoutError:
-            raise ClaimTimeout("The API server did not answer in time. No claim was made.", "Unreachable") from None
-        stack.push_async_callback(lambda: session.close(release=self._release))
-        environment = await session.acquire()
-        ends = time_at(session.claim, "status", "lifespan", "end"), latest_end(session.claim)
-        left, most = (None if end is None else (end - cluster.now()).total_seconds() for end in ends)
-        self.ready.set_result(ReadyClaim(environment, session.claim, left, most))
-        self.lost.set_result(await session.until_lost())
+            async with asyncio.timeout(_RELEASE_TIMEOUT + 2 * _FINALIZER_WAIT):
+                has_finalizers = await self._delete()
+        except (RequestError, TimeoutError) as error:
+            outcome = "" if self._options.lifespan is None else ", and is left to expire"
+            self._warn_of(f"could not be released{outcome}", error)
+        else:
+            if has_finalizers:
+                await self._client.is_gone_within(_FINALIZER_WAIT)
+
+    async def _delete(self) -> bool:
+        client, note_error = self._client, self.watch.note_error
+        if self._creating is not None:
+            # A delete that overtook the create would find nothing.
+            with suppress(TidewheelError):
+                await self._creating
+        if client.uid is None and self._may_have_created:
+            await with_retries(self._find_own, _RELEASE_TIMEOUT, note_error)
+        # Another claimant may just have reused it, with parameters that are right.
+        version = self.watch.claim["metadata"]["resourceVersion"] if self._options.reuse else None
+        return client.uid is not None and await client.delete(_RELEASE_TIMEOUT, note_error, version)
+
+    def _warn_of(self, what: str, error: Exception) -> None:
+        self._listener.warn(f"The claim {self._client.name} {what}. {str(error) or 'The API server did not answer.'}")
+
+    def _end_in(self, seconds: float) -> datetime:
+        return changes.end_after(self._cluster.now(), seconds)
+
+    @property
+    def _title(self) -> str:
+        return f"{self._client.namespace}/{self._client.name}"

@@ -1,4 +1,4 @@
-"""A summary's references to Secrets, and the environment variables that it becomes. No I/O."""
+"""A summary's references to Secrets, its credentials, and the environment variables that it becomes. No I/O."""
 
 import json
 import re
@@ -66,12 +66,38 @@ def _secret_key(reference: Any, path: str) -> SecretKey:
     return SecretKey(**reference)
 
 
+def has_credentials(summary: Mapping[str, Any]) -> bool:
+    """Whether the summary's `kubeconfig` is meant as a namespace and a token. Any other is an ordinary value."""
+    found = summary.get("kubeconfig")
+    return isinstance(found, Mapping) and found.keys() - {"token"} == {"namespace"}
+
+
+def without_credentials(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The summary without the token, which belongs in the kubeconfig alone."""
+    return {key: value for key, value in summary.items() if key != "kubeconfig" or not has_credentials(summary)}
+
+
+def credentials_of(summary: Mapping[str, Any]) -> tuple[str, str]:
+    """The token and the namespace of a resolved summary. Raises `ClaimFailed` if either is unusable."""
+    # Without a kubeconfig, a command would work with the claimant's own credentials, in the claimant's namespace.
+    token, namespace = summary["kubeconfig"].get("token"), summary["kubeconfig"]["namespace"]
+    try:
+        check_name(namespace, "a namespace")
+        if not isinstance(token, str) or not token.strip():
+            raise TidewheelError("It has no token.")
+    except TidewheelError as error:
+        raise ClaimFailed(f"The summary has a bad kubeconfig. {error}", "BadSummary") from None
+    return token.strip(), namespace
+
+
 def variables_of(summary: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
     """The summary as environment variables, and a warning for each value that does not get the expected name."""
     variables: dict[str, str] = {}
     warnings = []
     # A key that is a name already goes first, so that no derived name can take its place.
-    for path, value in sorted(_leaves(summary, ()), key=lambda leaf: (not _is_name(*leaf), leaf[0])):
+    for path, value in sorted(
+        _leaves(without_credentials(summary), ()), key=lambda leaf: (not _is_name(*leaf), leaf[0])
+    ):
         where, name = ".".join(path), _PREFIX + "_".join(map(_upper_snake_case, path))
         text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
         if _is_name(path, value) and _RESERVED.fullmatch(where):

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tidewheel.objects.errors import TidewheelError
+
+if TYPE_CHECKING:
+    from tidewheel.client.public.sync import SyncClient
 
 
 class ClaimError(TidewheelError):
@@ -38,12 +42,22 @@ class Environment:
     name: str
     """The name of the ResourceClaim."""
     namespace: str
-    """The namespace of the ResourceClaim."""
+    """The namespace of the ResourceClaim. That of a copy of an EnvironmentClass is `summary["namespace"]`."""
     summary: Mapping[str, Any] = field(repr=False)
     """The provider's summary as it was when the claim became ready, with references to Secrets resolved."""
     variables: Mapping[str, str] = field(repr=False)
-    """The summary as environment variables."""
+    """The summary as environment variables. They include `KUBECONFIG` if there is a `kubeconfig`."""
+    kubeconfig: Path | None = None
+    """A private file with the environment's own credentials and default namespace, if its provider gives those."""
     _lost: Callable[[], ClaimLost | None] = field(default=lambda: None, repr=False)
+
+    def client(self) -> "SyncClient":
+        """Return a new client that uses `kubeconfig`. Raises `TidewheelError` if there is none."""
+        from tidewheel.client.public.sync import SyncClient
+
+        if self.kubeconfig is None:
+            raise TidewheelError(f"The claim {self.name} has no credentials, since its summary has no kubeconfig.")
+        return SyncClient(kubeconfig=self.kubeconfig)
 
     def check(self) -> None:
         """Raise `ClaimLost` if the environment has expired or been deleted. This makes no request."""

@@ -16,7 +16,9 @@ _COMMANDS = {
     "claim": "claims.claim",
     "cluster": "cluster",
     "crds": "manifests",
+    "env": "claims.existing",
     "exec": "kopf.exec",
+    "extend": "claims.existing",
     "freeze": "kopf.peering",
     "governors": "lifecycle.admin",
     "init": "init.command",
@@ -26,9 +28,11 @@ _COMMANDS = {
     "resume": "kopf.peering",
     "run": "run.command",
     "runner": "lifecycle.runner",
+    "sleep": "claims.existing",
     "status": "claims.status",
     "tokens": "lifecycle.admin",
     "wait": "wait.command",
+    "wake": "claims.existing",
 }
 
 

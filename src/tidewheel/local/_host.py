@@ -1,4 +1,4 @@
-"""What the local cluster needs from this machine: a POSIX system, the user's folders, and file locks."""
+"""What the local cluster needs from this machine: a POSIX system, and file locks."""
 
 import os
 from collections.abc import Iterator
@@ -16,12 +16,6 @@ def require_posix() -> None:
     """Raise `ClusterError` on a system that cannot run the local cluster."""
     if os.name != "posix":
         raise ClusterError("The local cluster runs only on Linux and macOS. On Windows, run it inside WSL.")
-
-
-def user_folder(variable: str, default: str) -> Path:
-    """Return Tidewheel's folder under one of the XDG base directories."""
-    base = Path(os.environ.get(variable, ""))
-    return (base if base.is_absolute() else Path.home() / default) / "tidewheel"
 
 
 @contextmanager

@@ -13,7 +13,8 @@ import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from tidewheel.local._host import ClusterError, locked, require_posix, user_folder
+from tidewheel.client.folders import user_folder
+from tidewheel.local._host import ClusterError, locked, require_posix
 from tidewheel.objects.errors import TidewheelError, needs_extra
 
 _CHANNEL = "conda-forge"

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import yaml
 
+from tidewheel.client.folders import user_folder
 from tidewheel.local._cluster import Cluster
-from tidewheel.local._host import ClusterError, is_held, locked, require_posix, user_folder
+from tidewheel.local._host import ClusterError, is_held, locked, require_posix
 from tidewheel.local._processes import destroy
 from tidewheel.local._programs import NODES_READY
 from tidewheel.local.access import AdminAccess

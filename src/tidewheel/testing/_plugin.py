@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tidewheel.testing._replay.session import Replay, ReplayReport
 
 _REPLAYED = "tidewheel-replay"
+_CLAIM_NOTE = "tidewheel-claim"
+_FAILURES = pytest.StashKey[list[BaseException]]()
 _IMPORTED_CLIENTS = pytest.StashKey[list[Any]]()
 _EXTERNAL: "pytest.StashKey[ExternalClusterPlugin]" = pytest.StashKey()
 
@@ -162,14 +164,27 @@ def tw_replay(request: pytest.FixtureRequest, tw_cluster: "Cluster", tw_namespac
 
 
 @pytest.fixture
-def tw_claim(pytestconfig: pytest.Config) -> "Iterator[Callable[..., Environment]]":
+def tw_claim(request: pytest.FixtureRequest) -> "Iterator[Callable[..., Environment]]":
     """Call it as `tidewheel.claims.claim` for an environment from your own cluster, held until the test ends."""
     from tidewheel.claims import claim
 
-    plugin = pytestconfig.stash.get(_EXTERNAL, None)
+    plugin = request.config.stash.get(_EXTERNAL, None)
     defaults: dict[str, Any] = {} if plugin is None else {"kubeconfig": plugin.cluster.kubeconfig}
+    request.node.stash[_FAILURES] = failures = list[BaseException]()
     with ExitStack() as stack:
         yield lambda provider, **options: stack.enter_context(claim(provider, **(defaults | options)))
+        del request.node.stash[_FAILURES]
+        for error in failures[:1]:
+            # pytest throws no failure into a fixture, and has reported it before the claims can add their notes.
+            reported = len(getattr(error, "__notes__", ()))
+            stack.__exit__(type(error), error, None)
+            request.node.user_properties += [(_CLAIM_NOTE, each) for each in getattr(error, "__notes__", ())[reported:]]
+
+
+def pytest_exception_interact(node: pytest.Item | pytest.Collector, call: "pytest.CallInfo[Any]") -> None:
+    """Tell `tw_claim` that its test has failed. pytest does not call this for a skip or an expected failure."""
+    if _FAILURES in node.stash and call.excinfo is not None:
+        node.stash[_FAILURES].append(call.excinfo.value)
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
@@ -183,3 +198,8 @@ def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None
     if replays:
         terminalreporter.section("fault replay")
         terminalreporter.write_line("\n".join(replays))
+    # The report of a teardown that went well has no outcome.
+    for report in (each for outcome in ("", "error") for each in terminalreporter.getreports(outcome)):
+        if notes := [text for name, text in getattr(report, "user_properties", ()) if name == _CLAIM_NOTE]:
+            terminalreporter.section(f"claims of {report.nodeid}")
+            terminalreporter.write_line("\n".join(notes))

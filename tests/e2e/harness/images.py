@@ -10,8 +10,9 @@ from functools import cached_property
 from pathlib import Path
 
 from tests.e2e.harness.programs import ROOT, has_docker, program, run
+from tidewheel.client.folders import user_folder
 from tidewheel.local import install_packages
-from tidewheel.local._host import locked, user_folder
+from tidewheel.local._host import locked
 
 RELEASE = "2c6295c"
 _PYTHON = "3.13"

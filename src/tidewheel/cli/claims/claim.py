@@ -6,28 +6,23 @@ Everything that the user wrote is checked before the HTTP client is so much as i
 import atexit
 import gc
 import json
-import shlex
 import sys
-import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.shell_completion import CompletionItem
 
-from tidewheel.claims.options import DEFAULT_TIMEOUT, HELD_LIFESPAN, ClaimOptions, to_seconds
-from tidewheel.claims.summary import with_secrets
+from tidewheel.claims.options import DEFAULT_TIMEOUT, KEPT_LIFESPAN, ClaimOptions, default_lifespan, to_seconds
+from tidewheel.claims.summary import with_secrets, without_credentials
 from tidewheel.cli.claims.options import exit_codes, location_of, location_options
+from tidewheel.cli.claims.output import ProgressPrinter, print_environment
 from tidewheel.cli.claims.signals import SignalWaiter, command_exists, take_signals
 from tidewheel.cli.flags import KubectlCommand, parsed_by
 from tidewheel.objects.errors import TidewheelError
-from tidewheel.objects.times import format_duration
 
 if TYPE_CHECKING:
-    from tidewheel.claims.session import ClaimThread, ReadyClaim
-    from tidewheel.readiness.verdicts import Verdict
+    from tidewheel.claims.thread import ClaimThread, ReadyClaim
 
 _NO_ENVIRONMENT, _CANNOT_RUN, _NOT_FOUND = 125, 126, 127
 _HAS_DASHES = f"{__name__}.has_dashes"
@@ -36,6 +31,7 @@ _EXAMPLES = """\b
 Examples:
   tidewheel claim postgres -- pytest
   tidewheel claim postgres -p version=16 --lifespan 2h
+  tidewheel claim shop --name pr-123 --reuse -p tag=abc -- pytest
   vars=$(tidewheel claim postgres -o env) && eval "$vars"
 
 \b
@@ -111,10 +107,18 @@ class _ClaimCommand(KubectlCommand):
     metavar="DURATION",
     callback=parsed_by(to_seconds),
     help="How long it lasts once ready; by default, the provider decides. With a command: how long it outlasts a kill"
-    " (5m).",
+    " (5m). With --reuse: how long it outlasts its last use (1d).",
 )
 @click.option("--timeout", metavar="DURATION", callback=parsed_by(to_seconds), help="How long to wait for it (5m).")
 @click.option("--name", metavar="NAME", help="Of the claim. By default the provider's, with a random ending.")
+@click.option("--reuse", is_flag=True, help="Take the claim of that --name if it exists, and never release it.")
+@click.option("--keep-on-failure", is_flag=True, help="Keep it if the command fails, or if it does not become ready.")
+@click.option(
+    "--keep-for",
+    metavar="DURATION",
+    callback=parsed_by(to_seconds),
+    help="How long --keep-on-failure keeps it (1h).",
+)
 @click.option("-o", "--output", type=click.Choice(["json", "env"]), help="Print it for programs, with secret values.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @location_options
@@ -122,89 +126,77 @@ def claim(command: list[str], **flags: Any) -> None:
     """Claim an environment, and print it or run a command in it.
 
     It waits until the environment is ready, and says why it is not yet. A command gets the summary in its variables,
-    and the environment is released when the command ends. Without one, it stays until `tidewheel release` or the end
-    of its lifespan.
+    with a KUBECONFIG if the environment has credentials, and the environment is released when the command ends.
+    Without one, it stays until `tidewheel release` or the end of its lifespan.
     """
     if command and flags["output"]:
         raise click.UsageError("-o cannot be used with a command, which gets the summary in its variables.")
+    if flags["keep_for"] is not None and not flags["keep_on_failure"]:
+        raise click.UsageError("--keep-for needs --keep-on-failure.")
     values, raw_parameters = flags["parameters"]
+    lifespan = default_lifespan(reuse=flags["reuse"], keep=not command)
+    keep_for = KEPT_LIFESPAN if flags["keep_for"] is None else flags["keep_for"]
     with exit_codes():
         options = ClaimOptions(
             provider=flags["provider"],
             location=location_of(flags),
             parameters=values,
             raw_parameters=raw_parameters,
-            lifespan=HELD_LIFESPAN if command and flags["lifespan"] is None else flags["lifespan"],
+            lifespan=lifespan if flags["lifespan"] is None else flags["lifespan"],
             timeout=DEFAULT_TIMEOUT if flags["timeout"] is None else flags["timeout"],
             name=flags["name"],
             keep=not command,
+            reuse=flags["reuse"],
+            keep_on_failure=keep_for if flags["keep_on_failure"] else None,
         )
     with exit_codes(_NO_ENVIRONMENT if command else None):
-        printer = _ProgressPrinter(quiet=flags["quiet"], has_variables=bool(command) or flags["output"] == "env")
+        printer = ProgressPrinter(quiet=flags["quiet"], has_variables=bool(command) or flags["output"] == "env")
         code = _claim(options, command, flags["output"], printer)
     # The interpreter's last collection would search every module for garbage, while a pipeline waits for the exit.
     atexit.register(gc.freeze)
     sys.exit(code)
 
 
-class _ProgressPrinter:
-    """Writes lines to standard error. A terminal that has hung up must not keep the claim from being released."""
-
-    def __init__(self, *, quiet: bool, has_variables: bool) -> None:
-        self._quiet, self._has_variables, self._started = quiet, has_variables, time.monotonic()
-
-    def waiting(self, name: str, verdict: "Verdict") -> None:
-        elapsed = format_duration(time.monotonic() - self._started)
-        self.say(f"[{elapsed:>6}] {name}: {verdict.reason}: {verdict.message}")
-
-    def renamed(self, text: str) -> None:
-        if self._has_variables:
-            self.warn(text)
-
-    def say(self, text: str) -> None:
-        if not self._quiet:
-            self.warn(text)
-
-    def warn(self, text: str) -> None:
-        with suppress(OSError):
-            click.echo(text, err=True)
-
-
-def _claim(options: ClaimOptions, command: list[str], form: str | None, printer: _ProgressPrinter) -> int:
+def _claim(options: ClaimOptions, command: list[str], form: str | None, printer: ProgressPrinter) -> int:
     # A mistyped command must not use up an environment.
     if command and not command_exists(command[0]):
         printer.warn(f"Error: {command[0]}: command not found")
         return _NOT_FOUND
     gc.disable()  # Imports make objects by the hundred thousand, and no garbage.
-    from tidewheel.claims.session import ClaimThread
+    from tidewheel.claims.thread import ClaimThread
 
     gc.freeze()
     gc.enable()
     thread = ClaimThread(options, printer)
     with take_signals() as signals:
         thread.start()
+        code = None
         try:
             if (number := signals.until(thread.ready)) is not None:
                 return 128 + number
             if command:
-                return _run(command, thread, signals, printer)
+                return (code := _run(command, thread, signals, printer))
             _print(thread.ready.result(), options, form, printer)
-            thread.stop(release=False)
+            thread.stop("left")
             return 0
         finally:
             thread.stop()
             # One signal may be the echo of the one that ended the command. A second says not to wait.
             if signals.until(thread.finished) is not None and signals.until(thread.finished) is not None:
                 printer.warn("Interrupted before the claim was known to be released.")
+            elif thread.advice is not None:
+                (printer.say if code == 0 else printer.warn)(thread.advice)
 
 
-def _run(command: list[str], thread: "ClaimThread", signals: SignalWaiter, printer: _ProgressPrinter) -> int:
+def _run(command: list[str], thread: "ClaimThread", signals: SignalWaiter, printer: ProgressPrinter) -> int:
     try:
         signals.spawn(command, thread.ready.result().environment.variables)
     except OSError as error:
         printer.warn(f"Error: {command[0]}: {error.strerror}")
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
     if (code := signals.wait_for_command(unless=thread.lost)) is not None:
+        # A command that was told to end has not failed, whatever its exit code.
+        thread.stop("failed" if code != 0 and not signals.was_interrupted() else "ended")
         return code
     printer.warn(f"Error: {thread.lost.result()} {signals.ENDING} {command[0]}.")
     signals.end_command()
@@ -212,29 +204,23 @@ def _run(command: list[str], thread: "ClaimThread", signals: SignalWaiter, print
     return _NO_ENVIRONMENT
 
 
-def _print(ready: "ReadyClaim", options: ClaimOptions, form: str | None, printer: _ProgressPrinter) -> None:
-    environment, left = ready.environment, ready.seconds_left
+def _print(ready: "ReadyClaim", options: ClaimOptions, form: str | None, printer: ProgressPrinter) -> None:
+    from tidewheel.claims.access import how_to_get_in
+    from tidewheel.claims.status import describe_time_left, explain_shortfall
+
+    environment, location = ready.environment, options.location
     if form is None:
         import yaml
 
         # This often ends in a log, so it says where a secret value is and does not show it.
-        summary = ready.claim["status"].get("summary") or {}
+        summary = without_credentials(ready.claim["status"].get("summary") or {})
         shown = with_secrets(summary, lambda each: f"(the key {each.key} of the Secret {each.name})")
-        text = yaml.safe_dump(shown, allow_unicode=True, width=2**30) if shown else ""
-    elif form == "json":
-        text = json.dumps(environment.summary, indent=2, sort_keys=True) + "\n"
+        click.echo((yaml.safe_dump(shown, allow_unicode=True, width=2**30) if shown else "").encode(), nl=False)
     else:
-        text = as_exports(environment.variables)
-    click.echo(text.encode(), nl=False)
-    # In another namespace or cluster, `release` would find no claim, and take that for success.
-    flags = (word for name, value in asdict(options.location).items() if value for word in (f"--{name}", value))
-    undo = shlex.join(["tidewheel", "release", environment.name, *flags])
-    lasts = "with no end" if left is None else f"for {format_duration(round(left, -1) if left > 300 else round(left))}"
+        print_environment(environment, form, location)
+    lasts, undo = describe_time_left(ready.claim, ready.now), location.command("release", environment.name)
     printer.say(f"Claimed {environment.name} {lasts}. To release it: {undo}")
-    if options.lifespan and ready.max_seconds is not None and ready.max_seconds < options.lifespan - 2:
-        printer.warn(f"Its provider allows no more than {ready.claim['status']['lifespan']['maximum']} in all.")
-
-
-def as_exports(variables: Mapping[str, str]) -> str:
-    """The variables for `-o env`, quoted for a shell."""
-    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    if environment.kubeconfig is not None and form != "env":
+        printer.say(how_to_get_in(environment.name, location))
+    if shortfall := explain_shortfall(ready.claim):
+        printer.warn(shortfall.message)

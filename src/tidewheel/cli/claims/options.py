@@ -1,12 +1,13 @@
-"""What `claim`, `release` and `status` share: the flags that say where claims are, and the exit codes."""
+"""What the commands for claims share: the arguments that say where claims are, and the exit codes."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
 
-from tidewheel.claims.options import ClaimLocation
+from tidewheel.claims.options import CLAIM_VARIABLE, ClaimLocation, check_name
 from tidewheel.claims.types import ClaimError, ClaimTimeout
 from tidewheel.objects.errors import TidewheelError
 
@@ -32,6 +33,19 @@ def location_options(command: _F) -> _F:
 def location_of(flags: dict[str, Any]) -> ClaimLocation:
     """The location that those flags give."""
     return ClaimLocation(**{name: flags.get(name) for name in ClaimLocation.__dataclass_fields__})
+
+
+def parse_claim(text: str | None, location: ClaimLocation) -> tuple[str, str | None]:
+    """The name and any namespace in `[NAMESPACE/]NAME`. None stands for the claim in `TIDEWHEEL_CLAIM`."""
+    if text is None and not (text := os.environ.get(CLAIM_VARIABLE)):
+        raise click.UsageError(f"Name a claim, since {CLAIM_VARIABLE} is not set. `tidewheel status` lists them.")
+    namespace, slash, name = text.rpartition("/")
+    check_name(name, "the name of a claim")
+    if slash:
+        check_name(namespace, "a namespace")
+        if location.namespace and location.namespace != namespace:
+            raise TidewheelError(f"The claim {text} is not in the namespace {location.namespace}.")
+    return name, namespace or None
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """`tidewheel release`: deletes claims, and waits until the operator has let go of them."""
 
-import os
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tidewheel.claims.options import CLAIM_VARIABLE, ClaimLocation, check_name, to_seconds
+from tidewheel.claims.options import ClaimLocation, to_seconds
 from tidewheel.claims.types import ClaimTimeout
-from tidewheel.cli.claims.options import exit_codes, location_of, location_options
+from tidewheel.cli.claims.options import exit_codes, location_of, location_options, parse_claim
 from tidewheel.cli.flags import KubectlCommand, parsed_by
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.times import format_duration
@@ -45,37 +44,27 @@ def _timeout(text: str) -> float:
 def release(names: tuple[str, ...], timeout: float, **flags: Any) -> None:
     """Release claims, so that their environments are deleted.
 
-    With no name, it releases the claim in TIDEWHEEL_CLAIM, which `tidewheel claim -o env` sets.
+    With no name, it releases the claim in TIDEWHEEL_CLAIM, which `tidewheel claim -o env` and `tidewheel env` set.
     """
-    if not names and not os.environ.get(CLAIM_VARIABLE):
-        raise click.UsageError(f"Name a claim, since {CLAIM_VARIABLE} is not set. `tidewheel status` lists them.")
     with exit_codes():
         location = location_of(flags)
-        claims = [_parse(name, location) for name in dict.fromkeys(names or [os.environ[CLAIM_VARIABLE]])]
+        claims = [parse_claim(name, location) for name in dict.fromkeys(names) or [None]]
         import asyncio
 
         asyncio.run(_release(location, claims, timeout))
 
 
-def _parse(text: str, location: ClaimLocation) -> tuple[str, str | None]:
-    namespace, slash, name = text.rpartition("/")
-    check_name(name, "the name of a claim")
-    if slash:
-        check_name(namespace, "a namespace")
-        if location.namespace and location.namespace != namespace:
-            raise TidewheelError(f"The claim {text} is not in the namespace {location.namespace}.")
-    return name, namespace or None
-
-
 async def _release(location: ClaimLocation, names: list[tuple[str, str | None]], timeout: float) -> None:
     import asyncio
 
+    from tidewheel.claims.access import prune_kubeconfigs
     from tidewheel.claims.connection import ClaimClient, connect
 
     async with connect(location) as cluster:
         claims = await cluster.claims()
         clients = [ClaimClient(cluster, claims, name, namespace or cluster.namespace) for name, namespace in names]
         pending = [client for client in clients if await _delete(client) and timeout]
+        await prune_kubeconfigs(clients[0])
         gone = await asyncio.gather(*(client.is_gone_within(timeout) for client in pending))
     if left := [client.name for client, is_gone in zip(pending, gone, strict=True) if not is_gone]:
         text = f"Deleted, but still there after {format_duration(timeout)}: {', '.join(left)}."
@@ -83,18 +72,13 @@ async def _release(location: ClaimLocation, names: list[tuple[str, str | None]],
 
 
 async def _delete(client: "ClaimClient") -> bool:
-    """Delete one claim, and return whether finalizers are keeping it."""
-    from tidewheel.claims.connection import not_installed, with_retries
-    from tidewheel.client.errors import NotFound
+    """Delete one claim and its kubeconfig, and return whether finalizers are keeping the claim."""
+    from tidewheel.claims.kubeconfigs import remove_kubeconfig
 
-    try:
-        found = await with_retries(client.read, _RETRY_SECONDS)
-    except NotFound as error:
-        raise not_installed(client.claims) from error
-    if found is None:
+    if await client.find(_RETRY_SECONDS) is None:
         click.echo(f"There is no claim {client.name} in the namespace {client.namespace}.", err=True)
         return False
-    client.uid = found["metadata"]["uid"]
     has_finalizers = await client.delete(_RETRY_SECONDS)
+    remove_kubeconfig(client.uid)
     click.echo(f"{client.name} released")
     return has_finalizers

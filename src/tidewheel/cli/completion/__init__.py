@@ -109,7 +109,7 @@ _COMPLETERS: dict[str, _Completer] = {
         ("run modules", "crds modules", "manifests modules"), _choices("tidewheel.lifecycle", "tidewheel.pools")
     ),
     "claim provider": _from_cluster("providers"),
-    "release names": _from_cluster("claims"),
+    **dict.fromkeys(("claim", "extend names", "release names"), _from_cluster("claims")),
     "run webhooks": _choices("local", "off"),
     "wait until": _choices("ready", "create", "delete"),
     "wait resources": _from_cluster("kinds_or_objects"),

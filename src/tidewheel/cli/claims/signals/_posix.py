@@ -26,6 +26,7 @@ class SignalWaiter:
     def __init__(self, awaited: set[signal.Signals], mask: set[int | signal.Signals]) -> None:
         self._awaited, self._mask = awaited, mask
         self._thread = threading.get_ident()
+        self._taken: set[int] = set()
 
     def _wake_at(self, future: Future[Any]) -> None:
         future.add_done_callback(lambda _: signal.pthread_kill(self._thread, signal.SIGCHLD))
@@ -55,11 +56,16 @@ class SignalWaiter:
             if ended:
                 return code if (code := os.waitstatus_to_exitcode(status)) >= 0 else 128 - code
             number, is_typed = self._next()
+            self._taken.add(number)
             # The process has not been reaped, so its ID is still its own. One that runs as root may refuse.
             with suppress(PermissionError, ProcessLookupError):
                 if number != signal.SIGCHLD and not (is_typed and os.getpgid(self._pid) == os.getpgrp()):
                     os.kill(self._pid, number)
         return None
+
+    def was_interrupted(self) -> bool:
+        """Whether a signal has asked us to end since the command started. The command may have ended by it first."""
+        return not (self._taken | (signal.sigpending() & self._awaited)).isdisjoint(_TERMINATING)
 
     def end_command(self) -> None:
         """Ask the command to end."""

@@ -29,6 +29,7 @@ class SignalWaiter:
     def __init__(self, reader: socket.socket, writer: socket.socket) -> None:
         self._reader, self._writer = reader, writer
         self._ended: Future[int] = Future()
+        self._has_taken_signal = False
 
     def until(self, future: Future[Any]) -> int | None:
         """Wait for the future, or return the signal that asks to end before it is done."""
@@ -53,8 +54,13 @@ class SignalWaiter:
             if self._ended.done():
                 # A code such as 0xC000013A, for Ctrl-C, passes through `sys.exit` only as a signed number.
                 return code - 2**32 if (code := self._ended.result()) >= 2**31 else code
-            self._reader.recv(1)
+            self._has_taken_signal |= any(self._reader.recv(1))
         return None
+
+    def was_interrupted(self) -> bool:
+        """Whether a signal has asked us to end since the command started. The command may have ended by it first."""
+        is_pending = select.select([self._reader], [], [], 0)[0] and any(self._reader.recv(64, socket.MSG_PEEK))
+        return self._has_taken_signal or bool(is_pending)
 
     def end_command(self) -> None:
         """End the command with the processes that it started, since a batch file only waits for those."""
