@@ -1,6 +1,7 @@
 """Flag parsing that several commands share."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import click
@@ -44,3 +45,31 @@ def parsed_by(parse: Callable[[Any], object]) -> Callable[[click.Context, click.
             raise click.BadParameter(str(error)) from None
 
     return callback
+
+
+def parse_parameters(pairs: Iterable[str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Parse `KEY=VALUE` pairs. Return the values, and the text of those that were read as something else."""
+    texts = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not name or not equals:
+            raise TidewheelError(f"{pair!r} is not KEY=VALUE.")
+        texts[name] = text
+    values = {name: _value(text) for name, text in texts.items()}
+    try:
+        json.dumps(values, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise TidewheelError("a parameter is not UTF-8 text.") from None
+    return values, {name: texts[name] for name, value in values.items() if not isinstance(value, str)}
+
+
+def _value(text: str) -> Any:
+    try:
+        value = json.loads(text)
+        spelling = json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        return text
+    if isinstance(value, str | list | dict):
+        return value
+    # A version such as 1.10, or a commit such as 12e4567, must not lose its spelling.
+    return value if value is not None and spelling == text and abs(value) < 2**63 else text

@@ -5,9 +5,7 @@ Everything that the user wrote is checked before the HTTP client is so much as i
 
 import atexit
 import gc
-import json
 import sys
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,8 +16,7 @@ from tidewheel.claims.summary import with_secrets, without_credentials
 from tidewheel.cli.claims.options import exit_codes, location_of, location_options
 from tidewheel.cli.claims.output import ProgressPrinter, print_environment
 from tidewheel.cli.claims.signals import SignalWaiter, command_exists, take_signals
-from tidewheel.cli.flags import KubectlCommand, parsed_by
-from tidewheel.objects.errors import TidewheelError
+from tidewheel.cli.flags import KubectlCommand, parse_parameters, parsed_by
 
 if TYPE_CHECKING:
     from tidewheel.claims.thread import ClaimThread, ReadyClaim
@@ -39,34 +36,6 @@ Exit codes: 0 ready, 1 failed, 2 usage or access, 3 timeout.
 With a command, its own, or: 125 no environment, or it was lost,
 126 cannot run, 127 not found, 128+N ended by signal N.
 """
-
-
-def parse_parameters(pairs: Iterable[str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Parse `KEY=VALUE` pairs. Return the values, and the text of those that were read as something else."""
-    texts = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not name or not equals:
-            raise TidewheelError(f"{pair!r} is not KEY=VALUE.")
-        texts[name] = text
-    values = {name: _value(text) for name, text in texts.items()}
-    try:
-        json.dumps(values, ensure_ascii=False).encode()
-    except UnicodeEncodeError:
-        raise TidewheelError("a parameter is not UTF-8 text.") from None
-    return values, {name: texts[name] for name, value in values.items() if not isinstance(value, str)}
-
-
-def _value(text: str) -> Any:
-    try:
-        value = json.loads(text)
-        spelling = json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
-        return text
-    if isinstance(value, str | list | dict):
-        return value
-    # A version such as 1.10, or a commit such as 12e4567, must not lose its spelling.
-    return value if value is not None and spelling == text and abs(value) < 2**63 else text
 
 
 class _ClaimCommand(KubectlCommand):
