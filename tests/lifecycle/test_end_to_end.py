@@ -86,6 +86,8 @@ def test_a_governors_secret_variables_win_and_stay_out_of_the_failure_message(li
     lifecycle.action(subject, "go", vars={"admin": "the action's"})
     message = lifecycle.until(subject, lambda now: now["status"]["runStatusMessage"])["status"]["runStatusMessage"]
     assert message == "localhost failed fail, Log in: [redacted] and [redacted]"
+    output = lifecycle.runs_of(subject)[0]["status"]["attempts"][0]["output"]
+    assert output == ["Task: assert", "  ok", "Task: Log in", "  [redacted] and [redacted]", "  failed"]
 
 
 def test_a_deleted_run_has_cleaned_up_before_the_next_begins(lifecycle, tmp_path):

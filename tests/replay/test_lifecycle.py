@@ -12,8 +12,8 @@ ENV = {
     # A run whose runner died with the operator is taken back after this long.
     "TIDEWHEEL_RUN_LEASE_SECONDS": "5",
 }
-# A run is attempted at least once, and counts the attempts that were lost. A slow attempt counts its heartbeats.
-ATTEMPTS = ["AnarchyRun.status.failures", "AnarchyRun.status.tidewheel.beat"]
+# A run is attempted at least once, and records the attempts that were lost. A slow attempt counts its heartbeats.
+ATTEMPTS = ["AnarchyRun.status.failures", "AnarchyRun.status.attempts", "AnarchyRun.status.tidewheel.beat"]
 
 
 def provision_and_delete(client):

@@ -196,6 +196,15 @@ spec:
                     callbackNameParameter:
                       type: string
                       description: The key of a callback's body that names its handler. Default event.
+                    maxAttempts:
+                      type: integer
+                      minimum: 0
+                      description: The action fails when one of its runs has failed so often. 0 is no limit.
+                    callbackTimeout:
+                      x-kubernetes-int-or-string: true
+                      pattern: ^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s?)?$
+                      minimum: 0
+                      description: 'How long it waits for a callback: seconds, or such as 1h30m. Default no limit.'
               vars:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -416,6 +425,17 @@ spec:
               callbackToken:
                 type: string
                 description: The bearer token of its callbacks. Default random.
+              maxAttempts:
+                type: integer
+                minimum: 0
+                description: The action fails when one of its runs has failed so often. 0 is no limit.
+              schedule:
+                type: string
+                description: A cron expression, at whose times a copy of this action is run.
+                minLength: 1
+              timeZone:
+                type: string
+                description: That of the schedule, such as Europe/Berlin. Default UTC.
               vars:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -436,6 +456,9 @@ spec:
             required:
             - action
             - subjectRef
+            x-kubernetes-validations:
+            - rule: has(self.schedule) == has(oldSelf.schedule)
+              message: schedule cannot be added to an action or removed from one. Create another action.
           status:
             type: object
             x-kubernetes-preserve-unknown-fields: true

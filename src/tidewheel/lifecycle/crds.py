@@ -5,11 +5,12 @@ from tidewheel.lifecycle.settings import Settings
 
 _DURATION = "^[0-9]+[smh]$"
 _INTERVAL = "^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s?)?$"
+_QUANTITY = r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$"
 _READY_REASON = '.status.conditions[?(@.type=="Ready")].reason'
 
 
 def crds(settings: Settings) -> list[Json]:
-    """The five CRDs, in the API group of these settings."""
+    """The five CRDs of an installation, in the API group of these settings."""
     subject_columns = {
         "Governor": ".spec.governor",
         "Current State": ".spec.vars.current_state",
@@ -40,6 +41,21 @@ def crds(settings: Settings) -> list[Json]:
         _crd(settings, "AnarchyRun", _run(), run_columns),
         _crd(settings, "AnarchyRunner", _runner(), {"Min": ".spec.minReplicas", "Max": ".spec.maxReplicas"}),
     ]
+
+
+def commune_crd(settings: Settings) -> Json:
+    """The CRD of AnarchyCommune, which only the commune operator serves."""
+    quantity = {"x-kubernetes-int-or-string": True, "pattern": _QUANTITY, "minimum": 0}
+    amounts = _object({"cpu": quantity, "memory": quantity})
+    runner = _runner()
+    del runner["properties"]["podTemplate"]
+    runner["properties"]["resources"] = _object({"limits": amounts, "requests": amounts})
+    runners = _map(runner) | {"maxProperties": 100, "description": "By name. Default one, named default."}
+    spec = _object({"runners": runners, "envVars": _free() | {"description": "Ignored."}})
+    crd = _crd(settings, "AnarchyCommune", spec, {"Status": _READY_REASON})
+    # Manifests for Anarchy may have it beside the spec.
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["envVars"] = spec["properties"]["envVars"]
+    return crd
 
 
 def _crd(settings: Settings, kind: str, spec: Json, columns: dict[str, str]) -> Json:
@@ -73,6 +89,8 @@ def _governor() -> Json:
         finishOnSuccessfulRun={"type": "boolean", "description": "If false, a callback finishes it. Default true."},
         callbackHandlers=_map(_handler()),
         callbackNameParameter=_text("The key of a callback's body that names its handler. Default event."),
+        maxAttempts=_max_attempts(),
+        callbackTimeout=_interval("How long it waits for a callback: seconds, or such as 1h30m. Default no limit."),
     )
     retention = _object({"after": _text("Such as 3h, 1h30m or 2 days. Default 1d.")})
     return _object(
@@ -103,7 +121,17 @@ def _handler(**more: Json) -> Json:
 
 
 def _time_limit() -> Json:
-    description = "How long one attempt of a run may take: seconds, or such as 1h30m. Default 1d, and 0 is no limit."
+    return _interval(
+        "How long one attempt of a run may take: seconds, or such as 1h30m. Default 1d, and 0 is no limit."
+    )
+
+
+def _max_attempts() -> Json:
+    description = "The action fails when one of its runs has failed so often. 0 is no limit."
+    return {"type": "integer", "minimum": 0, "description": description}
+
+
+def _interval(description: str) -> Json:
     return {"x-kubernetes-int-or-string": True, "pattern": _INTERVAL, "minimum": 0, "description": description}
 
 
@@ -118,9 +146,17 @@ def _action() -> Json:
         "governorRef": _ref(),
         "after": _text("The earliest start, as YYYY-MM-DDTHH:MM:SSZ. Default now."),
         "callbackToken": _text("The bearer token of its callbacks. Default random."),
+        "maxAttempts": _max_attempts(),
+        "schedule": _text("A cron expression, at whose times a copy of this action is run.") | {"minLength": 1},
+        "timeZone": _text("That of the schedule, such as Europe/Berlin. Default UTC."),
         **_variables(),
     }
-    return _object(fields, "action", "subjectRef")
+    # An action that is in its subject's lists would otherwise stay there without ever running.
+    fixed = {
+        "rule": "has(self.schedule) == has(oldSelf.schedule)",
+        "message": "schedule cannot be added to an action or removed from one. Create another action.",
+    }
+    return _object(fields, "action", "subjectRef") | {"x-kubernetes-validations": [fixed]}
 
 
 def _run() -> Json:

@@ -24,6 +24,12 @@ ORIGIN = "tidewheel.dev/origin"
 ATTEMPT = "tidewheel.dev/attempt"
 """An annotation that is written together with a run's assignment, and shows that the attempt did begin."""
 
+OCCURRENCE_OF = "tidewheel.dev/occurrence-of"
+"""A label with the name of the recurring action for which an action was created."""
+
+GAVE_UP = ATTEMPTS_EXHAUSTED, CALLBACK_TIMEOUT = "AttemptsExhausted", "CallbackTimeout"
+"""The reasons for which the operator gives an action up."""
+
 POD = "v1/Pod"
 SECRET = "v1/Secret"
 SERVICE_ACCOUNT = "v1/ServiceAccount"

@@ -5,7 +5,7 @@ No I/O.
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,6 +20,10 @@ GRACE_SECONDS = 10.0
 HEARTBEAT_SECONDS = 5.0
 LEASE_MARGIN = 0.25
 """The share of a lease that is left when a handler without heartbeats is told to stop."""
+
+MAX_OUTPUT = 64 * 1024
+"""The bytes of JSON that are kept of the end of an attempt's output."""
+MAX_LINE = 4000
 
 _PLAY_KEYWORDS = {"preTasks": "pre_tasks", "roles": "roles", "tasks": "tasks", "postTasks": "post_tasks"}
 _MAX_RESULT = 500 * 1024
@@ -43,6 +47,7 @@ class AssignmentOptions(msgspec.Struct, frozen=True, rename="camel"):
     secrets: list[str] = []
     secret_paths: dict[str, list[list[str | int]]] = {}
     fixed_vars: list[str] = []
+    keeps_output: bool = False
 
 
 class Assignment(msgspec.Struct, frozen=True):
@@ -72,6 +77,27 @@ class Assignment(msgspec.Struct, frozen=True):
     def steps(self) -> Json:
         """The handler's tasks and roles, under Ansible's keywords."""
         return {keyword: steps for key, keyword in _PLAY_KEYWORDS.items() if (steps := dig(self.handler, key))}
+
+
+class Output(NamedTuple):
+    """The end of what an attempt has printed so far. Each replaces the one before, so sending it twice does no harm."""
+
+    lines: list[str]
+    omitted: int = 0
+    """The number of lines before these."""
+
+    @property
+    def total(self) -> int:
+        return self.omitted + len(self.lines)
+
+    def tail(self, size: int = MAX_OUTPUT) -> "Output":
+        """The last lines that fit in so many bytes, each cut short. Redact first, as for `truncate_result`."""
+        kept: list[str] = []
+        for line in reversed(self.lines):
+            if (size := size - len(encode_json(line := _clipped(line, MAX_LINE, 0))) - 1) < 0:
+                break
+            kept.append(line)
+        return Output(kept[::-1], self.total - len(kept))
 
 
 def read_assignment(data: bytes) -> Assignment | None:

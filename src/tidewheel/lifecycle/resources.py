@@ -273,6 +273,21 @@ class Action(AnarchyObject):
         """False before the first run, and while it waits for a continuation."""
         self.open_run = text(self.internal.get("open"))
         """The UID of the run that was created for it, until that run's success has been applied."""
+        self.schedule, self.time_zone = text(self.spec.get("schedule")), text(self.spec.get("timeZone"))
+        """With a schedule it is a recurring action, which never runs itself: its occurrences do."""
+        self.last_occurrence = mapping(self.status.get("lastOccurrence"))
+        self.occurrence_of = self.labels.get(names.OCCURRENCE_OF, "")
+
+    @property
+    def request(self) -> Json:
+        """The fields of the spec that say what to do, and that an occurrence or a retry copies."""
+        return {key: self.spec[key] for key in ("action", "vars", "varSecrets", "maxAttempts") if key in self.spec}
+
+    @property
+    def ready(self) -> tuple[str, str]:
+        """The reason and the message of its `Ready` condition."""
+        found = next((each for each in mappings(self.status.get("conditions")) if each.get("type") == "Ready"), {})
+        return text(found.get("reason")), text(found.get("message"))
 
     @cached_property
     def after(self) -> datetime | None:
@@ -309,6 +324,8 @@ class AnarchyRun(AnarchyObject):
         self.action_name = text(self.action_ref.get("name"))
         self.pod_ref = mapping(self.status.get("runnerPod"))
         self.result = mapping(self.status.get("result"))
+        self.history = mappings(self.status.get("attempts"))
+        """Its latest attempts with their output, oldest first."""
         self.handler_type, self.handler_name, _ = handler_in(self.spec)
 
     @cached_property

@@ -7,9 +7,12 @@ from typing import Any
 
 from aiohttp import web
 
+from tidewheel import TidewheelError
 from tidewheel.helpers import Json, decode_json, format_timestamp, omit_none, timestamp_or_none
 from tidewheel.lifecycle.names import FAILED, SUCCESSFUL
+from tidewheel.lifecycle.protocol import Output
 from tidewheel.lifecycle.resources import INTERNAL
+from tidewheel.objects.schedules import Schedule
 
 _BODY_SECONDS = 60
 _MAX_DEPTH = 64
@@ -45,6 +48,8 @@ class ScheduleRequest:
     after: datetime
     vars: Json
     cancel: tuple[str, ...]
+    schedule: str = ""
+    time_zone: str = ""
     for_deletion: bool = False
 
 
@@ -125,7 +130,24 @@ def parse_schedule_request(body: Any, now: datetime) -> ScheduleRequest:
     if action is None and not cancel:
         raise HttpError(400, "Give an action to schedule, or some to cancel.")
     after = _time(body["after"], "after") if body.get("after") not in (None, "") else now
-    return ScheduleRequest(action, after.replace(microsecond=0), _field(body, "vars", dict) or {}, tuple(cancel))
+    schedule, time_zone = (_field(body, key, str) or "" for key in ("schedule", "timeZone"))
+    if schedule or time_zone:
+        try:
+            Schedule(schedule, time_zone)
+        except TidewheelError as error:
+            raise HttpError(400, str(error)) from None
+    variables = _field(body, "vars", dict) or {}
+    return ScheduleRequest(action, after.replace(microsecond=0), variables, tuple(cancel), schedule, time_zone)
+
+
+def parse_output(body: Any) -> Output | None:
+    """The output in the body of a runner's request, if it has any."""
+    if (given := _field(body, "output", dict)) is None:
+        return None
+    lines, omitted = _field(given, "lines", list) or [], _field(given, "omitted", int) or 0
+    if not 0 <= omitted < 2**53 or not all(isinstance(line, str) for line in lines):
+        raise HttpError(400, "output.lines must be a list of texts, and output.omitted a count.")
+    return Output(lines, omitted)
 
 
 def _field(body: Any, key: str, kind: type) -> Any:

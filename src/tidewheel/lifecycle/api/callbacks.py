@@ -33,6 +33,8 @@ async def accept(store: Store, action: Action, name: str | None, data: Any, key:
     """Create the run for a callback. `key` makes a repeat harmless."""
     if action.finished:
         return
+    if action.schedule:
+        raise HttpError(404, f"The action {action.name} is recurring. Only its occurrences take callbacks.")
     subject = await store.live(Subject, action.subject_name)
     if action.deleting or subject is None or not subject.is_subject_of(action):
         raise _unknown(action.name)

@@ -217,6 +217,7 @@ class Dispatcher:
             secrets=list(dict.fromkeys(found.values)),
             secret_paths=found.paths,
             fixed_vars=found.fixed,
+            keeps_output=True,
         )
         return assignment_body(replace(inputs, run=run), found, base) | {"tidewheel": terms}
 

@@ -1,4 +1,4 @@
-"""What a runner does with the run that it holds: send heartbeats, report its result, or give it up.
+"""What a runner does with the run that it holds: send heartbeats and output, report its result, or give it up.
 
 Each is safe to repeat. A refusal rests on a live read, since another replica may have made the assignment.
 """
@@ -7,13 +7,14 @@ import asyncio
 import random
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import tidewheel as tw
 from tidewheel.helpers import Json, Redactor
 from tidewheel.lifecycle.api.bodies import HttpError
 from tidewheel.lifecycle.api.secrets import secrets_of_run
 from tidewheel.lifecycle.metrics import record_outcome
-from tidewheel.lifecycle.protocol import failure, truncate_result
+from tidewheel.lifecycle.protocol import Output, failure, truncate_result
 from tidewheel.lifecycle.resources import Action, AnarchyRun, Subject, text, texts
 from tidewheel.lifecycle.state import attempts
 from tidewheel.lifecycle.state.steps import Edit
@@ -62,23 +63,42 @@ async def heartbeat(store: Store, name: str, holder: str, attempt: str | None) -
         raise _not_held(name, holder)
 
 
-async def report(store: Store, name: str, holder: str, attempt: str | None, result: Json, token: str) -> None:
+async def record_output(store: Store, name: str, holder: str, attempt: str | None, output: Output) -> None:
+    """Store what a handler has printed so far. One that was told to stop may still say how it cleans up."""
+    if (run := store.cached(AnarchyRun, name)) is None or not attempts.is_held(run, holder, attempt):
+        run = await store.live(AnarchyRun, name)
+    if run is None or not attempts.is_held(run, holder, attempt):
+        raise _not_held(name, holder)
+    output = await _redacted_output(store, run, output)
+
+    def record(run: AnarchyRun) -> Edit | None:
+        step = attempts.record_output(run, output, store.ctx.now())
+        return step if step.changes and attempts.is_held(run, holder, attempt) else None
+
+    await retry_on_conflict(store, run, record)
+
+
+async def report(
+    store: Store, name: str, holder: str, attempt: str | None, result: Json, output: Output | None, token: str
+) -> None:
     """Store the result of an attempt, without secrets and at a size that fits."""
     if (known := await store.find(AnarchyRun, name)) is None:
         raise _not_held(name, holder)
     result = await _redacted_result(store, known, result, token)
+    output = output and await _redacted_output(store, known, output)
 
-    async def save(result: Json) -> AnarchyRun | None:
-        now = store.ctx.now()
-        return await write_as_holder(store, name, holder, attempt, lambda run: attempts.report(run, result, now))
+    async def save(result: Json, output: Output | None) -> AnarchyRun | None:
+        change = partial(attempts.report, result=result, now=store.ctx.now(), output=output)
+        return await write_as_holder(store, name, holder, attempt, change)
 
     try:
-        run = await save(result)
+        run = await save(result, output)
     except tw.ApiError as error:
-        if error.transient or "ansibleRun" not in result:
+        if error.transient or ("ansibleRun" not in result and output is None):
             raise
         # The run's own variables leave no room. To refuse the result would only have the handler executed again.
-        run = await save({**result, "ansibleRun": {"plays": [], "truncated": True}})
+        emptied = {"ansibleRun": {"plays": [], "truncated": True}} if "ansibleRun" in result else {}
+        run = await save(result | emptied, output and Output([], output.total + 1))
     if run is not None:
         await _conclude(store, run)
     elif (run := await store.live(AnarchyRun, name)) is not None and attempts.was_reported(run, holder, attempt):
@@ -140,6 +160,13 @@ async def _redacted_result(store: Store, run: AnarchyRun, result: Json, token: s
         # In a thread, or a large result would hold up the heartbeats of all other runs.
         shown = await asyncio.to_thread(lambda: Redactor(secrets).data(shown))
     return truncate_result(result | shown)
+
+
+async def _redacted_output(store: Store, run: AnarchyRun, output: Output) -> Output:
+    """Mask the tokens of the subject's other actions. The runner has masked the Secrets, before it cut any line."""
+    subject = await store.find(Subject, run.subject_name)
+    tokens = await _callback_tokens(store, subject, run) if subject is not None else []
+    return Output(await asyncio.to_thread(lambda: Redactor(tokens).data(output.lines)), output.omitted)
 
 
 async def _callback_tokens(store: Store, subject: Subject, run: AnarchyRun) -> list[str]:

@@ -92,6 +92,7 @@ class _Routes:
         router.add_post("/run/subject/{subject}/actions", self._schedule)
         router.add_patch("/run/subject/{subject}", self._update)
         router.add_post("/run/{run}/heartbeat", self._heartbeat)
+        router.add_post("/run/{run}/output", self._output)
         router.add_post("/run/{run}", self._report)
         return application
 
@@ -140,11 +141,19 @@ class _Routes:
         await runs.heartbeat(self._store, request.match_info["run"], caller.name, _attempt(request))
         return _json({"success": True})
 
+    async def _output(self, request: web.Request) -> web.Response:
+        caller = await self._caller(request)
+        if (output := bodies.parse_output(await bodies.read_json(request, _MAX_BODY))) is None:
+            raise HttpError(400, "The body has no output.")
+        await runs.record_output(self._store, request.match_info["run"], caller.name, _attempt(request), output)
+        return _json({"success": True})
+
     async def _report(self, request: web.Request) -> web.Response:
         caller = await self._caller(request)
-        result = bodies.parse_result(await bodies.read_json(request, _MAX_RESULT_BODY))
+        body = await bodies.read_json(request, _MAX_RESULT_BODY)
+        result, output = bodies.parse_result(body), bodies.parse_output(body)
         token = (_authorization(request) or "").split(":", 2)[-1].strip()
-        await runs.report(self._store, request.match_info["run"], caller.name, _attempt(request), result, token)
+        await runs.report(self._store, request.match_info["run"], caller.name, _attempt(request), result, output, token)
         return _json({"success": True})
 
     async def _update(self, request: web.Request) -> web.Response:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import datetime
 
-from tidewheel.helpers import apply_merge_patch, deep_merge, format_timestamp, json_equal
+from tidewheel.helpers import apply_merge_patch, deep_merge, format_timestamp, json_equal, omit_none
 from tidewheel.lifecycle.api.bodies import HttpError, ScheduleRequest, SubjectPatch
 from tidewheel.lifecycle.api.runs import may_act, retry_on_conflict, write_as_holder
 from tidewheel.lifecycle.api.secrets import secrets_of_run
@@ -79,7 +79,9 @@ async def schedule(
     action = next((each for each in actions.values() if each.annotations.get(ORIGIN) == origin), None)
     if action is None:
         for other in [each for each in actions.values() if each.action in wanted.cancel and not each.is_over]:
-            await retry_on_conflict(store, actions.pop(other.name), _cancel)
+            # A handler that puts off the next stop does not mean to end a nightly one.
+            if wanted.schedule or not other.schedule:
+                await retry_on_conflict(store, actions.pop(other.name), _cancel)
         if wanted.action is None:
             return None
         action = await _reuse(store, actions.values(), run, wanted) or await _create(store, subject, wanted, origin)
@@ -126,6 +128,7 @@ async def _create(store: Store, subject: Subject, wanted: ScheduleRequest, origi
     if (governor := await store.find(Governor, subject.governor_name)) is None:
         raise HttpError(400, f"The governor {subject.governor_name} of the subject {subject.name} does not exist.")
     spec = {"action": wanted.action, "after": format_timestamp(wanted.after), "vars": wanted.vars}
+    spec |= omit_none({"schedule": wanted.schedule or None, "timeZone": wanted.time_zone or None})
     spec["callbackToken"] = new_token()
     create = new_action(subject, governor, spec, origin=origin, for_deletion=wanted.for_deletion)
     return await store.create(Action, create)
@@ -158,6 +161,8 @@ def _is_duplicate(action: Action, wanted: ScheduleRequest, run: AnarchyRun, now:
         return False
     if not json_equal(action.vars, wanted.vars) or action.spec.get("varSecrets"):
         return False
+    if action.schedule or wanted.schedule:
+        return (action.schedule, action.time_zone) == (wanted.schedule, wanted.time_zone)
     origin = action.annotations.get(ORIGIN, "")
     if origin.startswith(f"{run.uid}/") and not origin.startswith(_origin_prefix(run)):
         return True

@@ -48,7 +48,7 @@ def declare(settings: Settings) -> None:
         uses={
             settings.governor_kind: ["get", "patch"],
             settings.subject_kind: writes,
-            settings.action_kind: writes,
+            settings.action_kind: [*writes, "create"],
             settings.run_kind: [*writes, "create"],
             POD: ["get", "patch"],
         },
@@ -118,10 +118,10 @@ async def _converge(ctx: tw.Context, store: Store, subject: Subject) -> None:
             if error.transient or (not isinstance(step, Create) and isinstance(step.target, Subject)):
                 raise
             refusal = error
-            if isinstance(step, Create):
+            if (culprit := step.recurring if isinstance(step, Create) else step.target) is None:
                 snapshot = replace(snapshot, run_refusal=str(error))
             else:
-                snapshot = replace(snapshot, refused=snapshot.refused | {step.target.uid})
+                snapshot = replace(snapshot, refused=snapshot.refused | {culprit.uid})
     else:
         ctx.requeue_after(0)
     if refusal is not None:
@@ -131,7 +131,7 @@ async def _converge(ctx: tw.Context, store: Store, subject: Subject) -> None:
 async def _apply(store: Store, snapshot: Snapshot, step: Write) -> Snapshot | None:
     """Send a write. Return the snapshot as the write leaves it, or None if the subject is gone."""
     if isinstance(step, Create):
-        return snapshot.including(await store.create(AnarchyRun, step))
+        return snapshot.including(await store.create(AnarchyRun if step.recurring is None else Action, step))
     target = step.target
     if isinstance(step, Delete):
         await store.delete(target)

@@ -16,17 +16,16 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from tidewheel.helpers import Json, Redactor, decode_json, dig, encode_json, format_timestamp
-from tidewheel.lifecycle.protocol import Assignment, failure, truncate_result
-from tidewheel.lifecycle.runner._channel import LineSplitter
+from tidewheel.lifecycle.protocol import MAX_LINE, Assignment, failure, truncate_result
 from tidewheel.lifecycle.runner._client import ApiClient, Response, RunLease, retry_pause
 from tidewheel.lifecycle.runner._fork_server import HandlerProcess
 from tidewheel.lifecycle.runner._operations import Failed
+from tidewheel.lifecycle.runner._output import MaskedLines, OutputSender, task_lines
 from tidewheel.lifecycle.runner.settings import RunnerSettings
 from tidewheel.objects.times import format_duration
 
 logger = logging.getLogger("tidewheel.runner")
 
-_MAX_LOG_LINE = 4000
 # How long a draining runner goes on offering a result to a server that gave it no lease.
 _DRAIN_RETRY_SECONDS = 30
 _MAX_BODY = 1 << 20
@@ -53,7 +52,8 @@ class Attempt:
         self._directives: Json = {}
         """What the handler has asked to happen if the run succeeds."""
         self._plays: list[Json] | None = [] if ansible else None
-        self._output: LineSplitter | None = LineSplitter()
+        self._output: MaskedLines | None = MaskedLines(self._redactor, assignment.terms.secrets)
+        self._sender = OutputSender(api, self._lease, is_wanted=assignment.terms.keeps_output)
 
     def run(self, is_draining: Callable[[], bool]) -> None:
         """Make the attempt. Return once the handler's processes are gone, so that they never overlap the next one's."""
@@ -62,14 +62,17 @@ class Attempt:
             logger.info("[%s] Started.", self._name)
             result = self._serve() or self._result_without_report()
             self._wait_for_min_duration()
+            self._sender.close()
             if result is None or self._lease.revoked:
                 cause = "is no longer this runner's" if self._lease.revoked else "could not be renewed in time"
                 logger.warning("[%s] The run %s. Its play was stopped, and no result is posted.", self._name, cause)
+                self._sender.send()
             else:
                 self._post(self._final_result(result), is_draining)
             self._lease.release()
             self._process.supervisor.receive()
         finally:
+            self._sender.close()
             self._lease.release()
             self._process.close()
 
@@ -125,8 +128,10 @@ class Attempt:
                 return
             data = b""
         last = last or not data
-        for line in filter(None, self._output.feed(data + b"\n" if last else data)):
-            logger.info("[%s] %s", self._name, self._redactor.text(line.decode(errors="replace"))[:_MAX_LOG_LINE])
+        for line in self._output.feed(data, last=last):
+            self._sender.add(line)
+            if line:
+                logger.info("[%s] %s", self._name, line[:MAX_LINE])
         if last:
             self._output = None
 
@@ -140,9 +145,13 @@ class Attempt:
             self._plays[-1]["stats"] = message["stats"]
         elif "task" in message:
             self._plays[-1]["tasks"].append(message["task"])
-            logger.info("[%s] Task: %s", self._name, self._redactor.text(message["task"]["name"]))
+            line = f"Task: {self._redactor.text(message['task']['name'])}"
+            logger.info("[%s] %s", self._name, line)
+            self._sender.add(line)
         elif "outcome" in message:
             self._plays[-1]["tasks"][-1].update(message["outcome"])
+            for line in task_lines(self._redactor.data(self._plays[-1]["tasks"][-1])):
+                self._sender.add(line)
 
     def _result_without_report(self) -> Json | None:
         supervisor = self._process.supervisor
@@ -183,22 +192,20 @@ class Attempt:
             time.sleep(seconds)
             return True
 
-        sent = result
+        body = {"result": result, **self._sender.body()}
         while True:
-            response, is_blocked = self._repeat(
-                "post the result", "POST", self._lease.path, {"result": sent}, {}, pause
-            )
+            response, is_blocked = self._repeat("post the result", "POST", self._lease.path, body, {}, pause)
             if not is_blocked:
                 break
             # To give up would have the handler executed again. A size limit or a firewall may let the outcome pass.
             self._warn("The result is refused on its way, and is sent again without its details", response)
-            sent = _outcome_only(result)
+            body = {"result": _outcome_only(result)}
         if not response.is_success:
             self._warn("The result was not accepted", response)
         elif result["status"] == "successful":
             logger.info("[%s] Succeeded.", self._name)
         else:
-            logger.warning("[%s] Failed: %s", self._name, result["statusMessage"][:_MAX_LOG_LINE])
+            logger.warning("[%s] Failed: %s", self._name, result["statusMessage"][:MAX_LINE])
 
     def _answer(self, request: Json) -> Json:
         """Carry out an operation that the handler asks for."""

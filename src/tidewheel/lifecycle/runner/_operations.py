@@ -37,7 +37,9 @@ class Operations:
         self._in_action = in_action
         self._lock = threading.Lock()
 
-    def schedule_action(self, action: object, after: object, vars: object, cancel: object) -> Json | None:
+    def schedule_action(
+        self, action: object, after: object, vars: object, cancel: object, schedule: object, time_zone: object
+    ) -> Json | None:
         names = [cancel] if cancel and isinstance(cancel, str) else cancel or []
         if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
             raise Failed(f"cancel must be a list of action names, not {cancel!r}.")
@@ -46,7 +48,8 @@ class Operations:
             return None
         if not action or not isinstance(action, str):
             raise Failed("action must name the action to schedule, unless cancel lists some to cancel.")
-        body = {"action": action, "after": _time(after), "vars": _map("vars", vars), "cancel": names}
+        body: Json = {"action": action, "after": _time(after), "vars": _map("vars", vars), "cancel": names}
+        body |= {key: value for key, value in (("schedule", schedule), ("timeZone", time_zone)) if not _is_empty(value)}
         return self._call("schedule", body)
 
     def update_subject(self, metadata: object, spec: object, status: object, skip_update_processing: bool) -> Json:

@@ -67,13 +67,18 @@ class Run:
         after: datetime | timedelta | str | int | None = None,
         vars: Mapping[str, Any] | None = None,
         cancel: Sequence[str] = (),
+        schedule: str | None = None,
+        time_zone: str | None = None,
     ) -> dict[str, Any]:
         """Cancel the subject's unfinished actions named in `cancel`, then create an action and return its object.
 
         This takes effect at once. `after` is a time, or an interval such as `90`, `"5m"` or `"1d12h"`, and is now by
         default. With only `cancel`, nothing is created and the answer is empty.
+
+        With a cron expression as `schedule`, the action recurs, in `time_zone` or else in UTC. `cancel` includes
+        recurring actions only in such a call.
         """
-        return self._operations.schedule_action(action, after, vars, cancel) or {}
+        return self._operations.schedule_action(action, after, vars, cancel, schedule, time_zone) or {}
 
     def update_subject(
         self,

@@ -22,9 +22,10 @@ from tidewheel.lifecycle.state.steps import (
 _RUNNING, _SCHEDULED = "running", "scheduled"
 
 
-def _finish(
+def finish(
     snapshot: Snapshot, action: Action, state: str, *, read: Read = Read.CACHE, fault: tuple[str, str] | None = None
 ) -> Edit:
+    """The edit that ends an action. `fault` is the reason and message for its conditions and for an Event."""
     phase: Phase = "stalled" if state == CANCELED or is_failure(state) else "ready"
     reason = "Canceled" if state == CANCELED else "Failed" if is_failure(state) else "Finished"
     status = {
@@ -65,7 +66,7 @@ def mark_finished(snapshot: Snapshot) -> Steps:
         if not action.finished or action.deleting:
             continue
         if not action.status.get("finishedTimestamp"):
-            yield _finish(snapshot, action, action.labels[label] or SUCCESSFUL)
+            yield finish(snapshot, action, action.labels[label] or SUCCESSFUL)
         elif label not in action.labels:
             yield relabel(action, {label: label_value(action.state)})
 
@@ -92,7 +93,7 @@ def finish_canceled(snapshot: Snapshot) -> Steps:
     for action in snapshot.open_actions:
         if action.canceled and not snapshot.unfinished_runs(action):
             is_unseen = bool(action.open_run) and snapshot.run(action.run_ref) is None
-            yield _finish(snapshot, action, CANCELED, read=Read.ALL if is_unseen else _read_for_callbacks(action))
+            yield finish(snapshot, action, CANCELED, read=Read.ALL if is_unseen else _read_for_callbacks(action))
 
 
 def fail_invalid(snapshot: Snapshot) -> Steps:
@@ -103,7 +104,7 @@ def fail_invalid(snapshot: Snapshot) -> Steps:
             continue
         if action.spec.get("after") and action.after is None and not action.run_scheduled:
             message = f"spec.after is {action.spec['after']!r:.80}. Write it like 2030-01-31T12:00:00Z."
-            yield _finish(snapshot, action, FAILED, fault=("InvalidTime", message))
+            yield finish(snapshot, action, FAILED, fault=("InvalidTime", message))
         elif governor.action(action.action) is None:
             # Until it is due, the governor may yet be given it.
             message = f"The governor {governor.name} has no action {action.action!r:.80}."
@@ -112,7 +113,17 @@ def fail_invalid(snapshot: Snapshot) -> Steps:
                 yield snapshot.until(action.after)
             # One that a handler or a deletion counts on fails only in its turn, so that its subject shows that.
             elif action.matches(snapshot.subject.active_action) or not is_awaited:
-                yield _finish(snapshot, action, FAILED, read=Read.SUBJECT, fault=("UndefinedAction", message))
+                yield finish(snapshot, action, FAILED, read=Read.SUBJECT, fault=("UndefinedAction", message))
+
+
+def run_again(snapshot: Snapshot, action: Action, warning: tuple[str, str]) -> Edit:
+    """The edit that gives a new run to an action which waits for a callback."""
+    status = {
+        "runScheduled": None,
+        **with_internal(action, waitingSince=None),
+        **_progress(snapshot, action, _SCHEDULED),
+    }
+    return edit(action, status=status, read=Read.ALL, warning=warning)
 
 
 def update_progress(snapshot: Snapshot) -> Steps:
@@ -205,21 +216,21 @@ def _apply_to_action(snapshot: Snapshot, action: Action, run: AnarchyRun) -> Ste
     is_open = action.open_run == run.uid
     # With an old copy of the queue, any other run might have been applied long ago, and must not be again.
     read = Read.CACHE if is_open else Read.ALL
-    done = with_internal(action, settled=run.uid, **({"open": None} if is_open else {}))
+    done = with_internal(action, settled=run.uid, waitingSince=None, **({"open": None} if is_open else {}))
     config = mapping(snapshot.governor.action(action.action) if snapshot.governor else None)
     awaits_callback = config.get("finishOnSuccessfulRun") is False and bool(config.get("callbackHandlers"))
     if (continuation := run.directive("continueAction")) is not None:
         if action.canceled:
-            yield _finish(snapshot, action, CANCELED, read=read)
+            yield finish(snapshot, action, CANCELED, read=read)
         spec: Json = {"after": text(continuation.get("after")) or None}
         if more := mapping(continuation.get("vars")):
             spec["vars"] = {**action.vars, **more}
         yield edit(action, spec=spec, read=read)
         yield edit(action, status={"runScheduled": None, **done, **_progress(snapshot, action, _SCHEDULED)}, read=read)
     elif (end := run.directive("finishAction")) is not None:
-        yield _finish(snapshot, action, text(end.get("state")) or SUCCESSFUL, read=read)
+        yield finish(snapshot, action, text(end.get("state")) or SUCCESSFUL, read=read)
     elif not awaits_callback and not snapshot.unfinished_runs(action):
-        yield _finish(snapshot, action, SUCCESSFUL, read=max(read, _read_for_callbacks(action)))
+        yield finish(snapshot, action, SUCCESSFUL, read=max(read, _read_for_callbacks(action)))
     else:
         state = _RUNNING if action.run_scheduled or not action.run_ref else _SCHEDULED
         # Another run of the action may be finished by now, and then this one should finish the action.

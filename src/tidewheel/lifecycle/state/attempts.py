@@ -10,8 +10,9 @@ from math import inf
 
 from tidewheel.helpers import Json, format_timestamp, omit_none, timestamp_or_none
 from tidewheel.lifecycle.names import ATTEMPT, FAILED, LOST, SUCCESSFUL, spec_hash
-from tidewheel.lifecycle.protocol import GRACE_SECONDS
+from tidewheel.lifecycle.protocol import GRACE_SECONDS, Output
 from tidewheel.lifecycle.resources import INTERNAL, AnarchyRun, Subject, count, mapping, number, text, texts
+from tidewheel.lifecycle.state import history
 from tidewheel.lifecycle.state.steps import Edit, edit, remove_finalizers, with_internal
 
 _MAX_RECEIPTS = 5
@@ -33,7 +34,8 @@ def assign(run: AnarchyRun, attempt: Json, runner_ref: Json | None, pod_ref: Jso
     """
     kept = {key: run.internal.get(key) for key in ("reported", "wrote")}
     internal = omit_none({**attempt, "started": now.isoformat(), **kept})
-    return edit(run, status={"runner": runner_ref, "runnerPod": pod_ref, INTERNAL: internal})
+    status = {"runner": runner_ref, "runnerPod": pod_ref, "attempts": history.with_start(run, attempt["holder"], now)}
+    return edit(run, status={**status, INTERNAL: internal})
 
 
 def set_state(run: AnarchyRun, state: str) -> Edit:
@@ -66,9 +68,14 @@ def heartbeat_state(run: AnarchyRun) -> tuple[object, ...]:
     return run.state, *(run.attempt.get(key) for key in ("attempt", "beat", "outcome"))
 
 
-def report(run: AnarchyRun, result: Json, now: datetime) -> Edit:
+def record_output(run: AnarchyRun, output: Output, now: datetime) -> Edit:
+    """Store what the handler has printed so far."""
+    return edit(run, status={"attempts": history.with_output(run, output, now)})
+
+
+def report(run: AnarchyRun, result: Json, now: datetime, output: Output | None = None) -> Edit:
     """End the attempt with its runner's result."""
-    return _end(run, result, now, receipt=f"{run.state}/{text(run.attempt.get('attempt'))}")
+    return _end(run, result, now, output=output, receipt=f"{run.state}/{text(run.attempt.get('attempt'))}")
 
 
 def abandon(run: AnarchyRun, now: datetime) -> Edit:
@@ -126,11 +133,13 @@ def _end(
     result: Json,
     now: datetime,
     *,
+    output: Output | None = None,
     receipt: str | None = None,
     min_delay: float = 0,
     max_delay: float = inf,
 ) -> Edit:
     status: Json = {"result": result, "runPostTimestamp": format_timestamp(now), "retryAfter": None}
+    status["attempts"] = history.with_end(run, result, output, now)
     lag = None
     if result["status"] != SUCCESSFUL:
         failures = count(run.status.get("failures")) + 1
@@ -139,7 +148,7 @@ def _end(
         lag = retry.microsecond / 1e6
     internal = {**run.attempt, "holder": run.state, "outcome": result["status"], "lag": lag}
     receipts = [*texts(run.internal.get("reported")), *([receipt] if receipt else [])][-_MAX_RECEIPTS:]
-    internal |= {"reported": receipts or None, "wrote": run.internal.get("wrote")}
+    internal |= {"reported": receipts or None, "wrote": run.internal.get("wrote"), "overran": min_delay > 0 or None}
     status[INTERNAL] = omit_none(internal)
     warning = None if receipt else (f"Run{result['status'].title()}", result["statusMessage"])
     return edit(run, status=status, warning=warning)

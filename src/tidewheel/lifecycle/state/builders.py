@@ -1,9 +1,19 @@
 """Builds new runs and actions, and fills in those that people create."""
 
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 
-from tidewheel.helpers import Json, timestamp_or_none
-from tidewheel.lifecycle.names import EVENT, ORIGIN, PENDING, QUEUED, derived_suffixes, label_value, name_prefix
+from tidewheel.helpers import Json, format_timestamp, timestamp_or_none
+from tidewheel.lifecycle.names import (
+    EVENT,
+    OCCURRENCE_OF,
+    ORIGIN,
+    PENDING,
+    QUEUED,
+    derived_suffixes,
+    label_value,
+    name_prefix,
+)
 from tidewheel.lifecycle.resources import Action, AnarchyObject, AnarchyRun, Governor, Subject, mapping, owner_reference
 from tidewheel.lifecycle.state.snapshot import Snapshot
 from tidewheel.lifecycle.state.steps import Create, Read, Steps, edit
@@ -49,11 +59,20 @@ def new_action(subject: Subject, governor: Governor, spec: Json, *, origin: str,
     return _new(Action.KIND, subject, spec["action"], origin, labels, spec, Read.CACHE)
 
 
+def new_occurrence(subject: Subject, governor: Governor, recurring: Action, after: datetime, origin: str) -> Create:
+    """The creation of an occurrence. It has no token, and so cannot begin, until its recurring action names it."""
+    spec = {**recurring.request, "after": format_timestamp(after)}
+    create = new_action(subject, governor, spec, origin=origin, for_deletion=False)
+    create.body["metadata"]["labels"][OCCURRENCE_OF] = recurring.name
+    # The cache may lack the last occurrence, which this one must wait for.
+    return replace(create, read=Read.ALL, recurring=recurring)
+
+
 def initialise_actions(snapshot: Snapshot) -> Steps:
     """Give each action its labels, owner, finalizer, references and callback token."""
     subject, governor = snapshot.subject, snapshot.governor
     for action in snapshot.own_actions:
-        if action.is_over or governor is None:
+        if action.is_over or governor is None or snapshot.is_unrecorded(action):
             continue
         governor_ref = mapping(action.spec.get("governorRef"))
         if not (governor_ref.get("uid") and governor_ref.get("name")):

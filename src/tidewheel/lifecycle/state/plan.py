@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tidewheel.lifecycle.state import actions, builders, runs, status, subjects
+from tidewheel.lifecycle.state import actions, builders, limits, recurrence, runs, status, subjects
 from tidewheel.lifecycle.state.snapshot import Snapshot
 from tidewheel.lifecycle.state.steps import Create, Edit, Wait, WarningEvent, Write
 
@@ -17,9 +17,13 @@ _RULES = (
     actions.mark_finished,
     actions.mark_canceled,
     actions.fail_invalid,
+    limits.limit_attempts,
     runs.cancel_runs,
     actions.finish_canceled,
+    limits.limit_wait_for_callback,
     actions.update_progress,
+    recurrence.recur,
+    recurrence.delete_duplicates,
     subjects.handle_events,
     subjects.handle_deletion,
     status.update_status,

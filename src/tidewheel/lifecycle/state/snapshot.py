@@ -62,7 +62,8 @@ class Snapshot:
 
     @cached_property
     def open_actions(self) -> list[Action]:
-        return [action for action in self.own_actions if action.initialised and not action.is_over]
+        """The unfinished actions that take their turn to run, which recurring ones do not."""
+        return [each for each in self.own_actions if each.initialised and not (each.is_over or each.schedule)]
 
     @cached_property
     def open_runs(self) -> list[AnarchyRun]:
@@ -94,6 +95,13 @@ class Snapshot:
         """Whether the subject is new and its governor is being deleted, and so might not be there to destroy it."""
         subject = self.subject
         return self.governor is not None and self.governor.deleting and not (subject.create_handled or subject.deleting)
+
+    def is_unrecorded(self, action: Action) -> bool:
+        """Whether it is an occurrence that may not begin, since its recurring action does not name it."""
+        if action.initialised or not action.occurrence_of:
+            return False
+        recurring = self.actions.get(action.occurrence_of)
+        return recurring is None or not action.matches(recurring.last_occurrence)
 
     def is_due(self, action: Action) -> bool:
         return action.after is None or action.after <= self.now

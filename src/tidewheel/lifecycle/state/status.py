@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tidewheel.helpers import Json, format_timestamp
-from tidewheel.lifecycle.names import CANCELED, EVENT, FAILED, LOST, SUCCESSFUL
+from tidewheel.lifecycle.names import CANCELED, EVENT, FAILED, GAVE_UP, LOST, SUCCESSFUL
 from tidewheel.lifecycle.resources import Action, AnarchyRun, Subject, mapping, text, texts
 from tidewheel.lifecycle.state.actions import unrecorded_run
 from tidewheel.lifecycle.state.snapshot import Snapshot
@@ -103,7 +103,10 @@ def _drop_finished(snapshot: Snapshot, draft: _StatusDraft) -> None:
 def _record_run(snapshot: Snapshot, draft: _StatusDraft, run: AnarchyRun) -> None:
     """Record the outcome of a run that leaves the queue."""
     if run.state == SUCCESSFUL:
-        draft.internal["unhandled"] = None
+        action = snapshot.action(run.action_ref)
+        # Nobody chose to run an occurrence, so its success says nothing about an event that was not handled.
+        if action is None or not action.occurrence_of:
+            draft.internal["unhandled"] = None
         if run.for_deletion and snapshot.subject.deleting:
             draft.internal["deleteSucceeded"] = True
     elif run.handler_type == EVENT and snapshot.governor and snapshot.governor.handler_of(run, None) is not None:
@@ -111,11 +114,16 @@ def _record_run(snapshot: Snapshot, draft: _StatusDraft, run: AnarchyRun) -> Non
 
 
 def _record_action(snapshot: Snapshot, draft: _StatusDraft, action: Action) -> None:
-    """Record the outcome of the active action, which has ended."""
+    """Record the outcome of an action that was active or was given up, and has ended."""
     is_canceled, has_failed = not action.finished or action.state == CANCELED, is_failure(action.state)
     ending = "was canceled after it began" if is_canceled else f"finished as {action.state}"
     message = f"The action {action.name} {ending}." if is_canceled or has_failed else None
-    draft.internal |= {"failure": message, "failureReason": "ActionCanceled" if is_canceled else None}
+    if action.ready[0] in GAVE_UP:
+        message = f"{message} {action.ready[1]}"
+    # A nightly backup must not make a subject look ready whose provisioning has failed.
+    if not (action.occurrence_of and draft.value("failure") and draft.value("failedAction") != action.action):
+        draft.internal |= {"failure": message, "failureReason": "ActionCanceled" if is_canceled else None}
+        draft.internal["failedAction"] = action.action if message else None
     if not (action.for_deletion and snapshot.subject.deleting):
         return
     # Only the canceled label means that someone gave the action up. To delete it or its run counts as a failure.
@@ -148,6 +156,8 @@ def _order_actions(snapshot: Snapshot, draft: _StatusDraft) -> None:
             draft.needs(Read.ALL)
         if known is None or (known.deleting and not known.finished):
             _record_lost_action(snapshot, draft, each)
+        elif known.finished and known.ready[0] in GAVE_UP:
+            _record_action(snapshot, draft, known)  # A callback that came before its turn has kept failing.
     waiting = [action for action in snapshot.open_actions if not (entry and action.matches(entry))]
     # One that has begun goes first. The sort is stable, so newcomers stay in the order of their arrival.
     waiting.sort(key=lambda each: (not each.run_ref, each.after or each.created, places.get(each.name, len(places))))

@@ -60,6 +60,8 @@ class Create:
     names: tuple[str, ...]
     """The names to try. The object gets the first that is free, or that an earlier try for its origin has taken."""
     read: Read = Read.CACHE
+    recurring: AnarchyObject | None = None
+    """The recurring action, if this creates one of its occurrences."""
 
 
 @dataclass(frozen=True, slots=True)
