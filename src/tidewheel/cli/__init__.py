@@ -12,6 +12,7 @@ from tidewheel.objects.errors import TidewheelError
 
 # Each command, and the module under `tidewheel.cli` that defines a function of that name.
 _COMMANDS = {
+    "action": "lifecycle.action",
     "check": "kopf.check",
     "claim": "claims.claim",
     "cluster": "cluster",

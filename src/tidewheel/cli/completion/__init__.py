@@ -70,6 +70,12 @@ def _contexts(params: _Params, incomplete: str) -> list[str]:
     return read_kubeconfig([absolute_path(path)] if path else default_paths(os.environ)).names("context")
 
 
+def _time_zones(params: _Params, incomplete: str) -> set[str]:
+    import zoneinfo
+
+    return zoneinfo.available_timezones()
+
+
 def _from_cluster(lookup: str) -> _Completer:
     """Complete from the function of this name in `cluster_names`, which is slow to import."""
 
@@ -108,6 +114,11 @@ _COMPLETERS: dict[str, _Completer] = {
     **dict.fromkeys(
         ("run modules", "crds modules", "manifests modules"), _choices("tidewheel.lifecycle", "tidewheel.pools")
     ),
+    "run subject": _from_cluster("subjects"),
+    "run governor_action": _from_cluster("supported_actions"),
+    "run time_zone": _time_zones,
+    **dict.fromkeys(("retry work", "logs work"), _from_cluster("actions")),
+    "cancel unfinished": _from_cluster("unfinished_actions"),
     "claim provider": _from_cluster("providers"),
     **dict.fromkeys(("claim", "extend names", "release names"), _from_cluster("claims")),
     "run webhooks": _choices("local", "off"),

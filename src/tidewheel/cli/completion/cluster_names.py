@@ -9,6 +9,7 @@ from tidewheel.client.api import RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.watch import list_objects
+from tidewheel.objects.paths import dig
 from tidewheel.objects.resources import NAMESPACES, ApiResource, Scope
 from tidewheel.readiness.targets.kinds import resolve_kind
 
@@ -21,6 +22,36 @@ async def providers(params: dict[str, Any], incomplete: str) -> Iterable[str]:
 async def claims(params: dict[str, Any], incomplete: str) -> Iterable[str]:
     """The claims in the namespace."""
     return await claim_names(location_of(params))
+
+
+async def subjects(params: dict[str, Any], incomplete: str) -> Iterable[str]:
+    """The subjects in the namespace."""
+    return await _lifecycle_objects(params, "AnarchySubject")
+
+
+async def supported_actions(params: dict[str, Any], incomplete: str) -> Iterable[str]:
+    """The actions that the subject's governor has."""
+    subject = (await _lifecycle_objects(params, "AnarchySubject")).get(params.get("subject") or "")
+    return dig(subject, "status", "supportedActions") or ()
+
+
+async def actions(params: dict[str, Any], incomplete: str) -> Iterable[str]:
+    """The AnarchyActions in the namespace."""
+    return await _lifecycle_objects(params, "AnarchyAction")
+
+
+async def unfinished_actions(params: dict[str, Any], incomplete: str) -> Iterable[str]:
+    """The AnarchyActions that can be canceled."""
+    found = await _lifecycle_objects(params, "AnarchyAction")
+    return [name for name, body in found.items() if not dig(body, "status", "finishedTimestamp")]
+
+
+async def _lifecycle_objects(params: dict[str, Any], kind: str) -> dict[str, Any]:
+    from tidewheel.cli.lifecycle.actions import connect
+
+    async with connect(*map(params.get, ("namespace", "domain", "kubeconfig", "context"))) as found:
+        bodies = await found.client.list(f"{found.settings.api_version}/{kind}")
+    return {body["metadata"]["name"]: body for body in bodies}
 
 
 async def namespaces(params: dict[str, Any], incomplete: str) -> Iterable[str]:
