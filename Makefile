@@ -103,6 +103,8 @@ chart: $(DEV)/.installed
 			--env TIDEWHEEL_RUNNERS_CONFIGMAP=runners) || exit; \
 		printf '%s\n' "$$text" > deploy/chart/generated/$$part.yaml; \
 	done
+	text=$$(env -i $(DEV)/bin/tidewheel manifests -m tidewheel.lifecycle --namespace tidewheel \
+		--env ANARCHY_COMPONENT=commune-operator) && printf '%s\n' "$$text" > deploy/chart/generated/communes.yaml
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:

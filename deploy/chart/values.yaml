@@ -54,6 +54,15 @@ lifecycle:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 
+# The operator that gives each AnarchyCommune a lifecycle installation in its namespace, under lifecycle.domain. It can
+# create Deployments and Roles in every namespace. It takes the same further values as `lifecycle`.
+communes:
+  enabled: false
+  replicas: 2
+  shards: 1
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
 # One AnarchyRunner each, with any field of its spec but podTemplate. `default: null` removes this one.
 runners:
   default:

@@ -61,10 +61,11 @@ class Release:
         path = f"/api/v1/namespaces/{namespace or self.home}/serviceaccounts/{account}/token"
         return self._api.create(path, {"spec": {}})["status"]["token"]
 
-    def run_operator(self, part):
+    def run_operator(self, part, namespace=None):
         """From a pod that the Deployment has made, and that the namespace has therefore admitted."""
-        pod = eventually(lambda: self.pods.list(labelSelector=f"app.kubernetes.io/name=tidewheel-{part}"))[0]
-        kubeconfig = self._proxy.kubeconfig_for({"token": self.token(pod["spec"]["serviceAccountName"])})
+        pods = self.pods.within(namespace or self.home)
+        pod = eventually(lambda: pods.list(labelSelector=f"app.kubernetes.io/name=tidewheel-{part}"))[0]
+        kubeconfig = self._proxy.kubeconfig_for({"token": self.token(pod["spec"]["serviceAccountName"], namespace)})
         # The last two are what the operator chooses in a pod, but for the address.
         local = {"TIDEWHEEL_LIFECYCLE_LISTEN": "127.0.0.1:0", "TIDEWHEEL_LOCAL_RUNNERS": "0"}
         return self.run(pod, KUBECONFIG=str(kubeconfig), **local)

@@ -42,6 +42,18 @@ def test_the_generated_files_are_what_the_code_declares(part):
     assert list(yaml.safe_load_all(printed.stdout)) == generated(part), "Run `make chart`."
 
 
+def test_the_commune_operator_is_off_by_default_and_is_what_the_code_declares(helm, usual):
+    assert "commune" not in str(usual).lower()
+    command = [sys.executable, "-m", "tidewheel", "manifests", "-m", "tidewheel.lifecycle", "--namespace=tidewheel"]
+    printed = subprocess.check_output([*command, "--env=ANARCHY_COMPONENT=commune-operator"], env={})
+    assert list(yaml.safe_load_all(printed)) == generated("communes"), "Run `make chart`."
+    objects = helm.render({**MONITORED, "communes": {"enabled": True}})
+    crds = {name: bodies for (kind, name), bodies in objects.items() if kind == "CustomResourceDefinition"}
+    assert {len(bodies) for bodies in crds.values()} == {1}
+    assert "anarchycommunes.anarchy.gpte.redhat.com" in crds
+    assert "secrets" not in str(rules(objects, "ClusterRole", "tw-communes.home")[None])
+
+
 def test_it_passes_lint_and_has_the_version_of_the_package(helm):
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART, values=MONITORED)
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("tidewheel")

@@ -28,7 +28,8 @@ def test_the_defaults_depend_on_being_in_a_cluster():
 @pytest.mark.parametrize(
     "setting",
     [
-        "ANARCHY_COMPONENT=commune-operator",
+        "ANARCHY_COMPONENT=commune",
+        "TIDEWHEEL_COMMUNE_POD_SPEC=[]",
         "ANARCHY_DOMAIN=nodot",
         "CALLBACK_BASE_URL=example.com",
         "METRICS_PORT=70000",

@@ -1,10 +1,11 @@
 {{/*
 An operator as `tidewheel manifests` prints it, in the domain that the values give: lists of objects by kind.
-Takes `root` and `part`, which is "pools" or "lifecycle".
+Takes `root` and `part`, which names a file in generated/.
 */}}
 {{- define "tidewheel.generated" -}}
-{{- $usual := get (dict "pools" "poolboy.gpte.redhat.com" "lifecycle" "anarchy.gpte.redhat.com") .part }}
-{{- $domain := (get .root.Values .part).domain }}
+{{- $api := ternary "lifecycle" .part (eq .part "communes") }}
+{{- $usual := get (dict "pools" "poolboy.gpte.redhat.com" "lifecycle" "anarchy.gpte.redhat.com") $api }}
+{{- $domain := (get .root.Values $api).domain }}
 {{- $kinds := dict }}
 {{- range .root.Files.Get (printf "generated/%s.yaml" .part) | replace $usual $domain | splitList "\n---\n" }}
 {{- $object := fromYaml . }}

@@ -2,7 +2,7 @@
 
 import tidewheel as tw
 from tidewheel.lifecycle.controllers import governors, runners, subjects
-from tidewheel.lifecycle.crds import crds
+from tidewheel.lifecycle.crds import commune_crd, crds
 from tidewheel.lifecycle.names import POD, ROUTE, SECRET
 from tidewheel.lifecycle.pods.retirement import runner_watches
 from tidewheel.lifecycle.settings import SERVICE, Settings
@@ -14,11 +14,17 @@ def declare(settings: Settings) -> None:
     """Register every part that this installation runs."""
     for crd in crds(settings):
         tw.declare_crd(crd)
-    if settings.component == "operator":
-        subjects.declare(settings)
-        governors.declare(settings)
-    _declare_api(settings)
-    runners.declare(settings)
+    if settings.component == "commune-operator":
+        from tidewheel.lifecycle.controllers import communes
+
+        tw.declare_crd(commune_crd(settings))
+        communes.declare(settings, declare)
+    else:
+        if settings.component == "operator":
+            subjects.declare(settings)
+            governors.declare(settings)
+        _declare_api(settings)
+        runners.declare(settings)
     if settings.metrics_port is not None:
         tw.serve_metrics("0.0.0.0" if settings.in_cluster else "127.0.0.1", settings.metrics_port)
 

@@ -4,13 +4,14 @@ import math
 import re
 import socket
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 from urllib.parse import urlsplit
 
 from tidewheel import TidewheelError, own_namespace
-from tidewheel.helpers import DNS_LABEL
+from tidewheel.helpers import DNS_LABEL, Json, decode_json
 
 SERVICE = "anarchy"
 """The name of the Service by which pods reach the API."""
@@ -37,7 +38,10 @@ class Settings:
     version: str = "v1"
     namespace: str = "default"
     component: str = "operator"
-    """`operator`, or `api`, which serves HTTP and reconciles nothing."""
+    """`operator`; `api`, which serves HTTP and reconciles nothing; or `commune-operator`, which installs others."""
+    commune_image: str | None = None
+    commune_pod_spec: Json = field(default_factory=dict, hash=False)
+    """Fields to set in the spec of every pod of every commune."""
     in_cluster: bool = False
     all_in_one: bool = False
     hostname: str = "localhost"
@@ -67,6 +71,7 @@ class Settings:
     action_kind = _kind("AnarchyAction")
     run_kind = _kind("AnarchyRun")
     runner_kind = _kind("AnarchyRunner")
+    commune_kind = _kind("AnarchyCommune")
 
     finalizer = cached_property(lambda self: str(self.domain))
     subject_finalizer = _key("subject")
@@ -110,7 +115,9 @@ class Settings:
             domain=env.matching("ANARCHY_DOMAIN", rf"{_LABEL}(\.{_LABEL})+", "an API group with a dot") or cls.domain,
             version=env.matching("ANARCHY_VERSION", r"[a-z][a-z0-9]*", "an API version such as v1") or cls.version,
             namespace=namespace or own_namespace({**environ, "OPERATOR_NAMESPACE": ""}),
-            component=env.choice("ANARCHY_COMPONENT", "operator", "api"),
+            component=env.choice("ANARCHY_COMPONENT", "operator", "api", "commune-operator"),
+            commune_image=env.text("TIDEWHEEL_COMMUNE_IMAGE") or env.text("RUNNER_IMAGE"),
+            commune_pod_spec=env.json_object("TIDEWHEEL_COMMUNE_POD_SPEC"),
             in_cluster=in_cluster,
             all_in_one=env.flag("ANARCHY_RUNNING_ALL_IN_ONE", False),
             hostname=env.text("HOSTNAME") or socket.gethostname(),
@@ -215,6 +222,12 @@ class Environment:
     def globs(self, name: str) -> tuple[str, ...]:
         text = self.matching(name, r"[-a-z0-9*?, ]+", "namespaces or globs with commas between them")
         return tuple((text or "").replace(",", " ").split())
+
+    def json_object(self, name: str) -> Json:
+        with suppress(ValueError, RecursionError):
+            if isinstance(value := decode_json(self.text(name) or "{}"), dict):
+                return value
+        raise self._invalid(name, "a JSON object")
 
     def _invalid(self, name: str, wanted: str) -> SettingsError:
         return SettingsError(f"{name} is {self._environ[name]!r}, and must be {wanted}.")

@@ -53,12 +53,17 @@ class Installation:
         return {"name": name or self.name, **({"namespace": namespace} if namespace else {}), "labels": self.labels}
 
 
-def generate_manifests(installation: Installation, registry: Registry) -> tuple[list[Json], list[str]]:
-    """Return the objects that install a loaded operator, in an order in which they apply, and notes for the user."""
+def generate_manifests(
+    installation: Installation, registry: Registry, *, with_kopf: bool = True
+) -> tuple[list[Json], list[str]]:
+    """Return the objects that install a loaded operator, in an order in which they apply, and notes for the user.
+
+    Kopf's handlers belong to the process and not to the registry, so `with_kopf` says whether they are this operator's.
+    """
     permissions = Permissions(known_kinds(registry, installation.kinds), installation.served, installation.namespace)
     permissions.add_reconcilers(registry)
     has_kopf_handlers = False
-    if sys.modules.get("tidewheel.kopf"):
+    if with_kopf and sys.modules.get("tidewheel.kopf"):
         from tidewheel.manifests.kopf_permissions import add_kopf_handlers
 
         has_kopf_handlers = add_kopf_handlers(permissions)

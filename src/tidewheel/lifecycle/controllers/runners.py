@@ -79,10 +79,12 @@ def _declare_pods(settings: Settings) -> None:
             return None
         if is_deleted and "foregroundDeletion" in finalizers:
             return None  # The garbage collector would delete each pod that we made.
-        # A runner from the ConfigMap is uninstalled with the operator, so nobody would remove its finalizer.
-        is_listed = any(owner["kind"] == "ConfigMap" for owner in metadata.get("ownerReferences") or ())
-        if finalizer not in finalizers and not is_listed:
+        # A runner of the ConfigMap or a commune is uninstalled with the operator, so nobody would remove its finalizer.
+        owners = {owner["kind"] for owner in metadata.get("ownerReferences") or ()}
+        if finalizer not in finalizers and owners.isdisjoint(("ConfigMap", "AnarchyCommune")):
             runner = await ctx.patch(runner, {"metadata": {"finalizers": [*finalizers, finalizer]}})
+        elif finalizer in finalizers and "AnarchyCommune" in owners and not is_deleted:
+            runner = await ctx.patch(runner, {"metadata": {"finalizers": [it for it in finalizers if it != finalizer]}})
         ctx.rest(_RECONCILE_INTERVAL)  # Every change of every run causes a reconcile.
         return await _PodSync(runner, ctx, settings).run(view) | {"observedGeneration": metadata["generation"]}
 
