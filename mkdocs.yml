@@ -72,6 +72,7 @@ nav:
           - guides/lifecycle-handlers.md
           - guides/lifecycle.md
           - guides/lifecycle-runners.md
+          - guides/communes.md
           - guides/installing.md
       - Switching:
           - guides/switching-from-kopf.md
@@ -108,6 +109,7 @@ nav:
           - reference/claim-restrictions.md
           - reference/pool-templates.md
           - reference/lifecycle.md
+          - reference/action.md
           - reference/lifecycle-handlers.md
           - reference/lifecycle-runners.md
           - reference/lifecycle-http.md
