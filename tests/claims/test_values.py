@@ -13,8 +13,8 @@ from tidewheel import TidewheelError
 from tidewheel.claims import ClaimFailed, claim
 from tidewheel.claims.status import awake_verdict, explain_loss, ready_verdict, wanted_as_text
 from tidewheel.claims.summary import credentials_of, secret_keys, variables_of, with_secrets
-from tidewheel.cli.claims.claim import parse_parameters
 from tidewheel.cli.claims.output import as_exports
+from tidewheel.cli.flags import parse_parameters
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
