@@ -8,8 +8,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support import eventually, lifecycle
+from tests.support.kinds import CRDS, define_kind, remove_kind
 from tidewheel.claims.overview import Listing
-from tidewheel.cli.claims.report import as_lines, changes, fit_to_screen, report
+from tidewheel.cli.claims.report import report
+from tidewheel.cli.claims.tables import as_lines, changes, fit_to_screen
 from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.times import format_timestamp
 
@@ -96,6 +98,12 @@ def test_a_pools_fill(reason, ready, status, fill):
         ("anarchysubjects", body("RunFailed"), ["Stuck:", "  subject n/a: RunFailed: Why."]),
         ("resourceclaims", body("NotReady"), ["Waiting:", "  claim n/a: Not ready for 10m. NotReady: Why."]),
         ("resourceclaims", body("NotReady", since=-5), []),
+        ("resourceclaims", body("NotReady", status={"resources": [{"asleep": True}]}), []),
+        (
+            "resourceclaims",
+            body("LimitReached"),
+            ["Waiting:", "  claim n/a: Not ready for 10m. LimitReached: Why."],
+        ),
         ("resourceclaims", body("NotReady", labels={"example.com/ignore": ""}), []),
     ],
 )
@@ -148,6 +156,62 @@ def test_it_shows_what_both_operators_are_doing(pools, provider, tidewheel, clus
             return True
 
         eventually(shows_all)
+
+
+def test_it_shows_each_namespaces_usage_and_a_pools_totals_after_a_release(pools, provider, tidewheel):
+    pools.providers.patch(provider, {"spec": {"limits": {"perNamespace": 1, "total": 5}}})
+    pool = pools.pool(1)
+    pools.filled(1)
+    pools.claim("warm")
+    pools.ready("warm")
+    pools.claim("cold", values={"size": 2})
+    pools.claim("waiting", values={"size": 2})
+    pools.shows("waiting", "Ready", "False", "LimitReached")
+    pools.claims.delete("warm")
+    pools.ready("cold")
+    eventually(lambda: pools.pools.get(pool)["status"]["claims"]["misses"])
+    text = tidewheel("status").stdout
+    assert re.search(rf"^  {pools.namespace}/{provider} +1 +1 +1, 5 in all +\d+s$", text, re.MULTILINE), text
+    assert re.search(rf"^  {pools.home}/{pool} +20\S+Z +2 +50% +\d+s +\d+s$", text, re.MULTILINE), text
+    pools.claims.delete("waiting")
+
+
+def test_it_shows_environments_that_sleep_or_are_stuck(pools, tidewheel, api, monkeypatch):
+    group = "tidewheel.dev"
+    if any(each["spec"]["group"] == group for each in api.list(CRDS)):  # Other tests have installed the real kinds.
+        monkeypatch.setattr("tidewheel.claims.overview._ENVIRONMENT", (group := "stand-in.example.com", "Environment"))
+    options = {"group": group, "namespaced": False, "status": False}
+    copies = define_kind(api, None, kind="Environment", **options)
+    classes = define_kind(api, None, kind="EnvironmentClass", plural="environmentclasses", **options)
+
+    def status(name, reason, holds="True", **more):
+        return {"conditions": [{"type": name, "status": holds, "reason": reason, "message": "Why.", **more}]}
+
+    try:
+        copies.create("held", status=status("Ready", "NamespaceStuck", "False"))
+        copies.create("starting", status=status("Ready", "Installing", "False"))
+        classes.create("broken", status=status("Stalled", "CopiesFail"))
+        classes.create("sound", status=status("Stalled", "Ready", "False"))
+        override = {"apiVersion": copies.api_version, "kind": copies.kind, "metadata": {"name": "{{ guid }}"}}
+        pools.provider(override=override, readinessCheck="false")
+        for name in ("sleeping", "woken"):
+            pools.claim(name)
+            copy = eventually(lambda name=name: pools.claims.get(name)["status"]["resources"][0]["state"])["metadata"]
+            seen = copy["generation"] + (name == "sleeping")  # Without the subresource, this write is a generation.
+            copies.patch(copy["name"], {"status": status("Asleep", "Requested", observedGeneration=seen)})
+            eventually(lambda name=name: pools.claims.get(name)["status"]["resources"][0]["state"]["status"])
+            pools.shows(name, "Ready", "False", "NotReady")
+        text = tidewheel("status").stdout
+        states = re.findall(r"^  (sleeping|woken) +\S+ +\S+ +(\w+)", text, re.MULTILINE)
+        assert states == [("sleeping", "Asleep"), ("woken", "NotReady")], text
+        stuck = re.findall(r"^  (?:environment|class) .*", text.partition("Stuck:")[2], re.MULTILINE)
+        assert stuck == ["  environment held: NamespaceStuck: Why.", "  class broken: CopiesFail: Why."]
+        for name in ("sleeping", "woken"):
+            pools.claims.delete(name)
+        eventually(lambda: not pools.own_handles())
+    finally:
+        remove_kind(copies)
+        remove_kind(classes)
 
 
 def test_handles_that_fail_their_check_are_not_counted_as_ready_in_a_pool_that_is(pools, provider, tidewheel):

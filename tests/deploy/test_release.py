@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import contextmanager
 from dataclasses import replace
 
 import urllib3
@@ -44,7 +45,12 @@ def test_a_release_from_its_install_to_its_uninstall(release, cluster, api, prox
         take_a_claim_through_its_life(release, claimant, builtin("configmaps"))
     assert urllib3.request("POST", f"{url}/action/none", json={}).status == 404
     check_permissions(release, api, namespace)
-    check_metrics({"tidewheel-pools": scrape(pools), "tidewheel-lifecycle": scrape(lifecycle)})
+    with a_claim_waiting(release):
+        eventually(
+            lambda: {"provider": "limited", "claim_namespace": release.home} in scrape(pools)["tidewheel_claims_bound"]
+        )
+        eventually(lambda: scrape(pools)["tidewheel_claims_waiting"])
+        check_metrics({"tidewheel-pools": scrape(pools), "tidewheel-lifecycle": scrape(lifecycle)})
     assert proxy.requests(watch=True)
     assert [(each.method, each.path) for each in proxy.requests() if each.status in (401, 403)] == []
     assert re.findall(r".*(?:Traceback|No namespace was given).*", pools.log() + lifecycle.log()) == []
@@ -126,6 +132,18 @@ def take_a_claim_through_its_life(release, claimant, maps):
     claims.delete("mine")
     eventually(lambda: not (claims.list() or maps.get("note") or subjects.list() or secrets.get(outputs["secretName"])))
     eventually(lambda: not refusal_to_delete_home(release))
+
+
+@contextmanager
+def a_claim_waiting(release):
+    claims = release.kind("ResourceClaim")
+    release.kind("ResourceProvider").create("limited", {"limits": {"total": 1}})
+    for name in ("first", "second"):
+        claims.create(name, {"provider": {"name": "limited"}})
+    yield
+    for name in ("second", "first"):
+        claims.delete(name)
+    eventually(lambda: not (claims.list() or release.kind("ResourceHandle").list()))
 
 
 def refusal_to_delete_home(release):

@@ -173,14 +173,17 @@ class Prometheus:
 
 
 def do_some_work(release, api, namespace):
-    """Give every panel something to show: a warm claim, a run and a callback."""
+    """Give every panel something to show: a warm claim, one that waits, a run and a callback."""
     note = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace}}
-    release.kind("ResourceProvider").create("note", {"override": note, "readinessCheck": "true"})
+    release.kind("ResourceProvider").create(
+        "note", {"override": note, "readinessCheck": "true", "limits": {"total": 1}}
+    )
     release.kind("ResourcePool").create("notes", {"minAvailable": 1, "provider": {"name": "note"}})
     tasks = [{"ansible.builtin.debug": {"msg": "Hello"}}]
     release.kind("AnarchyGovernor").create("hello", {"subjectEventHandlers": {"create": {"tasks": tasks}}})
     release.kind("AnarchySubject").create("hello", {"governor": "hello"})
     eventually(lambda: release.kind("ResourceHandle").list()[0]["status"]["ready"], 120)
-    release.kind("ResourceClaim").create("note", {"provider": {"name": "note"}})
+    for name in ("note", "waiting"):
+        release.kind("ResourceClaim").create(name, {"provider": {"name": "note"}})
     with pytest.raises(ApiError, match="404"):
         api.create(f"/api/v1/namespaces/{namespace}/services/anarchy:5000/proxy/action/absent", {})

@@ -48,7 +48,10 @@ def a_cold_claim(client):
 
 def replay(tw_replay, scenario, seed):
     env = {"OPERATOR_DOMAIN": DOMAIN, "OPERATOR_NAMESPACE": "{namespace}"}
-    crds, measured_times = [loose_crd("Thing", "things")], ["*.status.provisioningSeconds"]
+    crds, measured_times = (
+        [loose_crd("Thing", "things")],
+        ["*.status.provisioningSeconds", "*.status.claims", "*.tidewheel.dev/waited"],
+    )
     tw_replay(scenario, "tidewheel.pools", crds=crds, env=env, ignore=measured_times, sample=3, seed=seed)
 
 

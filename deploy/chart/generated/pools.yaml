@@ -937,6 +937,33 @@ spec:
                 type: integer
               selector:
                 type: string
+              claims:
+                description: Totals of the claims that took one of its handles, or had one made from its providers.
+                type: object
+                properties:
+                  since:
+                    type: string
+                    format: date-time
+                  hits:
+                    type: integer
+                    minimum: 0
+                  misses:
+                    type: integer
+                    minimum: 0
+                  waitSeconds:
+                    type: integer
+                    minimum: 0
+                  longestWaitSeconds:
+                    type: integer
+                    minimum: 0
+                  countedUntil:
+                    type: integer
+                    minimum: 0
+                  countedSince:
+                    type: object
+                    additionalProperties:
+                      type: integer
+                      minimum: 0
               resourceHandleCount:
                 type: object
                 properties:
@@ -1203,6 +1230,7 @@ rules:
   - watch
   - create
   - update
+  - patch
   - delete
 - apiGroups:
   - poolboy.gpte.redhat.com

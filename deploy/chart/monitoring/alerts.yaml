@@ -69,7 +69,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Half of the claims for {{ $labels.provider }} take over 5 s to be bound.
-          description: They may be waiting for an approval, a start time or a free handle.
+          description: They may be waiting for an approval, a start time, a limit or a free handle.
 
   - name: tidewheel-lifecycle
     rules:

@@ -1,4 +1,4 @@
-"""Lists the pools, claims and subjects that one user may see, for `tidewheel status` and for shell completion."""
+"""Lists the pools, claims, subjects and environments that one user may see, for `tidewheel status` and completion."""
 
 import asyncio
 import os
@@ -7,15 +7,17 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from tidewheel.claims.connection import LIFECYCLE, POOLS, ClusterConnection, connect, with_retries
+from tidewheel.claims.connection import LIFECYCLE, POOLS, ClusterConnection, OperatorApi, connect, with_retries
 from tidewheel.claims.options import ClaimLocation
 from tidewheel.client.errors import Forbidden, NotFound, RequestError
 from tidewheel.client.watch import Snapshot, WatchEvent, WatchStarted, list_and_watch, list_objects
-from tidewheel.helpers import Json, dig
+from tidewheel.helpers import Json, dig, find_condition
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import ApiResource, Scope
 
+_ENVIRONMENT = ("tidewheel.dev", "Environment")
+"""The API group and the kind."""
 _RETRY_SECONDS = 5.0
 
 
@@ -43,11 +45,15 @@ async def list_overview(cluster: ClusterConnection, *, all_namespaces: bool) -> 
     listings = list(_listings(pools, subjects, None if all_namespaces else cluster.namespace))
     if not listings:
         raise TidewheelError("Neither pools nor lifecycle is installed in this cluster.")
-    await asyncio.gather(*(_read(cluster, listing) for listing in listings))
+    details = [Listing(replace(each, plural="resourceproviders", kind="ResourceProvider"), Scope()) for each in pools]
+    for plural in ("environments", "environmentclasses"):
+        served = await cluster.served(OperatorApi(plural, ""))
+        details += [Listing(each, Scope()) for each in served if each.group == _ENVIRONMENT[0]]
+    await asyncio.gather(*(_read(cluster, listing) for listing in (*listings, *details)))
     if all(listing.scope is None for listing in listings):
         kinds = ", ".join(listing.resource.qualified_name for listing in listings)
         raise TidewheelError(f"You may list none of these in the namespace {cluster.namespace}: {kinds}.")
-    return listings
+    return [*listings, *details]
 
 
 def _listings(pools: list[ApiResource], subjects: list[ApiResource], namespace: str | None) -> Iterator[Listing]:
@@ -62,7 +68,8 @@ def _listings(pools: list[ApiResource], subjects: list[ApiResource], namespace: 
 
 async def _read(cluster: ClusterConnection, listing: Listing) -> None:
     operators = None if listing.resource.plural == "resourceclaims" else os.environ.get("OPERATOR_NAMESPACE")
-    for namespace in dict.fromkeys((listing.wanted.namespace, operators or cluster.namespace, cluster.namespace)):
+    narrower = () if listing.resource.namespaced is False else (operators or cluster.namespace, cluster.namespace)
+    for namespace in dict.fromkeys((listing.wanted.namespace, *narrower)):
         scope = replace(listing.wanted, namespace=namespace)
         with suppress(Forbidden, NotFound):
             request = partial(list_objects, cluster.client, listing.resource, scope)
@@ -94,9 +101,21 @@ def _trimmed(record: Record) -> Json:
     """The object without its bulky parts. A claim's status holds a copy of each of its resources."""
     body = record.body()
     body["metadata"].pop("managedFields", None)
-    if dig(body, "status", "resources") is not None:
-        del body["status"]["resources"]
+    if body.get("kind") == "ResourceProvider":
+        body["spec"] = {"limits": dig(body, "spec", "limits")}
+    if isinstance(resources := dig(body, "status", "resources"), list):
+        body["status"]["resources"] = [
+            {"provider": dig(each, "provider"), "asleep": _is_asleep(dig(each, "state"))} for each in resources
+        ]
     return body
+
+
+def _is_asleep(state: Json | None) -> bool:
+    """Whether a claim's resource is an Environment that sleeps."""
+    if not state or (state.get("apiVersion", "").partition("/")[0], state.get("kind")) != _ENVIRONMENT:
+        return False
+    found = find_condition(state, "Asleep")
+    return (found.get("status"), found.get("observedGeneration")) == ("True", dig(state, "metadata", "generation"))
 
 
 async def claim_names(location: ClaimLocation) -> set[str]:

@@ -1,15 +1,18 @@
-"""Declares the CRDs and the five reconcilers of one installation, with what each watches and may write."""
+"""Declares the CRDs and the reconcilers of one installation, with what each watches and may write."""
 
 import tidewheel as tw
 from tidewheel.helpers import Json
 from tidewheel.pools.api.annotations import MISSED_POOL, annotation
 from tidewheel.pools.api.crds import crds
-from tidewheel.pools.api.fields import is_bound, pool_of
+from tidewheel.pools.api.fields import is_bound, pool_of, root_providers
 from tidewheel.pools.api.settings import CLAIM, HANDLE, POOL, PROVIDER, SCALING, Settings
 from tidewheel.pools.claim.controller import ClaimReconciler
 from tidewheel.pools.handle.controller import HandleReconciler
 from tidewheel.pools.handle.requesters import IDENTITY, USER
 from tidewheel.pools.handle.sync import QUOTA
+from tidewheel.pools.limits.controller import QueueReconciler
+from tidewheel.pools.limits.ledger import LEASE
+from tidewheel.pools.limits.metrics import measure_usage
 from tidewheel.pools.pool.controller import PoolReconciler
 from tidewheel.pools.pool.scaling import adopt_scaling
 from tidewheel.pools.provider import check_provider
@@ -30,9 +33,17 @@ def declare(settings: Settings) -> None:
         is_gone = name not in cache.view(installation.pools).by_name
         return [each.name for each in cache.view(installation.handles).free_handles(name)] if is_gone else []
 
-    def pool_to_wake(body: Json, _: tw.Reader) -> list[str]:
+    def pools_to_wake(body: Json, cache: tw.Reader) -> list[str]:
+        if is_bound(body) and "status" not in body:  # It has just been made for a claim, which pools count as a miss.
+            roots, known = root_providers(body["spec"]), cache.view(installation.pools).by_name
+            missed = [name for name, each in known.items() if root_providers(each["spec"]) == roots]
+        else:
+            missed = []
         name = annotation(body, MISSED_POOL) if is_bound(body) else pool_of(body, settings)
-        return [name] if name else []
+        return [*missed, name] if name else missed
+
+    def first_provider(_: Json, cache: tw.Reader) -> list[str]:
+        return [name] if (name := cache.view(installation.providers).first) else []
 
     @tw.reconciler(
         claim,
@@ -69,7 +80,7 @@ def declare(settings: Settings) -> None:
         namespace=namespace,
         watches=[
             providers,
-            tw.Watch(handle, namespace=namespace, keys=pool_to_wake),
+            tw.Watch(handle, namespace=namespace, keys=pools_to_wake),
             tw.Watch(scaling, namespace=namespace, keys=lambda body, _: [body["spec"]["resourcePool"]["name"]]),
         ],
         uses={handle: ["create", "patch", "delete"], scaling: ["status:patch"]},
@@ -95,3 +106,22 @@ def declare(settings: Settings) -> None:
     @tw.reconciler(provider, name="resourceprovider", namespace=namespace, priority=tw.Priority.LOW)
     async def reconcile_provider(body: Json, ctx: tw.Context) -> None:
         await check_provider(Store(installation, ctx), body)
+
+    @tw.reconciler(
+        provider,
+        name="claimqueue",
+        shard_key=lambda _: "claimqueue",
+        namespace=namespace,
+        watches=[tw.Watch(provider, namespace=namespace, keys=first_provider), claim, handles],
+        uses={claim: ["status:patch"]},
+        while_deleting=True,
+        priority=tw.Priority.URGENT,
+    )
+    async def reconcile_queue(body: Json, ctx: tw.Context) -> None:
+        if body["metadata"]["name"] == ctx.view(installation.providers).first:
+            await QueueReconciler(Store(installation, ctx)).run()
+
+    # The queue writes the Lease. It is named here so that it is granted in the operator's namespace alone.
+    @tw.service(name="usage", namespace=namespace, watches=[provider, handle], uses={LEASE: ["get", "create", "patch"]})
+    async def serve_usage(ctx: tw.ServiceContext) -> None:
+        await measure_usage(installation, ctx)

@@ -1,13 +1,14 @@
 """What `tidewheel status` says of the objects that it has found. No I/O."""
 
-import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from tidewheel.claims.overview import Listing
 from tidewheel.claims.status import UNANSWERED, ready_verdict, time_at
-from tidewheel.helpers import Json, dig, find_condition, format_interval
+from tidewheel.cli.claims.tables import NONE, Problem, Row, Section, short_span
+from tidewheel.cli.claims.usage import usage_sections
+from tidewheel.helpers import Json, dig, find_condition
 from tidewheel.objects.records import Key
 from tidewheel.readiness.verdicts.verdict import one_line
 
@@ -16,7 +17,6 @@ _OVERDUE = timedelta(seconds=30)
 _NEEDS_ATTENTION = (
     "ApprovalPending",
     "NoHandle",
-    "LimitReached",
     "SummaryFailed",
     "GovernorMissing",
     "RunFailed",
@@ -24,47 +24,21 @@ _NEEDS_ATTENTION = (
     "RunRefused",
 )
 # The operator tries again, and each may pass by itself.
-_USUALLY_TRANSIENT = (UNANSWERED, "Applying", "RequestFailed", "NotAdopted", "HandleMissing", "HandleIgnored")
+_USUALLY_TRANSIENT = (
+    UNANSWERED,
+    "Admitting",
+    "Applying",
+    "RequestFailed",
+    "NotAdopted",
+    "HandleMissing",
+    "HandleIgnored",
+)
+_ENVIRONMENT_NOUNS = {"environments": "environment", "environmentclasses": "class"}
 _POOL_FAILURES = (("Refreshed", "RefreshFailed"), ("BackingOff", "HandlesKeepFailing"))
-_NONE = "-"
-
-
-class Problem(NamedTuple):
-    """Why an object needs someone's attention."""
-
-    reason: str
-    message: str
-
-    def __str__(self) -> str:
-        return one_line(f"{self.reason}: {self.message}")
-
-
-class Row(NamedTuple):
-    """One object in a table."""
-
-    name: str
-    cells: tuple[str, ...]
-    countdown: str | None = None
-    """The last column, whose changes are not logged."""
-    stuck: Problem | None = None
-    waiting: str | None = None
-    """Why it has not been ready for a while, though nothing is known to be wrong."""
-
-
-class Section(NamedTuple):
-    """The table of one kind."""
-
-    title: str
-    noun: str
-    columns: tuple[str, ...]
-    rows: list[Row]
-    hidden: str | None
-    """What the user may not list: all of them, or those in other namespaces."""
-    last_error: str | None
 
 
 def report(listings: Sequence[Listing], now: datetime) -> list[Section]:
-    """A table for each listing of pools, claims or subjects."""
+    """A table for each listing of pools, claims or subjects, then the usage, and the environments that are stuck."""
     actions = {each.resource.group: each.bodies for each in listings if each.resource.plural == "anarchyactions"}
     sections = []
     for listing in listings:
@@ -88,7 +62,19 @@ def report(listings: Sequence[Listing], now: datetime) -> list[Section]:
         if listing.scope and listing.scope.namespace:
             rows = [row._replace(name=row.name.partition("/")[2]) for row in rows]
         sections.append(Section(title, noun, ("NAME", *columns), rows, hidden, listing.last_error))
-    return sections
+    return [*sections, *usage_sections(listings, now), *filter(None, map(_stuck_environments, listings))]
+
+
+def _stuck_environments(listing: Listing) -> Section | None:
+    """The Environments whose namespace does not go, or the classes that have stalled. None for any other kind."""
+    if (noun := _ENVIRONMENT_NOUNS.get(listing.resource.plural)) is None:
+        return None
+    rows = []
+    for key in sorted(listing.bodies):
+        found = find_condition(listing.bodies[key], "Ready" if noun == "environment" else "Stalled")
+        if found.get("reason") == "NamespaceStuck" if noun == "environment" else found.get("status") == "True":
+            rows.append(Row(key[1], (), stuck=Problem(str(found.get("reason")), str(found.get("message", "")))))
+    return Section("", noun, (), rows, None, listing.last_error)
 
 
 def _pool(pool: Json, now: datetime) -> Row:
@@ -112,12 +98,16 @@ def _claim(claim: Json, now: datetime) -> Row:
     state, stuck = _state(claim, now)
     handle = dig(claim, "status", "resourceHandle", "name")
     end = time_at(claim, "status" if handle else "spec", "lifespan", "end")
+    is_asleep = any(each.get("asleep") for each in dig(claim, "status", "resources") or ())
+    if is_asleep and state in ("NotReady", "Applying"):
+        state, stuck = "Asleep", None
     if state == "Detached":
         stuck = None
     elif end is not None and now - end > _OVERDUE and state not in ("Deleting", "Ignored"):
-        stuck = Problem("Expired", f"Its end was {_span(now - end)} ago. Is the operator running?")
-    left = _NONE if end is None else _span(end - now) if end > now else "expired"
-    return _row(claim, (_providers(claim), handle, state), left, stuck, now)
+        stuck = Problem("Expired", f"Its end was {short_span(now - end)} ago. Is the operator running?")
+    left = NONE if end is None else short_span(end - now) if end > now else "expired"
+    row = _row(claim, (_providers(claim), handle, state), left, stuck, now)
+    return row._replace(waiting=None) if state == "Asleep" else row
 
 
 def _subject(subject: Json, actions: Mapping[Key, Json], now: datetime) -> Row:
@@ -132,7 +122,7 @@ def _subject(subject: Json, actions: Mapping[Key, Json], now: datetime) -> Row:
     pending = dig(subject, "status", "pendingActions")
     following = pending[0] if isinstance(pending, list) and pending else {}
     after = time_at(following, "after")
-    due = _NONE if after is None else _span(after - now) if after > now else "now"
+    due = NONE if after is None else short_span(after - now) if after > now else "now"
     cells = dig(subject, "spec", "governor"), state, action(dig(subject, "status", "activeAction")), action(following)
     return _row(subject, cells, due, stuck, now)
 
@@ -144,7 +134,7 @@ def _state(body: Json, now: datetime, *, has_cleanup: bool = False) -> tuple[str
     verdict, deleted = ready_verdict(body), time_at(body, "metadata", "deletionTimestamp")
     if deleted is not None and not (has_cleanup and verdict.state != "ready"):
         holders = ", ".join(body["metadata"].get("finalizers") or ())
-        why = f"It has waited {_span(now - deleted)} for the finalizers {holders}. Is the operator running?"
+        why = f"It has waited {short_span(now - deleted)} for the finalizers {holders}. Is the operator running?"
         return "Deleting", Problem("Deleting", why) if now - deleted > _OVERDUE else None
     if verdict.state == "ready":
         return "Ready", None
@@ -163,7 +153,7 @@ def _waiting(body: Json, now: datetime) -> str | None:
     verdict, span = ready_verdict(body), _unready_for(body, now)
     if verdict.state != "progressing" or span <= _OVERDUE or _is_ignored(body):
         return None
-    return f"Not ready for {_span(span)}. {verdict.reason}: {verdict.message}"
+    return f"Not ready for {short_span(span)}. {verdict.reason}: {verdict.message}"
 
 
 def _is_ignored(body: Json) -> bool:
@@ -176,70 +166,6 @@ def _providers(body: Json) -> str:
 
 
 def _row(body: Json, cells: Sequence[object], countdown: str | None, stuck: Problem | None, now: datetime) -> Row:
-    shown = tuple(_NONE if cell in (None, "") else one_line(str(cell)) for cell in cells)
+    shown = tuple(NONE if cell in (None, "") else one_line(str(cell)) for cell in cells)
     name = f"{body['metadata']['namespace']}/{body['metadata']['name']}"
     return Row(name, shown, countdown, stuck, None if stuck else _waiting(body, now))
-
-
-def _span(span: timedelta) -> str:
-    """The span in its two largest units."""
-    unit = timedelta(seconds=3600 if span.days else 60 if span >= timedelta(hours=1) else 1)
-    return format_interval(span // unit * unit)
-
-
-def as_lines(sections: Sequence[Section], max_rows: int | None = None) -> list[str]:
-    """The tables as text, followed by what is waiting or stuck."""
-    lines: list[str] = []
-    for section in sections:
-        note = f" You may not list {section.hidden}." if section.hidden else ""
-        if not section.rows:
-            lines += [f"{section.title}:{'' if section.hidden == 'them' else ' none.'}{note}", ""]
-            continue
-        cells = [(row.name, *row.cells, *filter(None, [row.countdown])) for row in section.rows]
-        table = [section.columns, *cells[:max_rows]]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines.append(f"{section.title}:{note}")
-        lines += ["  " + "  ".join(map(str.ljust, each, widths)).rstrip() for each in table]
-        lines += [*_more(len(cells), max_rows), ""]
-    rows = [(f"{each.noun} {row.name}", row) for each in sections for row in each.rows]
-    waiting = [f"  {name}: {row.waiting}" for name, row in rows if row.waiting]
-    stuck = [f"  {name}: {row.stuck}" for name, row in rows if row.stuck]
-    for title, notes in (("Waiting:", waiting), ("Stuck:", stuck)):
-        if notes:
-            lines += [title, *notes[:max_rows], *_more(len(notes), max_rows), ""]
-    lines += [line for last_error in _errors(sections) for line in (f"Out of date: {last_error}", "")]
-    return lines[:-1]
-
-
-def fit_to_screen(sections: Sequence[Section], width: int, height: int) -> list[str]:
-    """The lines for a terminal. Tables are cut short, so that the last lines, which say what is stuck, stay."""
-    for most in range(max(height, 1), 0, -1):
-        if len(lines := as_lines(sections, most)) <= height or most == 1:
-            lines = [part for line in lines for part in textwrap.wrap(line, width, subsequent_indent="    ") or [""]]
-            if len(lines) <= height:
-                break
-    return lines
-
-
-def _more(count: int, most: int | None) -> list[str]:
-    return [f"  ... and {count - most} more"] if most is not None and count > most else []
-
-
-def _errors(sections: Sequence[Section]) -> list[str]:
-    return [one_line(each.last_error) for each in sections if each.last_error][:1]
-
-
-def changes(before: Sequence[Section], after: Sequence[Section]) -> Iterator[str]:
-    """A line for each difference between two reports."""
-    for old, new in zip(before, after, strict=True):
-        known = {row.name: row for row in old.rows}
-        for row in new.rows:
-            was = known.pop(row.name, None)
-            if was is None or was.cells != row.cells:
-                fields = zip(new.columns[1:], (*row.cells, row.countdown or _NONE), strict=False)
-                yield f"{new.noun} {row.name}: {', '.join(f'{name.lower()} {x}' for name, x in fields if x != _NONE)}"
-            if row.stuck and (was is None or was.stuck is None or was.stuck.reason != row.stuck.reason):
-                yield f"{new.noun} {row.name} is stuck: {row.stuck}"
-        yield from (f"{new.noun} {name} is gone" for name in known)
-    if bool(errors := _errors(after)) != bool(_errors(before)):
-        yield f"Out of date: {errors[0]}" if errors else "Up to date again."

@@ -13,7 +13,7 @@ from tidewheel.cli.claims.options import exit_codes, location_of, location_optio
 from tidewheel.cli.flags import KubectlCommand
 
 if TYPE_CHECKING:
-    from tidewheel.cli.claims.report import Section
+    from tidewheel.cli.claims.tables import Section
 
 # Times count down, and things become overdue, without any event. A redraw makes no request.
 _TICK, _REST = 1.0, 0.1
@@ -39,7 +39,8 @@ async def _status(location: ClaimLocation, all_namespaces: bool, watch: bool) ->
 
     from tidewheel.claims.connection import connect
     from tidewheel.claims.overview import keep_current, list_overview
-    from tidewheel.cli.claims.report import as_lines, report
+    from tidewheel.cli.claims.report import report
+    from tidewheel.cli.claims.tables import as_lines
     from tidewheel.client.clock import Clock, wait_for_event
 
     async with connect(location) as cluster:
@@ -69,7 +70,7 @@ def _print(lines: Iterable[str]) -> None:
 @contextmanager
 def _screen() -> Iterator[Callable[[list["Section"]], None]]:
     """A function that shows a report: by redrawing a terminal, or else as tables and then a line for each change."""
-    from tidewheel.cli.claims.report import as_lines, changes, fit_to_screen
+    from tidewheel.cli.claims.tables import as_lines, changes, fit_to_screen
 
     last: list[Section] | None = None
 

@@ -201,6 +201,14 @@ _POOL_STATUS = {
     "desiredAvailable": {"type": "integer"},
     "provisioningSeconds": {"type": "integer"},
     "selector": _STRING,
+    "claims": _described(
+        "Totals of the claims that took one of its handles, or had one made from its providers.",
+        _object(
+            since=_TIME,
+            **dict.fromkeys(("hits", "misses", "waitSeconds", "longestWaitSeconds", "countedUntil"), _COUNT),
+            countedSince={"type": "object", "additionalProperties": _COUNT},
+        ),
+    ),
     "resourceHandleCount": _object(available={"type": "integer"}, ready={"type": "integer"}),
     "resourceHandles": _list(_object(name=_STRING, healthy=_BOOLEAN, ready=_BOOLEAN)),
 }

@@ -8,17 +8,20 @@ be made only once.
 The claim's author can forge the reservation. So it only ever says which handle to try, and grants nothing.
 """
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
 import tidewheel as tw
-from tidewheel.helpers import Json, deep_merge, format_timestamp, json_equal, omit_none
+from tidewheel.helpers import Json, deep_merge, format_timestamp, json_equal, omit_none, parse_timestamp
 from tidewheel.pools.api import annotations, fields
 from tidewheel.pools.api.bindings import belongs_to, with_binding, with_claim_labels
 from tidewheel.pools.api.conditions import NotReady, as_not_ready
 from tidewheel.pools.api.finalizers import add_finalizer, is_deleting
 from tidewheel.pools.api.settings import CLAIM, HANDLE, POOL
+from tidewheel.pools.api.tickets import with_providers
+from tidewheel.pools.claim.admission import Admission
 from tidewheel.pools.claim.request import ClaimRequest
 from tidewheel.pools.rendering import lifespans
 from tidewheel.pools.rendering.context import TemplateContext
@@ -47,10 +50,10 @@ def new_handle_names(claim: Json) -> list[str]:
 class Binder:
     """Binds one claim: to the handle that it has reserved, or else to a free one, or else to a new one."""
 
-    def __init__(self, store: Store, claim: Json, request: ClaimRequest) -> None:
+    def __init__(self, store: Store, claim: Json, request: ClaimRequest, admission: Admission) -> None:
         self.claim = claim
         """The claim as it is stored."""
-        self._store, self._request = store, request
+        self._store, self._request, self._admission = store, request, admission
         self._context = store.template_context(request.evaluated_claim)
         self._providers = [self._context.provider(fields.provider_name(entry)) for entry in request.entries]
         pool = annotations.annotation(request.claim, store.settings.key("resource-pool-name")) or None
@@ -59,19 +62,24 @@ class Binder:
 
     async def bind(self) -> Json:
         """Return the claim's handle. Raises `NotReady` if it must wait, and `Conflict` if it lost a race."""
-        store, namespace = self._store, self.claim["metadata"]["namespace"]
-        admitted, most = store.activity.admitted, store.settings.claims_per_namespace
-        if store.handle_index().count_bound(namespace) + admitted.count(namespace) >= most:
-            store.handle_index(wake=True)
-            if namespace in admitted:
-                store.ctx.requeue_after(1)  # One of those may fail to bind, which is no event.
-            text = f"The namespace has {most} bound claims, which is the operator's limit. Release one."
-            raise NotReady("LimitReached", text, stalled=False)
-        admitted.append(namespace)
-        try:
+        if needed := self._admission.needed(self._request):
+            self._check_servable()
+            self._admission.require(needed)
+        with self._admission.binding():
             return await self._resume() or await self._take_free() or await self._create_new()
-        finally:
-            admitted.remove(namespace)
+
+    def _check_servable(self) -> None:
+        """Raise `NotReady` if the claim could not use a slot, so that it keeps none from those that could."""
+        store, query = self._store, self._query
+        with as_not_ready("matchIgnore"):
+            if store.handle_index().best(query) is not None:
+                return
+        if (disabled := self._creation_disabled()) is None:
+            new_bound_handle(self._context, self._request, "guid-00000")
+        elif not any(_suitable_pools(store, query, _is_refilled, wake=False)):
+            store.handle_index(wake=True)
+            store.pools(wake=True)
+            raise disabled
 
     async def _resume(self) -> Json | None:
         """Finish the claim's reservation, or make sure that nobody else can."""
@@ -148,7 +156,8 @@ class Binder:
 
     async def _reserve(self, reservation: str) -> None:
         wanted = annotations.with_annotations(self._request.claim, {annotations.RESERVED_HANDLE: reservation})
-        self.claim = self._request.claim = await self._store.update(self.claim, wanted)
+        self.claim = await self._store.update(self.claim, wanted)
+        self.claim = self._request.claim = await self._admission.use(self.claim)
 
     def _creation_disabled(self) -> NotReady | None:
         """Why no handle may be made for the claim, if none may."""
@@ -160,16 +169,31 @@ class Binder:
         return None
 
 
-def _missed_pool(store: Store, query: HandleQuery, *, wake: bool = False) -> str | None:
-    """The autoscaled pool whose handles would suit the claim best, among those whose providers it uses."""
-    candidates = [
+def _suitable_pools(
+    store: Store, query: HandleQuery, is_wanted: Callable[[Json], object], *, wake: bool
+) -> Iterator[tuple[Distance, float, str]]:
+    """The rank and name of each wanted pool whose handles would suit the claim, among those whose providers it uses."""
+    return (
         (mismatch, -pool["spec"].get("preferenceScore", 0), name)
         for name, pool in store.pools(wake=wake).items()
-        if pool["spec"].get("autoscaling", {}).get("maxAvailable") and not store.is_ignored(pool)
+        if is_wanted(pool) and not store.is_ignored(pool)
         if query.pool in (None, name) and store.providers.keys() >= set(fields.root_providers(pool["spec"]))
         if (mismatch := _pool_distance(store, pool, query)) is not None
-    ]
-    return min(candidates)[-1] if candidates else None
+    )
+
+
+def _is_autoscaled(pool: Json) -> bool:
+    return bool(pool["spec"].get("autoscaling", {}).get("maxAvailable"))
+
+
+def _is_refilled(pool: Json) -> bool:
+    return bool(pool["spec"].get("minAvailable")) or _is_autoscaled(pool)
+
+
+def _missed_pool(store: Store, query: HandleQuery, *, wake: bool = False) -> str | None:
+    """The autoscaled pool whose handles would suit the claim best."""
+    best = min(_suitable_pools(store, query, _is_autoscaled, wake=wake), default=None)
+    return best[-1] if best else None
 
 
 async def _wake_empty_pool(store: Store, query: HandleQuery) -> None:
@@ -235,7 +259,7 @@ def with_claim_changes(handle: Json, request: ClaimRequest) -> Json:
     provider_ref = request.claim["spec"].get("provider")
     if provider_ref and (values := request.status["provider"].get("parameterValues")):
         provider_ref = {**provider_ref, "parameterValues": values}
-    return fields.with_spec(handle, provider=provider_ref, resources=entries or None)
+    return with_providers(fields.with_spec(handle, provider=provider_ref, resources=entries or None), request.used)
 
 
 def _claimed_providers(context: TemplateContext, request: ClaimRequest) -> list[Json]:
@@ -247,4 +271,7 @@ def _with_claim(context: TemplateContext, handle: Json, request: ClaimRequest) -
     meta, settings = request.claim["metadata"], context.settings
     handle = fields.with_spec(handle, resourceClaim=settings.ref(CLAIM, meta["name"], meta["namespace"]))
     handle = with_binding(with_claim_labels(handle, settings), meta["uid"], format_timestamp(context.now))
+    start = lifespans.time_in(request.claim["spec"].get("lifespan"), "start")
+    waited = context.now - max(filter(None, [parse_timestamp(meta["creationTimestamp"]), start]))
+    handle = annotations.with_annotations(handle, {annotations.WAITED: str(max(0, int(waited.total_seconds())))})
     return with_claim_changes(handle, request)

@@ -13,6 +13,8 @@ from tidewheel.pools.api.conditions import APPLYING, NotReady, stored_problem, s
 from tidewheel.pools.api.fields import SUMMARY_FAILED, entries_of, status_of
 from tidewheel.pools.api.references import references_of, resource_statuses
 from tidewheel.pools.api.settings import HANDLE, Settings
+from tidewheel.pools.api.tickets import Queued
+from tidewheel.pools.claim.admission import Admission
 from tidewheel.pools.claim.binder import with_claim_changes
 from tidewheel.pools.claim.outputs import copy_outputs, referenced_keys, remove_outputs
 from tidewheel.pools.claim.permissions import auto_condition_holds
@@ -36,12 +38,12 @@ _KEPT_FROM_REQUEST = ("name", "provider", "validationError")
 class BoundClaimSync:
     """The part of a claim's reconcile that follows its binding."""
 
-    def __init__(self, store: Store, claim: Json, request: ClaimRequest, handle: Json) -> None:
+    def __init__(self, store: Store, claim: Json, request: ClaimRequest, handle: Json, admission: Admission) -> None:
         self.claim = claim
         """The claim as it is stored."""
         self.warnings = list(filter(None, [stored_warning(handle)]))
         """What is wrong, but does not keep the claim from being ready."""
-        self._store, self._request, self._handle = store, request, handle
+        self._store, self._request, self._handle, self._admission = store, request, handle, admission
         provider_ref = handle["spec"].get("provider")
         self._provider = provider_ref and store.find_provider(provider_ref["name"])
         self._live_objects: list[Json | None] = []
@@ -135,12 +137,17 @@ class BoundClaimSync:
         self._record_first_ready(limits)
         self.claim = request.claim = await store.update(self.claim, request.claim)
         if request.problem is None and not store.is_ignored(self._handle):
+            self.claim = request.claim = await self._admission.use(self.claim)
             wanted = with_claim_changes(self._handle, request)
             # Entries that are added bring their providers' maximums with them.
             if added := lifespans.tighter_limits(limits, self._context(wanted), request.limiting):
                 wanted = self._with_added_limits(wanted, added)
                 self._limits = limits = {**limits, **added}
             self._handle = await store.update(self._handle, self._with_granted_end(wanted, limits))
+            self._admission.note_handle(self._handle)
+        elif isinstance(request.problem, Queued) and not store.is_ignored(self._handle):
+            # A claim that waits for more must not lose what it has for want of a renewal.
+            self._handle = await store.update(self._handle, self._with_granted_end(self._handle, limits))
 
     def _record_first_ready(self, limits: Limits) -> None:
         lifespan, request, stored = self._lifespan, self._request, status_of(self.claim)

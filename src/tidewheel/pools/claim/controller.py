@@ -6,9 +6,11 @@ import tidewheel as tw
 from tidewheel.helpers import ConditionValue, Json, find_condition, parse_timestamp
 from tidewheel.pools.api.bindings import belongs_to, binding_of, handle_in_status, is_detached, with_grant
 from tidewheel.pools.api.conditions import APPLYING, NotReady, ready_conditions, request_failed, stored_warning
-from tidewheel.pools.api.fields import SUMMARY_FAILED, status_of
+from tidewheel.pools.api.fields import SUMMARY_FAILED, accepted_values, status_of
 from tidewheel.pools.api.finalizers import add_finalizer, has_finalizer, is_deleting
 from tidewheel.pools.api.settings import HANDLE, PROVIDER
+from tidewheel.pools.api.tickets import Queued, with_ticket
+from tidewheel.pools.claim.admission import Admission
 from tidewheel.pools.claim.binder import Binder, new_handle_names, reserved_name
 from tidewheel.pools.claim.bound import BoundClaimSync
 from tidewheel.pools.claim.outputs import remove_outputs
@@ -48,7 +50,7 @@ class ClaimReconciler:
 
     def __init__(self, store: Store, claim: Json) -> None:
         self._store, self._ctx, self._settings = store, store.ctx, store.settings
-        self._claim = claim
+        self._claim, self._admission = claim, Admission(store, claim)
 
     async def run(self) -> None:
         claim, store = self._claim, self._store
@@ -67,6 +69,7 @@ class ClaimReconciler:
             except tw.Conflict:
                 raise
             except tw.ApiError as error:
+                self._admission.keep_place()
                 await self._write_status(status_of(claim), request_failed(error))
                 raise
             finally:
@@ -80,7 +83,7 @@ class ClaimReconciler:
             ignored = NotReady("Ignored", "It has the ignore label, so its status is not kept up.", stalled=False)
             status = {**status, "ready": False} if status.get("ready") else status
             status = store.with_conditions(status, ready_conditions(ignored), claim["metadata"]["generation"])
-            claim = await store.update_status(claim, status)
+        claim = await store.update_status(claim, with_ticket(status, self._admission.ticket))
         await store.remove_finalizer(claim)
 
     async def _sync(self) -> None:
@@ -89,7 +92,9 @@ class ClaimReconciler:
         self._start_timing()
         try:
             handle = await self._own_handle()
-            if handle is None and handle_in_status(self._claim):
+            if handle is not None:
+                self._admission.note_handle(handle)
+            elif handle_in_status(self._claim):
                 return await self._on_handle_deleted()
             # Once the claim is bound, its handle's end counts instead.
             if handle is None and store.has_passed(end_of(self._claim)):
@@ -106,10 +111,12 @@ class ClaimReconciler:
         provider_index = partial(self._ctx.view, store.installation.providers)
         request = evaluate_claim(store.template_context(claim, handle), provider_index, is_approved=is_ours)
         if handle is not None and (is_ours or request.problem is None):
+            self._admit_changes(request, handle, accepted_values(claim))
             return await self._sync_bound(request, handle)
         if request.problem is None:
             with store.activity.binding(self._ctx):
                 if (handle := await self._bind(request)) is not None:
+                    self._admission.note_handle(handle)
                     return await self._sync_bound(request, handle)
         assert request.problem is not None
         self._claim = await store.update(self._claim, request.claim)
@@ -117,8 +124,19 @@ class ClaimReconciler:
             await self._write_status(request.status, request.problem)
         return None
 
+    def _admit_changes(self, request: ClaimRequest, handle: Json, accepted: Json | None) -> None:
+        """Hold back the changes of a bound claim until it has a slot of each provider that they add."""
+        try:
+            if request.problem is None:
+                self._admission.require(self._admission.needed(request, handle))
+        except Queued as problem:
+            request.problem = problem
+            if accepted is not None:
+                # The handle is rendered from the values that the status shows as accepted.
+                request.status["provider"] = {**request.status["provider"], "parameterValues": accepted}
+
     async def _bind(self, request: ClaimRequest) -> Json | None:
-        binder = Binder(self._store, self._claim, request)
+        binder = Binder(self._store, self._claim, request, self._admission)
         try:
             return await binder.bind()
         except NotReady as problem:
@@ -129,7 +147,7 @@ class ClaimReconciler:
 
     async def _sync_bound(self, request: ClaimRequest, handle: Json) -> None:
         was_bound, before = handle_in_status(self._claim) is not None, status_of(self._claim)
-        sync = BoundClaimSync(self._store, self._claim, request, handle)
+        sync = BoundClaimSync(self._store, self._claim, request, handle, self._admission)
         try:
             status, problem = await sync.run()
         finally:
@@ -241,6 +259,7 @@ class ClaimReconciler:
         if problem is not None and (name is None or problem.reason in _UNBOUND_REASONS):
             bound = ConditionValue(False, problem.reason, problem.message)
         conditions = {"Bound": bound, **ready_conditions(problem, warning)}
+        status = with_ticket(status, None if is_detached({"status": status}) else self._admission.ticket)
         status = store.with_conditions(status, conditions, claim["metadata"]["generation"])
         self._claim = await store.update_status(claim, status)
         if problem and problem.stalled and find_condition(claim, "Stalled") != find_condition(self._claim, "Stalled"):

@@ -44,6 +44,10 @@ class ClaimRequest:
     """The entries to give the handle. A bound provider claim has none here unless it adds some that are `limiting`."""
     limiting: list[Json] = field(default_factory=list)
     """The providers whose maximum lifespans come to hold with this request: linked ones, and those of added entries."""
+    used: frozenset[str] = frozenset()
+    """The providers that the claim is known to use, with all that its links pass through."""
+    gained: frozenset[str] = frozenset()
+    """Those of them that may be new to its handle, and whose limits must therefore allow one more claim."""
 
     @property
     def evaluated_claim(self) -> Json:
@@ -136,6 +140,7 @@ def _follow_links(context: TemplateContext, request: ClaimRequest, is_approved: 
         return []
     expanded = expand_links(context, root, context.parameter_values)
     entries = [each.entry for each in expanded]
+    request.used = request.gained = frozenset([root["metadata"]["name"]]).union(*(each.providers for each in expanded))
     if context.handle is None:
         request.entries, request.limiting = entries, limiting_providers(context, expanded, entries)
         return request.limiting
@@ -143,6 +148,9 @@ def _follow_links(context: TemplateContext, request: ClaimRequest, is_approved: 
     added = merge_entries(context, root, stored, entries)[len(stored) :]
     request.limiting = limiting_providers(context, expanded, added)
     request.entries = [*stored, *added] if request.limiting else []
+    # New values may lead to an entry through other providers. With the same values, the handle has what it had.
+    if accepted_values(request.claim) in (None, context.parameter_values):
+        request.gained = frozenset(each["metadata"]["name"] for each in request.limiting)
     return request.limiting if is_approved else limiting_providers(context, expanded, entries)
 
 
@@ -184,6 +192,7 @@ def _evaluate_listed_claim(
         context = replace(context, claim=request.claim)
     request.entries = [{**entry, "template": entry.get("template") or {}} for entry in entries]
     request.limiting = providers[len(bound) :] if context.handle else []
+    request.used = request.gained = frozenset(names)
     errors = []
     for index, (entry, provider) in enumerate(zip(request.entries, providers, strict=True)):
         existing = (bound[index].get("template") or {}) if index < len(bound) else None

@@ -206,7 +206,7 @@ class HandleReconciler:
         if not self._expanded or (stored and not is_new):
             return handle
         current = merge_entries(context, provider, stored, [each.entry for each in self._expanded])
-        # Entries that need an approval or shorten the lifespan are added by the claim's reconcile, which sees to both.
+        # Entries that need an approval or a slot, or that shorten the lifespan, are added by the claim's reconcile.
         added = current[len(stored) :] if is_bound(handle) else []
         is_held_back = is_frozen or limiting_providers(context, self._expanded, added)
         return with_spec(handle, resources=(current[: len(stored)] if is_held_back else current) or None)

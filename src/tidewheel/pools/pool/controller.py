@@ -85,6 +85,7 @@ class PoolReconciler:
         # Two operators that remember different claims would otherwise correct each other without end.
         status = {**target, **stored} if target == self._throttle.target else {**stored, **target}
         status |= {"resourceHandleCount": counts, "resourceHandles": listed, "issued": issued}
+        status["claims"] = store.handle_index().bindings.tally(pool)
         status["selector"] = f"{self._settings.key('resource-pool-name')}={self._name}"
         conditions = {**ready_conditions(problem or _shortfall(sync, free)), **sync.conditions}
         status = store.with_conditions(omit_none(status), conditions, pool["metadata"]["generation"])

@@ -91,8 +91,9 @@ def render_partially(scope: TemplateScope, structure: Json) -> Json:
 
 
 def is_limiting(provider: Json) -> bool:
-    """Whether the provider needs approval or has a maximum lifespan. Both hold also through a link."""
-    return fields.needs_approval(provider) or any(provider["spec"].get("lifespan", {}).get(each) for each in MAXIMUMS)
+    """Whether the provider needs approval, or has a maximum lifespan or limits. All hold also through a link."""
+    has_maximum = any(provider["spec"].get("lifespan", {}).get(each) for each in MAXIMUMS)
+    return has_maximum or fields.needs_approval(provider) or bool(provider["spec"].get("limits"))
 
 
 def may_reach_limits(context: TemplateContext, root: Json) -> bool:

@@ -6,6 +6,7 @@ in order of preference.
 
 import bisect
 import math
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -22,6 +23,8 @@ from tidewheel.pools.api.settings import Settings
 from tidewheel.pools.rendering.diffs import additions
 from tidewheel.pools.rendering.lifespans import end_of
 from tidewheel.pools.state.history import DemandHistories
+from tidewheel.pools.state.slots import BoundHandle, Counts, count_slots
+from tidewheel.pools.state.tally import RecentBindings
 from tidewheel.pools.templates import fullmatch
 
 # A handle that expires within this time is not given to a claim.
@@ -139,12 +142,16 @@ class HandleIndex:
 
     def __init__(self, settings: Settings) -> None:
         self.histories = DemandHistories(settings)
+        self.bindings = RecentBindings(settings)
+        self.bound: dict[str, BoundHandle] = {}
+        """The handles that name a claim, even those that are being deleted."""
+        self.slots: Counts = Counter()
+        """What those hold."""
         self._settings = settings
-        self._handles: dict[str, tuple[FreeHandle | None, _GroupKey | None, tuple[str, str] | None]] = {}
+        self._handles: dict[str, tuple[FreeHandle | None, _GroupKey | None]] = {}
         self._groups: dict[tuple[str, ...], dict[tuple[str | None, bytes], _Group]] = {}
         self._pools: dict[str | None, dict[str, FreeHandle]] = {}
         self._bound: dict[tuple[str, str], list[str]] = {}
-        self._bound_counts: dict[str, int] = {}
 
     def __contains__(self, name: object) -> bool:
         """Whether any handle has the name, bound or not."""
@@ -158,9 +165,10 @@ class HandleIndex:
         """The names of the handles that name this claim."""
         return sorted(self._bound.get((namespace, name), ()))
 
-    def count_bound(self, namespace: str) -> int:
-        """How many handles are bound to claims of the namespace."""
-        return self._bound_counts.get(namespace, 0)
+    def slots_of(self, namespace: str, name: str, uid: str) -> frozenset[str]:
+        """The providers that the handles of this very claim count for."""
+        named = (self.bound[each] for each in self._bound.get((namespace, name), ()))
+        return frozenset[str]().union(*(each.providers for each in named if each.claim_uid == uid))
 
     def best(self, query: HandleQuery, taken: Container[str] = ()) -> str | None:
         """The name of the free handle that matches best, apart from those that are `taken`."""
@@ -173,15 +181,16 @@ class HandleIndex:
     def update(self, key: tuple[str | None, str], handle: Json | None) -> None:
         name = key[1]
         self.histories.update(name, handle)
+        self.bindings.update(name, handle)
         if name in self._handles:
             self._remove(name)
         if handle is None:
             return
-        free_handle = group_key = claim = None
-        if ref := handle["spec"].get("resourceClaim"):
-            claim = (ref["namespace"], ref["name"])
-            self._bound.setdefault(claim, []).append(name)
-            self._bound_counts[claim[0]] = self.count_bound(claim[0]) + 1
+        free_handle = group_key = None
+        if handle["spec"].get("resourceClaim"):
+            bound = self.bound[name] = BoundHandle.of(handle)
+            self._bound.setdefault((bound.namespace, bound.name), []).append(name)
+            count_slots(self.slots, bound.namespace, bound.providers)
         elif not is_deleting(handle):
             free_handle = FreeHandle.of(handle, self._settings)
             self._pools.setdefault(free_handle.pool, {})[name] = free_handle
@@ -190,15 +199,14 @@ class HandleIndex:
                 group_key = (tuple(map(provider_name, entries)), (free_handle.pool, canonical_json(entries)))
                 group = self._groups.setdefault(group_key[0], {}).setdefault(group_key[1], _Group(entries))
                 bisect.insort(group.free_handles, free_handle, key=attrgetter("rank"))
-        self._handles[name] = (free_handle, group_key, claim)
+        self._handles[name] = (free_handle, group_key)
 
     def _remove(self, name: str) -> None:
-        free_handle, group_key, claim = self._handles.pop(name)
-        if claim is not None:
-            self._bound[claim].remove(name)
+        free_handle, group_key = self._handles.pop(name)
+        if (bound := self.bound.pop(name, None)) is not None:
+            self._bound[claim := (bound.namespace, bound.name)].remove(name)
             _drop_if_empty(self._bound, claim)
-            self._bound_counts[claim[0]] -= 1
-            _drop_if_empty(self._bound_counts, claim[0])
+            count_slots(self.slots, bound.namespace, bound.providers, -1)
         if free_handle is not None:
             del self._pools[free_handle.pool][name]
             _drop_if_empty(self._pools, free_handle.pool)

@@ -8,15 +8,21 @@ import tidewheel as tw
 from tidewheel.helpers import Json, dig
 from tidewheel.pools.api.fields import links_of
 from tidewheel.pools.api.finalizers import is_deleting
-from tidewheel.pools.api.settings import HANDLE, POOL, PROVIDER, SCALING, Settings
+from tidewheel.pools.api.settings import CLAIM, HANDLE, POOL, PROVIDER, SCALING, Settings
+from tidewheel.pools.api.tickets import Limit, limit_of
 from tidewheel.pools.rendering.diffs import Path, additions
 from tidewheel.pools.state.handle_index import HandleIndex
+from tidewheel.pools.state.slots import TicketIndex
 
 
 class ProviderIndex:
-    """Finds providers by their `match` and by their links."""
+    """Finds providers by their `match` and by their links, and has their limits."""
 
     def __init__(self) -> None:
+        self.limits: dict[str, Limit] = {}
+        self.first: str | None = None
+        """The name that sorts first."""
+        self._names: set[str] = set()
         # Each `match` is filed under the path and the value of its deepest leaf. To try a thousand takes 7 ms.
         self._matches: dict[Path, dict[Hashable, dict[str, Json]]] = {}
         self._leaves: dict[str, tuple[Path, Hashable]] = {}
@@ -25,6 +31,15 @@ class ProviderIndex:
     def update(self, key: tuple[str | None, str], provider: Json | None) -> None:
         name = key[1]
         self._links.pop(name, None)
+        self.limits.pop(name, None)
+        if provider is None:
+            self._names.discard(name)
+            self.first = min(self._names, default=None)
+        else:
+            self._names.add(name)
+            self.first = min(name, self.first or name)
+            if limit := limit_of(provider):
+                self.limits[name] = limit
         if name in self._leaves:
             path, value = self._leaves.pop(name)
             del self._matches[path][value][name]
@@ -80,5 +95,6 @@ class Installation:
         self.settings = settings
         self.handles = tw.View(settings.kind(HANDLE), partial(HandleIndex, settings))
         self.providers = tw.View(settings.kind(PROVIDER), ProviderIndex)
+        self.tickets = tw.View(settings.kind(CLAIM), partial(TicketIndex, settings))
         self.pools = tw.View(settings.kind(POOL), PoolIndex)
         self.scalings = tw.Index(settings.kind(SCALING), lambda each: [each["spec"]["resourcePool"]["name"]])

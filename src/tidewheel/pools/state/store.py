@@ -30,8 +30,8 @@ class BindingActivity:
         self.bindings = 0
         self.chosen: set[str] = set()
         """Handles that a claim is about to take, which other claims skip."""
-        self.admitted: list[str] = []
-        """The namespace of each claim that counts towards its namespace's limit and has no handle yet."""
+        self.without_ticket: list[str] = []
+        """The namespace of each claim that is being bound without a ticket, and so is counted nowhere else."""
         self._last_end = -math.inf
         self._is_burst = False
 
