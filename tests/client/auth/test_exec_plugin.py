@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.client.auth.fixtures import Clock, account_token, config, entry, script, whoami, write
-from tests.support import eventually_async
+from tests.support import eventually, eventually_async
 from tidewheel.client.api import RestClient
 from tidewheel.client.auth.credentials import CredentialsError
 from tidewheel.client.auth.loading import load_credentials
@@ -199,7 +199,9 @@ async def test_a_hanging_plugin_is_given_up_on(plugin, monkeypatch):
         await plugin.source(NOWHERE).get()
 
 
-async def test_a_cancelled_run_leaves_no_process(plugin):
+@pytest.mark.parametrize("turns", [2, 50])
+async def test_a_cancelled_run_leaves_no_process(plugin, turns):
+    """After two turns of the loop, the process exists and asyncio is still connecting its pipes."""
     pids = plugin.folder / "runs"
     script(
         plugin.folder / "bin/plugin",
@@ -212,7 +214,9 @@ async def test_a_cancelled_run_leaves_no_process(plugin):
         """,
     )
     request = asyncio.create_task(plugin.source(NOWHERE).get())
-    processes = [psutil.Process(int(pid)) for pid in (await eventually_async(pids.read_text)).split()]
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    processes = [psutil.Process(int(pid)) for pid in eventually(pids.read_text).split()]
     request.cancel()
     await asyncio.wait([request])
     assert await eventually_async(lambda: not any(map(is_alive, processes)))

@@ -63,7 +63,7 @@ async def run_plugin(plugin: ExecPlugin, environ: Mapping[str, str], origin: str
         spec["cluster"] = plugin.cluster
     request = msgspec.json.encode({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
     try:
-        process = await asyncio.create_subprocess_exec(
+        starting = asyncio.create_subprocess_exec(
             _program(plugin.command, environ),
             *plugin.args,
             env={**environ, **plugin.env, "KUBERNETES_EXEC_INFO": request.decode()},
@@ -72,6 +72,7 @@ async def run_plugin(plugin: ExecPlugin, environ: Mapping[str, str], origin: str
             # A group of its own can be killed whole, but cannot read the terminal.
             start_new_session=not interactive,
         )
+        process = await _started(asyncio.ensure_future(starting), whole_group=not interactive)
     except FileNotFoundError:
         hint = plugin.install_hint or "Install it, or give its full path."
         raise CredentialsError(f"{subject} was not found. {hint}") from None
@@ -85,6 +86,18 @@ def _program(command: str, environ: Mapping[str, str]) -> str:
     if (found := find_windows_program(command, environ) if sys.platform == "win32" else command) is None:
         raise FileNotFoundError(command)
     return found
+
+
+async def _started(
+    starting: asyncio.Future[asyncio.subprocess.Process], *, whole_group: bool
+) -> asyncio.subprocess.Process:
+    """Wait for a process to start. If that is cancelled, asyncio would kill the process but not its children."""
+    try:
+        return await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        with suppress(OSError, ValueError):
+            await _kill(await starting, whole_group=whole_group)
+        raise
 
 
 def _has_terminal() -> bool:
