@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tidewheel import readiness
-from tidewheel.helpers import Json, omit_none
+from tidewheel.helpers import Json, find_condition, omit_none
 from tidewheel.pools.api.conditions import WAITING_FOR_CLAIM, NotReady, is_warm
 from tidewheel.pools.api.fields import entries_of, is_bound, provider_name, provider_title
 from tidewheel.pools.api.finalizers import is_deleting
@@ -101,7 +101,7 @@ def resource_health(context: TemplateContext, resource: ManagedResource) -> Heal
         return Health(None, False, missing)
     healthy, error = _run_check(context, provider, "healthCheck", live)
     if healthy is False:
-        return Health(False, False, NotReady("Unhealthy", "Its healthCheck is false."))
+        return Health(False, False, NotReady("Unhealthy", f"Its healthCheck is false.{_own_account(live)}"))
     warning = error and f"Its healthCheck {error}"
     # An unbound handle with a resource that is going or has failed counts as unhealthy, so that nobody is given it.
     if_failed = False if context.handle and not is_bound(context.handle) else healthy
@@ -109,7 +109,9 @@ def resource_health(context: TemplateContext, resource: ManagedResource) -> Heal
         return Health(if_failed, False, NotReady("ResourceMissing", "It is being deleted.", stalled=False), warning)
     if provider["spec"].get("readinessCheck"):
         ready, failure = _run_check(context, provider, "readinessCheck", live)
-        problem = NotReady("NotReady", f"Its readinessCheck {failure or 'is false.'}", stalled=False)
+        problem = NotReady(
+            "NotReady", f"Its readinessCheck {failure or 'is false.'}{_own_account(live)}", stalled=False
+        )
         return Health(healthy, ready, None if ready else problem, warning)
     if (verdict := resource.by_kind or readiness.assess(live)).state == "ready":
         return Health(healthy, None, None, warning)
@@ -122,6 +124,12 @@ def resource_health(context: TemplateContext, resource: ManagedResource) -> Heal
     if verdict.state == "failed":
         return Health(if_failed, False, NotReady("ResourceFailed", f"It has failed: {why}."), warning)
     return Health(healthy, None, NotReady("NotReady", f"It is not ready: {why}.", stalled=False), warning)
+
+
+def _own_account(live: Json) -> str:
+    """What the resource's `Ready` condition says is wrong, after a space. Its claim shows all of its status anyway."""
+    ready = find_condition(live, "Ready")
+    return f" {ready['message']}" if ready.get("status") == "False" and ready.get("message") else ""
 
 
 def _overall(values: Sequence[bool | None]) -> bool | None:
