@@ -88,7 +88,7 @@ bench: $(LEAN)/.installed
 
 $(DEV)/.installed: EXTRA := dev
 $(LEAN)/.installed: EXTRA := bench
-$(DEMO)/.installed: EXTRA := local,pools
+$(DEMO)/.installed: EXTRA := testing,pools
 $(DEV)/.installed $(LEAN)/.installed $(DEMO)/.installed: pyproject.toml constraints.txt
 	$(@D)/bin/python -m pip --version >/dev/null 2>&1 || $(VENV) --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[$(EXTRA)]'
@@ -98,8 +98,10 @@ $(DEV)/.installed $(LEAN)/.installed $(DEMO)/.installed: pyproject.toml constrai
 
 # The chart takes its CRDs, permissions and probes from these files. A test fails when they are behind the code.
 chart: $(DEV)/.installed
-	for part in pools lifecycle; do \
+	for part in pools environments lifecycle; do \
 		text=$$(env -i $(DEV)/bin/tidewheel manifests -m tidewheel.$$part --namespace tidewheel \
+			--kind ResourcePool.poolboy.gpte.redhat.com=resourcepools \
+			--kind ResourceProvider.poolboy.gpte.redhat.com=resourceproviders \
 			--env TIDEWHEEL_RUNNERS_CONFIGMAP=runners) || exit; \
 		printf '%s\n' "$$text" > deploy/chart/generated/$$part.yaml; \
 	done

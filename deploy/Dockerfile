@@ -1,4 +1,4 @@
-# The image of both operators and of the runners. From the top of the repository:
+# The image of the operators and of the runners. From the top of the repository:
 #
 #   docker build -f deploy/Dockerfile -t registry.example.com/tidewheel:0.1.0 .
 
@@ -7,6 +7,21 @@ ARG BASE=python:3.13-slim
 ARG EXTRAS=pools,lifecycle
 # The collections to keep from the Ansible distribution, with commas between them, or "all".
 ARG COLLECTIONS=kubernetes.core,community.general
+# The version of Helm, which only pools of charts need, or "none".
+ARG HELM=4.*
+
+FROM ${BASE} AS helm
+ARG HELM
+COPY constraints.txt /
+RUN mkdir /programs && if [ "${HELM}" != none ]; then \
+        python -m venv /installer \
+        && /installer/bin/pip install --no-cache-dir --disable-pip-version-check -c /constraints.txt py-rattler \
+        && /installer/bin/python -c "import asyncio, os, rattler, sys; \
+records = asyncio.run(rattler.solve(['conda-forge'], sys.argv[1:], virtual_packages=rattler.VirtualPackage.detect())); \
+asyncio.run(rattler.install(records, '/helm', show_progress=False)); os._exit(0)" "kubernetes-helm ${HELM}" \
+        && cp /helm/bin/helm /programs/ \
+        && /programs/helm version; \
+    fi
 
 # This stage does not read the source, so a change there leaves its layer as it is.
 FROM ${BASE} AS dependencies
@@ -55,6 +70,7 @@ RUN case ",${EXTRAS}," in *,lifecycle,*|*,all,*) \
 RUN python -m compileall -q -j 0 -x '/(site-packages|tests?|idlelib|tkinter|turtledemo|pydoc_data)/' \
     "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=dependencies /opt/tidewheel /opt/tidewheel
+COPY --from=helm /programs/ /opt/tidewheel/bin/
 COPY --from=build /staged/opt/tidewheel /opt/tidewheel
 ENV PATH=/opt/tidewheel/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1
 # Copy your handlers here, in an image that is built from this one.

@@ -21,7 +21,7 @@ crds:
   # False if another release has them already. Uninstalling never removes them.
   install: true
 
-# `pools`, `lifecycle` and each runner also take: image, args, env, resources, volumes, volumeMounts, nodeSelector,
+# Each operator and each runner also takes: image, args, env, resources, volumes, volumeMounts, nodeSelector,
 # tolerations, affinity, topologySpreadConstraints, priorityClassName, terminationGracePeriodSeconds, podLabels,
 # podAnnotations and serviceAccountAnnotations.
 
@@ -41,6 +41,15 @@ pools:
   rights: []
   resources:
     requests: {cpu: 50m, memory: 128Mi}
+
+# It needs pools. It gives each copy's installer its permissions, so it is as powerful as a cluster's administrator.
+environments:
+  # Only one release in a cluster can have it.
+  enabled: true
+  replicas: 2
+  shards: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
 
 lifecycle:
   enabled: true

@@ -45,7 +45,8 @@ class Release:
     def apply(self, verb, chart, **values):
         for part in ("pools", "lifecycle"):
             values[part] = {"domain": getattr(self, part), **values.get(part, {})}
-        notes = self.helm(verb, self.name, chart, values=values)
+        # tests/environments runs that operator with the chart's permissions.
+        notes = self.helm(verb, self.name, chart, values={"environments": {"enabled": False}, **values})
         for name in self.crds():
             eventually(lambda name=name: backdate_crd(self._api, name))
         return notes

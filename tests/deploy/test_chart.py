@@ -33,10 +33,13 @@ def rules(objects, kind, name):
     return {each["metadata"].get("namespace"): each["rules"] for each in objects.get((kind, name), ())}
 
 
-@pytest.mark.parametrize("part", ["pools", "lifecycle"])
+@pytest.mark.parametrize("part", ["pools", "environments", "lifecycle"])
 def test_the_generated_files_are_what_the_code_declares(part):
     command = [sys.executable, "-m", "tidewheel", "manifests", "-m", f"tidewheel.{part}", "--namespace=tidewheel"]
     command += ["--env=TIDEWHEEL_RUNNERS_CONFIGMAP=runners"]
+    command += [
+        f"--kind=Resource{each}.poolboy.gpte.redhat.com=resource{each.lower()}s" for each in ("Pool", "Provider")
+    ]
     printed = subprocess.run(command, env={}, capture_output=True, text=True, check=True)
     assert printed.stderr == ""
     assert list(yaml.safe_load_all(printed.stdout)) == generated(part), "Run `make chart`."
@@ -59,12 +62,15 @@ def test_it_passes_lint_and_has_the_version_of_the_package(helm):
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version("tidewheel")
 
 
-@pytest.mark.parametrize("part", ["pools", "lifecycle"])
+@pytest.mark.parametrize("part", ["pools", "environments", "lifecycle"])
 def test_an_operator_is_as_its_manifests_say(usual, part):
     own = {each["kind"]: each for each in generated(part)}
     for crd in (each for each in generated(part) if each["kind"] == "CustomResourceDefinition"):
         assert usual[crd["kind"], crd["metadata"]["name"]][0]["spec"] == crd["spec"]
-    assert rules(usual, "ClusterRole", f"tw-{part}.home") == {None: own["ClusterRole"]["rules"]}
+    (granted,), declared = rules(usual, "ClusterRole", f"tw-{part}.home").values(), own["ClusterRole"]["rules"]
+    added = {"pools": [["environments"], ["secrets"]], "environments": [["*"]], "lifecycle": []}
+    assert granted[: len(declared)] == declared
+    assert [each["resources"] for each in granted[len(declared) :]] == added[part]
     more = [each for each in rules(usual, "Role", f"tw-{part}.home")["home"] if each not in own["Role"]["rules"]]
     assert [each["resources"] for each in more] == ([["anarchysubjects"]] if part == "pools" else [])
 
@@ -128,9 +134,10 @@ def test_permissions_go_where_the_values_say(helm, usual):
 
 @pytest.mark.parametrize(("off", "words"), [("pools", ["pools", "claim"]), ("lifecycle", ["lifecycle", "anarchy"])])
 def test_either_operator_can_be_left_out(helm, off, words):
-    objects = helm.render({**MONITORED, off: {"enabled": False}, "dashboard": {}, "crds": {"install": False}})
+    left_out = {each: {"enabled": False} for each in (off, "environments")}
+    objects = helm.render({**MONITORED, **left_out, "dashboard": {}, "crds": {"install": False}})
     assert [kind for kind, _ in objects if kind in ("Deployment", "CustomResourceDefinition")] == ["Deployment"]
-    assert [word for word in words if word in str(objects)] == []
+    assert [word for word in (*words, "environment") if word in str(objects)] == []
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,13 @@ RBAC = "rbac.authorization.k8s.io"
 IMAGE = {"repository": "registry.example.com/tidewheel"}
 
 
+def helm_program():
+    return install_packages("kubernetes-helm 4.*") / "bin/helm"
+
+
 class Helm:
     def __init__(self, folder, namespace, kubeconfig=None):
-        self._program = install_packages("kubernetes-helm 4.*") / "bin/helm"
+        self._program = helm_program()
         self._values, self._namespace = folder / "values.json", namespace
         homes = {f"HELM_{each}_HOME": str(folder / "helm") for each in ("CACHE", "CONFIG", "DATA")}
         self._environment = {**os.environ, **homes, **({"KUBECONFIG": str(kubeconfig)} if kubeconfig else {})}

@@ -3,7 +3,7 @@ An operator as `tidewheel manifests` prints it, in the domain that the values gi
 Takes `root` and `part`, which names a file in generated/.
 */}}
 {{- define "tidewheel.generated" -}}
-{{- $api := ternary "lifecycle" .part (eq .part "communes") }}
+{{- $api := get (dict "communes" "lifecycle" "environments" "pools") .part | default .part }}
 {{- $usual := get (dict "pools" "poolboy.gpte.redhat.com" "lifecycle" "anarchy.gpte.redhat.com") $api }}
 {{- $domain := (get .root.Values $api).domain }}
 {{- $kinds := dict }}
@@ -12,6 +12,11 @@ Takes `root` and `part`, which names a file in generated/.
 {{- $_ := set $kinds $object.kind (append (get $kinds $object.kind | default list) $object) }}
 {{- end }}
 {{- toJson $kinds }}
+{{- end }}
+
+{{/* Is empty unless environments are installed. `--reuse-values` from a release without them gives no such values. */}}
+{{- define "tidewheel.hasEnvironments" -}}
+{{- if and .Values.pools.enabled (.Values.environments).enabled }}true{{ end }}
 {{- end }}
 
 {{/* Takes `root` and `part`. */}}

@@ -25,6 +25,7 @@ _COMMANDS = {
     "init": "init.command",
     "manifests": "manifests",
     "models": "models",
+    "pool": "pool.command",
     "release": "claims.release",
     "resume": "kopf.peering",
     "run": "run.command",

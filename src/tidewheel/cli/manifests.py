@@ -3,20 +3,19 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import click
-import yaml
 
 from tidewheel.cli.flags import parsed_by
+from tidewheel.cli.yaml_output import as_yaml
 from tidewheel.manifests.crds import crds_of
 from tidewheel.manifests.installation import Installation, generate_manifests
 from tidewheel.manifests.kinds import parse_kind_flag
 from tidewheel.manifests.webhooks import conversion_policies
-from tidewheel.objects.codec import Json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.metadata import DNS_LABEL
 from tidewheel.objects.namespaces import is_plain
@@ -75,7 +74,7 @@ def manifests(paths: Sequence[str], modules: Sequence[str], variables: Sequence[
         bodies, notes = generate_manifests(installation, registry)
     for note in notes:
         click.echo(f"Note: {note}", err=True)
-    click.echo(_as_yaml(bodies), nl=False)
+    click.echo(as_yaml(bodies), nl=False)
 
 
 def _check_name(flag: str, value: str, pattern: re.Pattern[str]) -> None:
@@ -100,7 +99,7 @@ def crds(paths: Sequence[str], modules: Sequence[str]) -> None:
     bodies += conversion_policies(registry)
     if not bodies:
         raise TidewheelError("This operator declares no CRD. Subclass tidewheel.Resource, or call declare_crd.")
-    click.echo(_as_yaml(bodies), nl=False)
+    click.echo(as_yaml(bodies), nl=False)
 
 
 @contextmanager
@@ -118,21 +117,3 @@ def _loaded(paths: Sequence[str], modules: Sequence[str]) -> Iterator[Registry]:
         original.flush()
         os.dup2(kept, 1)
         os.close(kept)
-
-
-def _as_yaml(bodies: Iterable[Json]) -> str:
-    return yaml.dump_all(bodies, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=120)
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        # kubectl reads y and n as booleans, and 1e3 and 0o7 as numbers, where PyYAML sees no need for quotes.
-        is_ambiguous = data in ("y", "Y", "n", "N") or data.lstrip("+-.")[:1].isdigit()
-        style = "|" if "\n" in data else "'" if is_ambiguous else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)

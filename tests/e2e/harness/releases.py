@@ -27,6 +27,9 @@ class Release:
         values = {"image": {"repository": repository, "tag": tag}, **(values or {})}
         for part, domain in (("pools", self.pools_domain), ("lifecycle", self.lifecycle_domain)):
             values[part] = {"domain": domain, **values.get(part, {})}
+        if chart is None:
+            # Their kinds have one API group for the whole cluster, so only a test of theirs turns them on.
+            values.setdefault("environments", {"enabled": False})
         where = (self.name, chart or CHART, "--namespace", self.namespace)
         return self._helm(*arguments, *where, "--values", "-", input=json.dumps(values))
 
@@ -39,4 +42,5 @@ class Release:
         """Uninstall the release, and delete its CRDs with whatever objects a test has left."""
         self._helm("uninstall", self.name, "--namespace", self.namespace, "--ignore-not-found")
         for crd in self._api.list(CRDS, labelSelector=f"app.kubernetes.io/instance={self.name}"):
-            remove_kind(self.kind(crd["spec"]["names"]["kind"]))
+            spec = crd["spec"]
+            remove_kind(Kind(self._api, spec["group"], "v1", spec["names"]["plural"], spec["names"]["kind"], None))

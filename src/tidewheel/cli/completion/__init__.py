@@ -112,7 +112,8 @@ _COMPLETERS: dict[str, _Completer] = {
     "context": _contexts,
     **dict.fromkeys(("namespace", "namespaces", "manifests served"), _from_cluster("namespaces")),
     **dict.fromkeys(
-        ("run modules", "crds modules", "manifests modules"), _choices("tidewheel.lifecycle", "tidewheel.pools")
+        ("run modules", "crds modules", "manifests modules"),
+        _choices("tidewheel.environments", "tidewheel.lifecycle", "tidewheel.pools"),
     ),
     "run subject": _from_cluster("subjects"),
     "run governor_action": _from_cluster("supported_actions"),

@@ -112,8 +112,13 @@ def manifest_targets(
 
 def parse_objects(data: bytes, source: str) -> list[dict[str, Any]]:
     """Return the objects in YAML or JSON, with each List replaced by its items. Each has a kind and a name."""
+    return checked_objects(_numbered(data, source))
+
+
+def checked_objects(documents: Iterable[tuple[str, Any]]) -> list[dict[str, Any]]:
+    """Return the objects in documents that come with their locations, as `parse_objects` does."""
     bodies = []
-    for start, document in _numbered(data, source):
+    for start, document in documents:
         for location, body in objects_in(start, document):
             try:
                 _kind_of(body)

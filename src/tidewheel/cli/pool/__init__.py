@@ -1,0 +1,1 @@
+"""`tidewheel pool`, which makes, lists and deletes pools of environments."""
