@@ -130,13 +130,7 @@ class Driver:
         return max(self.times[mark][name] for name in names) - self.times["posted"][names[0]]
 
     async def requests(self, watches):
-        count = -self.own_requests
-        async with self.api.get("/metrics") as response:
-            for text, value in re.findall(r"(?m)^apiserver_request_total\{(.*)\} (\S+)$", await response.text()):
-                labels = dict(re.findall(r'(\w+)="([^"]*)"', text))
-                is_counted = labels["group"] in (DOMAIN, GROUP) or labels["resource"] in ("namespaces", "events")
-                count += int(float(value)) if is_counted and (watches or labels["verb"] != "WATCH") else 0
-        return count
+        return await counted_requests(self.api, (DOMAIN, GROUP), ("namespaces", "events"), watches) - self.own_requests
 
     async def tear_down(self):
         faults = {"lost": len(self.times["posted"]) - len(self.live["claim"])}
@@ -147,6 +141,17 @@ class Driver:
             faults[what] = sum(count > 1 for count in Counter(pair[side] for pair in self.pairs).values())
         if any(faults.values()):
             raise BenchmarkError(f"The operator made mistakes: {faults}.")
+
+
+async def counted_requests(api, groups, resources, watches):
+    """How many requests the server has had for these groups and resources."""
+    count = 0
+    async with api.get("/metrics") as response:
+        for text, value in re.findall(r"(?m)^apiserver_request_total\{(.*)\} (\S+)$", await response.text()):
+            labels = dict(re.findall(r'(\w+)="([^"]*)"', text))
+            is_counted = labels["group"] in groups or labels["resource"] in resources
+            count += int(float(value)) if is_counted and (watches or labels["verb"] != "WATCH") else 0
+    return count
 
 
 async def prepare(api):

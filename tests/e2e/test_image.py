@@ -16,7 +16,7 @@ print(json.dumps({
     "user": os.getuid(),
     "writable": [path for path in ("/", "/app", sys.prefix, os.path.expanduser("~")) if os.access(path, os.W_OK)],
     "version": subprocess.check_output(["tidewheel", "--version"], text=True),
-    "programs": [name for name in ("ansible-playbook", "git", "ssh") if shutil.which(name)],
+    "programs": [name for name in ("ansible-playbook", "git", "helm", "ssh") if shutil.which(name)],
     "collections": sorted(".".join(path.parts[-3:-1]) for path in collections),
     "pip": shutil.which("pip"),
     "compiled": [os.path.exists(module.__cached__) for module in (tidewheel, sys.modules["aiohttp"], json)],
@@ -37,7 +37,7 @@ def check_common(found):
     assert all(found["compiled"])
 
 
-def test_the_image_without_ansible_adds_at_most_100_mb(images, builtin):
+def test_the_image_without_ansible_and_helm_adds_at_most_100_mb(images, builtin):
     added = images.size(images.small) - images.size(images.base)
     print(f"It adds {added / MB:.0f} MB to its base.")
     assert added <= 100 * MB
@@ -50,7 +50,7 @@ def test_the_default_image_has_what_a_runner_needs(images, builtin):
     print(f"It adds {(images.size(images.full) - images.size(images.base)) / MB:.0f} MB to its base.")
     found = inspect(builtin("pods"), images.full)
     check_common(found)
-    assert found["programs"] == ["ansible-playbook", "git", "ssh"]
+    assert found["programs"] == ["ansible-playbook", "git", "helm", "ssh"]
     assert found["collections"] == ["community.general", "kubernetes.core"]
 
 

@@ -10,19 +10,11 @@ from tests.e2e.harness.programs import ROOT
 from tests.support import eventually
 
 ORDERS = "CREATE TABLE orders (item text); INSERT INTO orders VALUES ($$it's $(PGUSER)$$)"
-INSTALL = (
-    "groupadd --gid 999 postgres && useradd --uid 999 --gid 999 postgres && apt-get update"
-    " && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends postgresql"
-    " && ln -s /usr/lib/postgresql/*/bin /opt/postgres"
-    " && rm -rf /var/lib/apt/lists/* /var/lib/postgresql /usr/lib/*/libLLVM* /usr/lib/*/libz3*"
-    " /usr/lib/postgresql/*/lib/llvmjit*"
-)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def image(images):
-    """As much of the official image as the operator uses."""
-    return images.build("postgres", f"FROM {images.base}\nRUN {INSTALL}\nENV PATH=/opt/postgres:$PATH\n")
+    return images.postgres
 
 
 @pytest.fixture

@@ -17,6 +17,13 @@ from tidewheel.local._host import locked
 RELEASE = "2c6295c"
 _PYTHON = "3.13"
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+_INSTALL_POSTGRES = (
+    "groupadd --gid 999 postgres && useradd --uid 999 --gid 999 postgres && apt-get update"
+    " && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends postgresql"
+    " && ln -s /usr/lib/postgresql/*/bin /opt/postgres"
+    " && rm -rf /var/lib/apt/lists/* /var/lib/postgresql /usr/lib/*/libLLVM* /usr/lib/*/libz3*"
+    " /usr/lib/postgresql/*/lib/llvmjit*"
+)
 
 
 class Images:
@@ -35,8 +42,8 @@ class Images:
 
     @cached_property
     def small(self):
-        """The product without Ansible."""
-        return self._build_product("tidewheel", ROOT, "--build-arg", "EXTRAS=pools")
+        """The product without Ansible and Helm."""
+        return self._build_product("tidewheel", ROOT, "--build-arg", "EXTRAS=pools", "--build-arg", "HELM=none")
 
     @cached_property
     def full(self):
@@ -48,6 +55,12 @@ class Images:
         """The last release, as its own Dockerfile builds it."""
         with released_source() as source:
             return self._build_product("release", source)
+
+    @cached_property
+    def postgres(self):
+        """As much of the official image of PostgreSQL as the examples use."""
+        with locked(self._cache / "build.lock"):
+            return self.build("postgres", f"FROM {self.base}\nRUN {_INSTALL_POSTGRES}\nENV PATH=/opt/postgres:$PATH\n")
 
     def derive(self, image, files):
         """Add files to an image, given as texts by their absolute paths."""

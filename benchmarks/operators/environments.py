@@ -1,0 +1,2 @@
+import tidewheel.environments
+import tidewheel.pools  # noqa: F401
