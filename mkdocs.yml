@@ -66,6 +66,7 @@ nav:
           - guides/deploying.md
           - guides/replicas.md
       - Environments:
+          - guides/environments.md
           - guides/claiming.md
           - guides/pools.md
           - guides/pool-sizing.md
@@ -103,6 +104,7 @@ nav:
           - reference/wait.md
           - reference/readiness.md
       - Environments:
+          - reference/environments.md
           - reference/claim.md
           - reference/pools.md
           - reference/claims-and-handles.md
@@ -128,6 +130,7 @@ nav:
       - design/events.md
       - design/replicas.md
       - design/pools.md
+      - design/environments.md
       - design/lifecycle.md
       - design/security.md
       - design/reliability.md

@@ -1,4 +1,4 @@
-"""What the demos share: a throwaway cluster with the pools and lifecycle operators, and a way to show commands."""
+"""What the demos share: a throwaway cluster with the operators, and a way to show commands."""
 
 import os
 import shlex
@@ -14,7 +14,7 @@ from rich.console import Console
 from tidewheel import TidewheelError
 from tidewheel.local import Cluster, isolate
 
-OPERATORS = ("-m", "tidewheel.pools", "-m", "tidewheel.lifecycle")
+OPERATORS = ("-m", "tidewheel.pools", "-m", "tidewheel.environments", "-m", "tidewheel.lifecycle")
 TIMEOUT = 120
 RUNNERS = 2
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -64,7 +64,7 @@ def start_cluster(stack):
 
 
 def start_operators(stack, cluster, handlers):
-    """Start both operators in one process, and return once its runners have loaded the file of handlers."""
+    """Start the operators in one process, and return once its runners have loaded the file of handlers."""
     log = cluster.folder / "operator.log"
     environment = os.environ | {
         "TIDEWHEEL_LIFECYCLE_LISTEN": "127.0.0.1:0",

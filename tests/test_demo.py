@@ -13,6 +13,7 @@ def test_the_demo_hands_out_real_websites_and_leaves_nothing():
         assert sum("website.py" in line for line in demo.processes()) >= 2
         assert demo.finish() == 0
         demo.assert_nothing_is_left()
+    assert "2 passed" in demo.output
     cold, warm, stopped, started, expired = re.findall(r"GET http://127\.0\.0\.1:\d+/ -> (.*)", demo.output)
     assert re.fullmatch(r"Hello from site-\w+", cold)
     assert cold != warm == started

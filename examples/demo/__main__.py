@@ -1,7 +1,8 @@
-"""Websites on demand: a cold claim, a pool, a warm claim, stop and start, expiry and refill."""
+"""Tests in a copy of a chart, and then websites on demand: cold and warm claims, stop and start, expiry and refill."""
 
 import json
 import os
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,21 +23,31 @@ from examples.demo_support import (
     until_full,
 )
 from tidewheel.claims import claim
+from tidewheel.local import install_packages
 
 HERE = Path(__file__).parent
+SHOP = HERE.parent / "shop"
 CLAIMS = "resourceclaims.poolboy.gpte.redhat.com"
 
 
 def demo(stack):
-    say("1. A real Kubernetes API server on loopback, with the pools and lifecycle operators")
+    note("Starting a real Kubernetes API server on loopback. Its nodes are simulated, so no container runs.")
+    helm = install_packages("kubernetes-helm 4.*") / "bin"
     cluster = start_cluster(stack)
+    cluster.nodes.start()
+    os.environ["PATH"] = os.pathsep.join([str(helm), str(Path(sys.executable).parent), os.environ["PATH"]])
     sites = cluster.folder / "websites"
     os.environ["WEBSITES"] = str(sites)
     stack.callback(lambda: [website.stop(folder) for folder in sites.glob("*")])
     start_operators(stack, cluster, HERE / "handlers.py")
-    show("kubectl", "apply", "-f", "website.yaml", cwd=HERE)
 
-    say("2. A cold claim: there is no pool yet, so a website is provisioned while we wait")
+    say("1. One command keeps three ready copies of a Helm chart, and another runs the tests in one of them")
+    show("tidewheel", "pool", "create", "shop", "--helm", "./chart", "--values", "ci.yaml", "--size", "3", cwd=SHOP)
+    show("tidewheel", "claim", "shop", "--", "pytest", cwd=SHOP)
+    show("tidewheel", "pool", "list")
+
+    say("2. Things outside Kubernetes can be claimed too. With no pool yet, a website is provisioned while we wait")
+    show("kubectl", "apply", "-f", "website.yaml", cwd=HERE)
     with timed_claim("cold") as url:
         visit(url)
 
