@@ -48,9 +48,7 @@ def test_claims_get_databases_of_their_own_and_ctrl_c_leaves_nothing(tmp_path):
                 check_isolation(first.variables, second.variables)
                 check_a_repeated_run_changes_nothing(site, first)
                 passwords = {first.variables["PGPASSWORD"], second.variables["PGPASSWORD"]}
-                secrets = {each["metadata"]["name"]: each for each in secrets_of_team(api)}
-                assert len(secrets.pop("tidewheel-claim-outputs")["data"]) == 2
-                assert {decoded(secret, "password") for secret in secrets.values()} == passwords
+                assert {decoded(secret, "password") for secret in secrets_of_team(api)} == passwords
                 passwords.add(psycopg.conninfo.conninfo_to_dict(url)["password"])
                 check_secrecy(site, passwords)
                 names = {first.variables["PGDATABASE"], second.variables["PGDATABASE"]}

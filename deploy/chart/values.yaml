@@ -49,7 +49,7 @@ environments:
   replicas: 2
   shards: 1
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 50m, memory: 128Mi}
 
 lifecycle:
   enabled: true

@@ -114,6 +114,7 @@ def shop(pools, claimant, environment_kind, api, builtin, cluster, monkeypatch):
         readinessCheck="status is defined and status.ready",
         healthCheck="status is not defined or not status.failed",
         lifespan={"maximum": "3d"},
+        copyOutputs=True,
         statusSummaryTemplate={
             "TAG": "{{ resources[0].state.status.tag | default('') }}",
             "kubeconfig": {"namespace": "copy-1", "token": {"secretKeyRef": {"name": "access", "key": "token"}}},

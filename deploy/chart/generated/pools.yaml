@@ -176,6 +176,9 @@ spec:
                             required:
                             - name
                             - check
+              copyOutputs:
+                description: Treat each claim of this provider as if it had copyOutputs.
+                type: boolean
               readinessCheck:
                 description: An expression over the resource.
                 type: string

@@ -22,11 +22,13 @@ async def resolve_summary(
     cluster: ClusterConnection,
     claim: Json,
     retry_seconds: float,
-    ask_for_copies: Callable[[], Awaitable[Json]] | None = None,
+    ask_for_copies: Callable[[], Awaitable[Json]],
+    *,
+    is_new: bool = False,
 ) -> Json:
     """The claim's summary with its references resolved.
 
-    `ask_for_copies` returns the claim once that is answered. Without it, copies have just been made and are read first.
+    `ask_for_copies` returns the claim once that is answered. With `is_new`, any copies are fresh and are read first.
     """
     namespace = claim["metadata"]["namespace"]
 
@@ -51,18 +53,18 @@ async def resolve_summary(
         return data
 
     summary, data = dig(claim, "status", "summary") or {}, None
-    if ask_for_copies is None and secret_keys(summary) and dig(claim, "status", "outputs", "key"):
+    if is_new and secret_keys(summary) and dig(claim, "status", "outputs", "key"):
         with suppress(Forbidden):
             data = await copies()
     try:
         data = data or await originals()
     except Forbidden as forbidden:
-        if ask_for_copies is not None:
-            claim = await ask_for_copies()
         try:
-            data = await copies()
+            await copies()
         except Forbidden:
             raise forbidden from None
+        claim = await ask_for_copies()
+        data = await copies()
         if "reason" in (outputs := dig(claim, "status", "outputs") or {}):
             raise ClaimFailed(outputs["message"], outputs["reason"]) from None
         if data is None:

@@ -75,7 +75,7 @@ def reused(claim: Json, options: ClaimOptions, now: datetime) -> Json:
     assert options.lifespan is not None
     claim = with_sleep(claim, now, asleep=False) if is_of_environment(claim) else without_refused_values(claim)
     claim = with_values(claim, unmatched_parameters(claim, options))
-    return with_copied_outputs(with_later_end(claim, end_after(now, options.lifespan)))
+    return with_later_end(claim, end_after(now, options.lifespan))
 
 
 def _with_all_values(claim: Json, values: Json) -> Json:

@@ -54,7 +54,7 @@ async def environment_of(watch: ClaimWatch) -> Environment:
         raise ClaimFailed(f"The claim {name} has no summary yet.", verdict.reason)
 
     async def ask_for_copies() -> Json:
-        if not watch.claim["spec"].get("copyOutputs"):
+        if "outputs" not in watch.claim["status"]:
             await watch.update(changes.with_copied_outputs)
         await watch.until(status.applied_verdict)
         return watch.claim

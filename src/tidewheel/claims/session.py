@@ -74,7 +74,9 @@ class ClaimSession:
                 self._listener.warn(watch.verdict.message)
             if options.reuse and (names := changes.unmatched_parameters(watch.claim, options)):
                 self._listener.warn(f"Someone else has changed {', '.join(names)} of {self._client.name} meanwhile.")
-            summary = await resolve_summary(self._cluster, watch.claim, options.timeout)
+            summary = await resolve_summary(
+                self._cluster, watch.claim, options.timeout, self._ask_for_copies, is_new=True
+            )
             environment = await open_environment(watch, summary)
         self._pruning = asyncio.create_task(prune_kubeconfigs(self._client))
         return environment
@@ -116,6 +118,12 @@ class ClaimSession:
             return False
         return True
 
+    async def _ask_for_copies(self) -> Json:
+        await self.watch.update(changes.with_copied_outputs)
+        await self.watch.until(status.awake_verdict)
+        self.watch.raise_if_failed(f"Cannot claim {self._options.provider}")
+        return self.watch.claim
+
     async def _create_shielded(self) -> Json:
         self._creating = asyncio.ensure_future(self._create_own())
         return await asyncio.shield(self._creating)
@@ -131,8 +139,7 @@ class ClaimSession:
     async def _create(self, annotations: Json) -> Json:
         options, client = self._options, self._client
         values = {"parameterValues": options.parameters} if options.parameters else {}
-        # Copies are asked for at once. To find out first whether they are needed would cost a second reconcile.
-        spec: Json = {"provider": {"name": options.provider, **values}, "copyOutputs": True}
+        spec: Json = {"provider": {"name": options.provider, **values}}
         if options.lifespan is not None:
             spec["lifespan"] = {"end": format_timestamp(self._end_in(options.lifespan))}
         try:

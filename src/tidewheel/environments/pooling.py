@@ -51,6 +51,7 @@ def provider_of(name: str, spec: ClassSpec, settings: Settings) -> Json:
             key: "{{ resources[0].state.status.summary['" + key + "'] | default(omit) | object }}"
             for key in (*spec.outputs, *BUILT_IN_OUTPUTS)
         },
+        "copyOutputs": True,
         "claims": {"byName": True, "listed": False},
         "limits": limits or None,
         "lifespan": _lifespan(spec),

@@ -1,7 +1,7 @@
 """What the commands for claims share: the arguments that say where claims are, and the exit codes."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -30,7 +30,7 @@ def location_options(command: _F) -> _F:
     return command
 
 
-def location_of(flags: dict[str, Any]) -> ClaimLocation:
+def location_of(flags: Mapping[str, Any]) -> ClaimLocation:
     """The location that those flags give."""
     return ClaimLocation(**{name: flags.get(name) for name in ClaimLocation.__dataclass_fields__})
 

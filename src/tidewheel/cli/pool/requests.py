@@ -5,14 +5,18 @@ import json
 import shlex
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import click
 
 import tidewheel as tw
-from tidewheel.cli.claims.options import FAILED, TIMED_OUT
+from tidewheel.claims.kubeconfigs import claimant_credentials
+from tidewheel.cli.claims.options import FAILED, TIMED_OUT, location_of
 from tidewheel.cli.pool.classes import class_from
 from tidewheel.cli.yaml_output import as_yaml
+from tidewheel.client.public.backend import StandaloneBackend
+from tidewheel.client.public.client import client_for
 from tidewheel.environments.copies import CopySummary
 from tidewheel.environments.kinds import CLASS_LABEL, GROUP, Environment, EnvironmentClass, condition_of
 from tidewheel.environments.source.checks import check_class
@@ -107,9 +111,9 @@ async def delete_pool(name: str, flags: Mapping[str, Any]) -> None:
 
 @asynccontextmanager
 async def _connect(flags: Mapping[str, Any]) -> AsyncIterator[tw.Client]:
-    async with tw.Client(
-        kubeconfig=flags["kubeconfig"], context=flags["context"], field_manager="tidewheel-pool"
-    ) as client:
+    # A shell may have the KUBECONFIG of a claimed copy, which reaches no class.
+    login = partial(claimant_credentials, location_of(flags))
+    async with client_for(StandaloneBackend(login, None, "tidewheel-pool")) as client:
         try:
             await client.request("GET", f"/apis/{GROUP}/v1")
         except tw.NotFound:

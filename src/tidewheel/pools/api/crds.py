@@ -117,6 +117,7 @@ _PROVIDER_SPEC = _object(
     matchIgnore=_described("Paths in which a warm handle's template may differ from a claim's.", _list(_STRING)),
     override=_described("Merged over the template. A claim cannot change what it sets.", _ANY_OBJECT),
     parameters=_list(_PARAMETER),
+    copyOutputs=_described("Treat each claim of this provider as if it had copyOutputs.", _BOOLEAN),
     readinessCheck=_described("An expression over the resource.", _STRING),
     resourceClaimAnnotations=_STRING_MAP,
     resourceClaimLabels=_STRING_MAP,

@@ -70,7 +70,8 @@ class BoundClaimSync:
             text = "The handle has the ignore label, so it takes no changes and its resources are not checked."
             problem = NotReady("HandleIgnored", text, stalled=False)
         problem = problem or handle_problem(self._request.evaluated_claim, self._handle, states)
-        if not (self.claim["spec"].get("copyOutputs") and referenced_keys(status.get("summary"))):
+        is_asked = any(dig(each, "spec", "copyOutputs") for each in (self.claim, self._request.provider))
+        if not (is_asked and referenced_keys(status.get("summary"))):
             if status.pop("outputs", None):
                 await remove_outputs(store, self.claim)
         elif problem is None or problem.reason != APPLYING:

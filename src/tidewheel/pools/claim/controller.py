@@ -3,7 +3,7 @@
 from functools import partial
 
 import tidewheel as tw
-from tidewheel.helpers import ConditionValue, Json, find_condition, parse_timestamp
+from tidewheel.helpers import ConditionValue, Json, dig, find_condition, parse_timestamp
 from tidewheel.pools.api.bindings import belongs_to, binding_of, handle_in_status, is_detached, with_grant
 from tidewheel.pools.api.conditions import APPLYING, NotReady, ready_conditions, request_failed, stored_warning
 from tidewheel.pools.api.fields import SUMMARY_FAILED, accepted_values, status_of
@@ -241,7 +241,9 @@ class ClaimReconciler:
     async def _finalize(self) -> None:
         if has_finalizer(self._claim, self._settings):
             await self._delete_handles()
-            if self._claim["spec"].get("copyOutputs") or "outputs" in status_of(self._claim):
+            provider = self._store.find_provider(dig(self._claim, "spec", "provider", "name") or "")
+            is_asked = any(dig(each, "spec", "copyOutputs") for each in (self._claim, provider))
+            if is_asked or "outputs" in status_of(self._claim):
                 await remove_outputs(self._store, self._claim)
             await self._store.remove_finalizer(self._claim)
 
