@@ -84,7 +84,7 @@ def test_an_operator_is_as_its_manifests_say(usual, part):
     assert usual["PodDisruptionBudget", f"tw-{part}"][0]["spec"]["selector"] == deployment["spec"]["selector"]
 
 
-@pytest.mark.parametrize("part", ["pools", "lifecycle"])
+@pytest.mark.parametrize("part", ["pools", "environments", "lifecycle"])
 def test_a_monitor_scrapes_its_operator_under_the_job_that_the_alerts_name(usual, part):
     (monitor,), (deployment,) = usual["ServiceMonitor", f"tw-{part}"], usual["Deployment", f"tw-{part}"]
     wanted = monitor["spec"]["selector"]["matchLabels"].items()
@@ -97,11 +97,18 @@ def test_a_monitor_scrapes_its_operator_under_the_job_that_the_alerts_name(usual
 
 def test_the_alerts_keep_to_their_namespace_and_the_dashboard_is_whole(usual):
     groups = usual["PrometheusRule", "tw"][0]["spec"]["groups"]
-    assert [each["name"] for each in groups] == ["tidewheel", "tidewheel-pools", "tidewheel-lifecycle"]
+    names = ["tidewheel", "tidewheel-pools", "tidewheel-environments", "tidewheel-lifecycle"]
+    assert [each["name"] for each in groups] == names
     for rule in (rule for group in groups for rule in group["rules"]):
         assert rule["expr"].count("{") == rule["expr"].count('{namespace="home", ') > 0
     stored = usual["ConfigMap", "tw-dashboard"][0]["data"]["tidewheel.json"]
     assert json.loads(stored) == json.loads((CHART / "monitoring/dashboard.json").read_text())
+
+
+@pytest.mark.parametrize(("off", "left"), [("environments", ["pools", "lifecycle"]), ("pools", ["lifecycle"])])
+def test_an_operator_that_is_not_installed_has_no_alerts(helm, off, left):
+    groups = helm.render({**MONITORED, off: {"enabled": False}})["PrometheusRule", "tw"][0]["spec"]["groups"]
+    assert [each["name"] for each in groups] == ["tidewheel", *(f"tidewheel-{part}" for part in left)]
 
 
 def test_permissions_go_where_the_values_say(helm, usual):

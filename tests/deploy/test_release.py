@@ -217,6 +217,9 @@ def check_metrics(served):
         grouped = set(re.findall(r"\w+", " ".join(re.findall(r"\bby \((.*?)\)", query))))
         for metric, text in selectors:
             matchers = dict(re.findall(r'(\w+)=~?"(.*?)"', text))
+            if matchers["job"] == "tidewheel-environments":
+                # That operator does not run here, so it may be asked only for what every operator serves.
+                matchers["job"] = ".+"
             jobs = [job for job in served if re.fullmatch(matchers["job"], job)]
             assert jobs, query
             for job in jobs:

@@ -17,6 +17,7 @@ HEALTHY = {
     f'leader_election_master_status{{{POOLS}, name="pools", pod="a"}}': "1x90",
     f'leader_election_master_status{{{POOLS}, name="pools", pod="b"}}': "0x90",
     f'leader_election_master_status{{{LIFECYCLE}, name="lifecycle"}}': "1x90",
+    'leader_election_master_status{namespace="home", job="tidewheel-environments", name="environments"}': "1x90",
     f'controller_runtime_reconcile_total{{{POOLS}, controller="claims"}}': "0+100x90",
     f'controller_runtime_reconcile_errors_total{{{POOLS}, controller="claims"}}': "0+5x90",
     f'workqueue_longest_running_processor_seconds{{{POOLS}, name="claims"}}': "200x90",
@@ -42,6 +43,7 @@ FAULTS = {
     "TidewheelPoolsDown": ('name="pools"', None),
     "TidewheelPoolNotReady": ('state="warm"', "0x90"),
     "TidewheelClaimsSlowToBind": ('le="5"', "0+1x90"),
+    "TidewheelEnvironmentsDown": ('name="environments"', None),
     "TidewheelLifecycleDown": ('name="lifecycle"', None),
     "TidewheelRunsWaiting": ("idle_runners", "0x90"),
     "TidewheelRunsFailing": ('outcome="failed"', "0+1x90"),
@@ -103,7 +105,7 @@ def test_prometheus_scrapes_the_chart_and_notices_a_lost_operator(
     for query in panels:
         eventually(lambda query=query: prometheus.query(query), 120)
     eventually(lambda: {rule["health"] for rule in prometheus.rules()} == {"ok"})
-    assert len(prometheus.rules()) == len(FAULTS)
+    assert {rule["name"] for rule in prometheus.rules()} == FAULTS.keys() - {"TidewheelEnvironmentsDown"}
     # Others may be pending for a while after a start, such as the one for requests that were throttled.
     eventually(lambda: not prometheus.query('ALERTS{severity="critical"}'), 60)
     assert prometheus.query('ALERTS{alertstate="firing"}') == []

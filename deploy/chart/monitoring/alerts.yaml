@@ -71,6 +71,16 @@ groups:
           summary: Half of the claims for {{ $labels.provider }} take over 5 s to be bound.
           description: They may be waiting for an approval, a start time, a limit or a free handle.
 
+  - name: tidewheel-environments
+    rules:
+      - alert: TidewheelEnvironmentsDown
+        expr: absent(leader_election_master_status{job="tidewheel-environments"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the environments operator reports. Copies are neither installed nor removed.
+          description: Look at its pods, and at whether Prometheus can scrape them.
+
   - name: tidewheel-lifecycle
     rules:
       - alert: TidewheelLifecycleDown

@@ -2,6 +2,7 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $own := .Files.Get "monitoring/alerts.yaml" | replace "{job=" (printf "{namespace=%q, job=" .Release.Namespace) }}
 {{- $absent := dict "tidewheel-pools" (not .Values.pools.enabled) "tidewheel-lifecycle" (not .Values.lifecycle.enabled) }}
+{{- $_ := set $absent "tidewheel-environments" (not (include "tidewheel.hasEnvironments" .)) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
