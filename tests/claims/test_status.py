@@ -111,6 +111,24 @@ def test_notes_follow_the_table(plural, found, note):
     assert as_lines(sections(plural, found))[4:] == note
 
 
+@pytest.mark.parametrize(
+    ("pending", "times", "following", "due"),
+    [(None, [7200, 60], "r1", "1m"), (30, [60], "once", "30s"), (90, [60], "r0", "1m"), (-5, [-60], "once", "now")],
+)
+def test_a_subjects_next_action_is_the_earliest_of_the_pending_and_the_recurring(pending, times, following, due):
+    subject = body(status={"pendingActions": [{"name": "once", "after": at(pending)}] if pending else []})
+    actions = {
+        ("n", name): body(name=name, spec={"subjectRef": {"name": of}}, status={"nextScheduleTime": at(time)})
+        for name, of, time in [("others", "b", 1), *((f"r{index}", "a", time) for index, time in enumerate(times))]
+    }
+    listings = [
+        Listing(ApiResource("example.com", "v1", plural, "Any"), Scope(), Scope(), found)
+        for plural, found in (("anarchysubjects", {("n", "a"): subject}), ("anarchyactions", actions))
+    ]
+    (row,) = report(listings, NOON)[0].rows
+    assert (row.cells[-1], row.countdown) == (following, due)
+
+
 def test_a_small_screen_keeps_what_is_stuck():
     many = [body(name=f"c{number}") for number in range(50)]
     lines = fit_to_screen(sections("resourceclaims", *many, body(None, name="z")), 50, 12)
@@ -134,7 +152,11 @@ def test_it_shows_what_both_operators_are_doing(pools, provider, tidewheel, clus
     os.environ["ANARCHY_DOMAIN"] = lifecycle.D
     with lifecycle.LifecycleInstallation(cluster, tmp_path) as site:
         site.start()
-        subject = site.subject(site.governor(actions={"start": {}, "stop": {}}), {"current_state": "off"}, name="s")
+        governor = site.governor(actions={"start": {}, "stop": {}})
+        subject = site.subject(governor, {"current_state": "off"}, name="s")
+        nightly = site.subject(governor, name="nightly")
+        site.action(nightly, "stop", schedule="@yearly")
+        site.action(nightly, "start", schedule="at dawn")
         site.action(subject, "start")
         site.action(subject, "stop", after=format_timestamp(datetime.now(UTC) + timedelta(hours=2, minutes=30)))
         pool = pools.pool(1)
@@ -150,6 +172,8 @@ def test_it_shows_what_both_operators_are_doing(pools, provider, tidewheel, clus
                 rf"{pools.home}/{pool} +{provider} +1/1 +1 +Ready",
                 rf"good +{provider} +guid-\w+ +Ready +1h2\dm",
                 rf"{site.namespace}/s +governor-\w+ +off.* +start +stop +2h2\dm",
+                rf"{site.namespace}/nightly +governor-\w+ +Ready +- +stop +\d",
+                rf"action {site.namespace}/\S+: InvalidSchedule: 'at dawn' is not a cron expression",
                 r"claim bad: Invalid: .*maximum of 5",
             ):
                 assert re.search(f"^  {line}", text, re.MULTILINE), text

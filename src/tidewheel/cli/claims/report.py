@@ -1,6 +1,6 @@
 """What `tidewheel status` says of the objects that it has found. No I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -33,12 +33,12 @@ _USUALLY_TRANSIENT = (
     "HandleMissing",
     "HandleIgnored",
 )
-_ENVIRONMENT_NOUNS = {"environments": "environment", "environmentclasses": "class"}
+_SHOWN_IF_STUCK = {"environments": "environment", "environmentclasses": "class", "anarchyactions": "action"}
 _POOL_FAILURES = (("Refreshed", "RefreshFailed"), ("BackingOff", "HandlesKeepFailing"))
 
 
 def report(listings: Sequence[Listing], now: datetime) -> list[Section]:
-    """A table for each listing of pools, claims or subjects, then the usage, and the environments that are stuck."""
+    """A table for each listing of pools, claims or subjects, then the usage, and what else is stuck."""
     actions = {each.resource.group: each.bodies for each in listings if each.resource.plural == "anarchyactions"}
     sections = []
     for listing in listings:
@@ -52,7 +52,9 @@ def report(listings: Sequence[Listing], now: datetime) -> list[Section]:
             rows = [_claim(body, now) for body in bodies]
         elif listing.resource.plural == "anarchysubjects":
             noun, columns = "subject", ("GOVERNOR", "STATE", "ACTION", "NEXT", "DUE IN")
-            rows = [_subject(body, actions.get(listing.resource.group, {}), now) for body in bodies]
+            own = actions.get(listing.resource.group, {})
+            occurrences = _next_occurrences(own.values())
+            rows = [_subject(body, own, occurrences, now) for body in bodies]
         else:
             continue
         is_one_of_many = sum(each.resource.plural == listing.resource.plural for each in listings) > 1
@@ -62,18 +64,22 @@ def report(listings: Sequence[Listing], now: datetime) -> list[Section]:
         if listing.scope and listing.scope.namespace:
             rows = [row._replace(name=row.name.partition("/")[2]) for row in rows]
         sections.append(Section(title, noun, ("NAME", *columns), rows, hidden, listing.last_error))
-    return [*sections, *usage_sections(listings, now), *filter(None, map(_stuck_environments, listings))]
+    return [*sections, *usage_sections(listings, now), *filter(None, map(_only_if_stuck, listings))]
 
 
-def _stuck_environments(listing: Listing) -> Section | None:
-    """The Environments whose namespace does not go, or the classes that have stalled. None for any other kind."""
-    if (noun := _ENVIRONMENT_NOUNS.get(listing.resource.plural)) is None:
+def _only_if_stuck(listing: Listing) -> Section | None:
+    """The Environments whose namespace does not go, or the stalled classes or recurring actions. None for others."""
+    if (noun := _SHOWN_IF_STUCK.get(listing.resource.plural)) is None:
         return None
     rows = []
     for key in sorted(listing.bodies):
+        # Any other action that stalls has ended, which its subject shows.
+        if noun == "action" and dig(listing.bodies[key], "status", "state") != "recurring":
+            continue
         found = find_condition(listing.bodies[key], "Ready" if noun == "environment" else "Stalled")
         if found.get("reason") == "NamespaceStuck" if noun == "environment" else found.get("status") == "True":
-            rows.append(Row(key[1], (), stuck=Problem(str(found.get("reason")), str(found.get("message", "")))))
+            problem = Problem(str(found.get("reason")), str(found.get("message", "")))
+            rows.append(Row("/".join(filter(None, key)), (), stuck=problem))
     return Section("", noun, (), rows, None, listing.last_error)
 
 
@@ -110,7 +116,17 @@ def _claim(claim: Json, now: datetime) -> Row:
     return row._replace(waiting=None) if state == "Asleep" else row
 
 
-def _subject(subject: Json, actions: Mapping[Key, Json], now: datetime) -> Row:
+def _next_occurrences(actions: Iterable[Json]) -> dict[Key, list[Json]]:
+    """By subject, the next time of each recurring action, in the form of an entry of `pendingActions`."""
+    found: dict[Key, list[Json]] = {}
+    for action in actions:
+        if after := dig(action, "status", "nextScheduleTime"):
+            subject = action["metadata"]["namespace"], dig(action, "spec", "subjectRef", "name")
+            found.setdefault(subject, []).append({"name": action["metadata"]["name"], "after": after})
+    return found
+
+
+def _subject(subject: Json, actions: Mapping[Key, Json], occurrences: Mapping[Key, list[Json]], now: datetime) -> Row:
     def action(ref: Any) -> Any:
         """What the action does or, for someone who may not list actions, the name of its object."""
         name = dig(ref, "name")
@@ -120,7 +136,10 @@ def _subject(subject: Json, actions: Mapping[Key, Json], now: datetime) -> Row:
     if isinstance(own := dig(subject, "spec", "vars", "current_state"), str):
         state = own if state in ("Ready", "ActionInProgress") else f"{own} ({state})"
     pending = dig(subject, "status", "pendingActions")
-    following = pending[0] if isinstance(pending, list) and pending else {}
+    recurring = occurrences.get((subject["metadata"]["namespace"], subject["metadata"]["name"]), ())
+    candidates = [*(pending[:1] if isinstance(pending, list) else ()), *recurring]
+    # An action that is pending goes before an occurrence that has yet to be made.
+    following: Json = min(candidates, key=lambda each: max(time_at(each, "after") or now, now), default={})
     after = time_at(following, "after")
     due = NONE if after is None else short_span(after - now) if after > now else "now"
     cells = dig(subject, "spec", "governor"), state, action(dig(subject, "status", "activeAction")), action(following)
