@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from tests.claims.helpers import evaluate
+from tests.client.auth.tunnels import Tunnel
 from tests.support import Api, eventually
 from tidewheel import TidewheelError
 from tidewheel.claims import claim
@@ -44,6 +45,20 @@ def test_python_gets_a_private_kubeconfig_and_a_client_until_the_release(pools, 
             )
             assert review["status"]["userInfo"]["username"].endswith(":copy")
     assert not files(tmp_path)
+
+
+async def test_a_proxys_password_is_passed_on_only_if_the_variables_have_it(shop, cluster, monkeypatch, caplog):
+    own = Path(os.environ["KUBECONFIG"])
+    config = yaml.safe_load(own.read_text())
+    async with Tunnel("http", cluster, "ann:hunter2") as tunnel:
+        bare, whole = f"http://{tunnel.address}", f"http://ann:hunter2@{tunnel.address}"
+        config["clusters"][0]["cluster"]["proxy-url"] = whole
+        own.write_text(json.dumps(config))
+        for variable, expected in ((f"http://ann:other@{tunnel.address}", bare), (whole, whole)):
+            monkeypatch.setenv("HTTPS_PROXY", variable)
+            async with claim(shop.name) as copy:
+                assert json.loads(copy.kubeconfig.read_text())["clusters"][0]["cluster"]["proxy-url"] == expected
+    assert (caplog.text.count("lacks the user and password"), "hunter2" in caplog.text) == (1, False)
 
 
 def test_an_environment_without_credentials_gives_no_client_of_the_claimants(provider):

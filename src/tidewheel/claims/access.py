@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
+from dataclasses import replace
 
 from tidewheel.claims import kubeconfigs
 from tidewheel.claims.connection import ClaimClient
@@ -10,6 +11,7 @@ from tidewheel.claims.options import CLAIM_VARIABLE, ClaimLocation
 from tidewheel.claims.summary import credentials_of, has_credentials, variables_of
 from tidewheel.claims.types import Environment
 from tidewheel.claims.watch import ClaimWatch
+from tidewheel.client.auth.proxies import shareable_proxy
 from tidewheel.client.auth.token_kubeconfig import token_kubeconfig
 from tidewheel.client.errors import RequestError
 from tidewheel.client.watch import list_objects
@@ -19,6 +21,10 @@ from tidewheel.objects.resources import Scope
 from tidewheel.readiness.verdicts.verdict import one_line
 
 _PRUNE_TIMEOUT = 2.0
+_NO_PROXY_LOGIN = (
+    "The environment's kubeconfig lacks the user and password of your proxy. "
+    "To pass them on, put the proxy's URL in HTTPS_PROXY."
+)
 
 
 async def open_environment(watch: ClaimWatch, summary: Json) -> Environment:
@@ -30,6 +36,9 @@ async def open_environment(watch: ClaimWatch, summary: Json) -> Environment:
     variables[CLAIM_VARIABLE] = f"{client.namespace}/{client.name}"
     if has_credentials(summary):
         endpoint = (await client.cluster.client.source.get()).endpoint
+        if endpoint.proxy and (proxy := shareable_proxy(endpoint.proxy, os.environ)) != endpoint.proxy:
+            endpoint = replace(endpoint, proxy=proxy)
+            watch.listener.warn(_NO_PROXY_LOGIN)
         installation = kubeconfigs.installation_digest(endpoint.server, client.claims.group)
         key = kubeconfigs.ClaimKey(installation, client.namespace, watch.claim["metadata"]["uid"])
         path = kubeconfigs.write_kubeconfig(key, token_kubeconfig(endpoint, *credentials_of(summary)))

@@ -9,7 +9,7 @@ import uvloop
 from tests.client.auth.fixtures import b64, config, entry, whoami, write
 from tests.client.auth.tunnels import Tunnel
 from tidewheel.client.auth.loading import load_credentials
-from tidewheel.client.auth.proxies import choose_proxy
+from tidewheel.client.auth.proxies import choose_proxy, shareable_proxy
 from tidewheel.client.errors import Unreachable
 
 SCHEMES = ["http", "https", "socks5"]
@@ -47,6 +47,21 @@ def test_the_kubeconfig_beats_the_variables_which_go_by_scheme():
     assert choose_proxy("https://a.invalid", PROXY, {"HTTPS_PROXY": "other", "NO_PROXY": "*"}, "here") == PROXY
     assert choose_proxy("https://a.invalid", None, {"https_proxy": "proxy.invalid:3128"}, "here") == PROXY
     assert choose_proxy("https://a.invalid", None, {"HTTP_PROXY": PROXY}, "here") is None
+
+
+@pytest.mark.parametrize(
+    ("login", "environ", "is_kept"),
+    [
+        ("ann:pw@", {}, False),
+        ("token@", {"HTTPS_PROXY": PROXY}, False),
+        (":pw@", {"HTTPS_PROXY": "ftp://["}, False),
+        ("ann:pw@", {"https_proxy": "ann:pw@proxy.invalid:3128/"}, True),
+        ("", {}, True),
+    ],
+)
+def test_a_login_is_shared_only_with_a_program_that_has_it(login, environ, is_kept):
+    proxy = PROXY.replace("//", f"//{login}")
+    assert shareable_proxy(proxy, environ) == (proxy if is_kept else PROXY)
 
 
 def source(cluster, tmp_path, proxy, *, variable=False, server_name="localhost"):

@@ -1,6 +1,7 @@
 """Which proxy, if any, leads to a server. The variables mean what they mean to Go programs such as kubectl."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from yarl import URL
@@ -22,6 +23,17 @@ def choose_proxy(server: str, configured: str | None, environ: Mapping[str, str]
     if any(_covers(entry.strip().lower(), url) for entry in _variable(environ, "NO_PROXY").split(",")):
         return None
     return _checked(proxy, f"The variable {variable}")
+
+
+def shareable_proxy(proxy: str, environ: Mapping[str, str]) -> str:
+    """The proxy's URL for a program that has these variables: without its user and password, unless they hold those."""
+    url = URL(proxy)
+    for name in ("HTTPS_PROXY", "HTTP_PROXY"):
+        with suppress(CredentialsError):
+            known = URL(_checked(_variable(environ, name), name))
+            if (known.user, known.password) == (url.user, url.password):
+                return proxy
+    return str(url.with_user(None))
 
 
 def is_loopback(server: str) -> bool:

@@ -122,7 +122,7 @@ class Client(ObjectClient):
         """Return the text of a kubeconfig for this cluster, with `token` and the default `namespace`.
 
         It is for a program such as `helm` that is to act with a service account's permissions. It has this client's
-        address, authority and proxy, and none of its credentials.
+        address, authority and proxy URL, with any password in that, and none of its credentials for the cluster.
         """
         return token_kubeconfig((await self._backend.rest().source.get()).endpoint, token, namespace)
 
