@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from tests.claims.helpers import evaluate, minutes_left
 from tests.claims.test_process import AS_ON_WINDOWS
 from tests.support import eventually
 from tidewheel.claims import ClaimFailed, claim
+from tidewheel.helpers import format_timestamp
 
 TESTS = """
 import pytest
@@ -65,6 +67,15 @@ async def test_pushes_at_once_share_a_copy_and_an_ordinary_provider_gets_no_slee
     assert things == {each["metadata"]["name"] for each in pools.things.list()}
     assert len(things) == 1
     assert pools.claims.get("pr")["spec"]["provider"]["parameterValues"] == {"size": 2}
+
+
+def test_the_lifespan_of_a_reused_claim_counts_from_the_end_of_its_use(pools, provider):
+    with claim(provider, name="pr", reuse=True):
+        # As after seven hours, when no renewal has been due yet.
+        end = format_timestamp(datetime.now(UTC) + timedelta(hours=17))
+        pools.claims.patch("pr", {"spec": {"lifespan": {"end": end}}})
+        eventually(lambda: pools.claims.get("pr")["status"]["lifespan"]["end"] == end)
+    eventually(lambda: minutes_left(pools, "pr") in (24 * 60 - 1, 24 * 60))
 
 
 def test_a_first_push_that_is_refused_leaves_nothing_and_text_stays_text(pools, provider, tidewheel):

@@ -89,6 +89,8 @@ class ClaimSession:
             if outcome == "left":
                 await self._let_go()
                 return None
+            if options.reuse and options.lifespan and status.is_bound(watch.claim) and watch.lost is None:
+                await self._keep(options.lifespan)  # The last renewal may be a third of the lifespan ago.
             is_wanted = outcome == "failed" and status.is_bound(watch.claim)
             is_kept = is_wanted and options.keep_on_failure is not None and await self._keep(options.keep_on_failure)
             if is_kept or (options.reuse and not self._was_refused()):
