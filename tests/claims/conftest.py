@@ -96,7 +96,7 @@ def shop(pools, claimant, environment_kind, api, builtin, cluster, monkeypatch):
     """A provider with the summary and the resource of an EnvironmentClass's, and a user with the claimant role.
 
     A thread plays the Environments' controller while `shop.runs` is set. It fails the tag `bad`.
-    The provider's checks ignore generations, so it is up to the client not to believe an old status.
+    The healthCheck ignores generations, so it is up to the client not to believe an old failure.
     """
     monkeypatch.setattr("tidewheel.claims.status.ENVIRONMENT_GROUP", pools.domain)
     accounts = builtin("serviceaccounts")
@@ -111,7 +111,7 @@ def shop(pools, claimant, environment_kind, api, builtin, cluster, monkeypatch):
             "enable": True,
             "definition": {"spec": {"parameters": {k: f"{{{{ {k} | object }}}}" for k in defaults}}},
         },
-        readinessCheck="status is defined and status.ready",
+        readinessCheck="status is defined and status.ready and status.generation == metadata.generation",
         healthCheck="status is not defined or not status.failed",
         lifespan={"maximum": "3d"},
         copyOutputs=True,
@@ -145,7 +145,7 @@ def environment_status(body):
     conditions = [
         {"type": name, "status": str(each), "observedGeneration": generation} for name, each in values.items()
     ]
-    return {"conditions": conditions, "ready": ready, "failed": tag == "bad", "tag": tag}
+    return {"conditions": conditions, "ready": ready, "failed": tag == "bad", "tag": tag, "generation": generation}
 
 
 @pytest.fixture
