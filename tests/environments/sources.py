@@ -27,6 +27,13 @@ def job(name, simulate=None, **spec):
     return body("Job", name, "batch/v1", spec={"template": template, "backoffLimit": 0, **spec})
 
 
+def crd(group, **schema):
+    version = {"name": "v1", "served": True, "storage": True}
+    version["schema"] = {"openAPIV3Schema": {"type": "object", **schema}}
+    spec = {"group": group, "scope": "Namespaced", "names": {"plural": "notes", "kind": "Note"}, "versions": [version]}
+    return body("CustomResourceDefinition", f"notes.{group}", "apiextensions.k8s.io/v1", spec=spec)
+
+
 def write(path, *bodies):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(yaml.safe_dump_all(bodies, width=1000))

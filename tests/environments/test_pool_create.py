@@ -1,14 +1,18 @@
 """What `tidewheel pool create` makes of its flags and files, and what it refuses, with no cluster."""
 
+import base64
 import json
 import os
 
 import pytest
 import yaml
 
-from tests.environments.sources import SHOP, body, chart, job, workload, write
+from tests.environments.sources import SHOP, body, chart, crd, job, workload, write
 from tests.support.charts import RBAC
-from tidewheel.environments.kinds import EnvironmentClass
+from tidewheel.environments.kinds import Chart, ClassSpec, EnvironmentClass
+from tidewheel.environments.source.checks import check_class
+from tidewheel.environments.source.errors import SourceError
+from tidewheel.environments.source.helm import pack
 from tidewheel.environments.source.rendering import Source
 from tidewheel.environments.source.served import ServedKinds
 
@@ -25,6 +29,10 @@ AS_SAVED = {
 def ingress(host):
     rule = {"host": host, "http": {"paths": [{"path": "/"}]}}
     return body("Ingress", "web", "networking.k8s.io/v1", spec={"rules": [rule]})
+
+
+def secret(text, namespace=None):
+    return body("Secret", "url", namespace=namespace, data={"url": base64.b64encode(text.encode()).decode()})
 
 
 @pytest.fixture
@@ -104,6 +112,8 @@ def test_files_as_people_save_them_give_the_same_class(dry_run, tmp_path):
         ([body("Namespace", "other"), SERVICE], "--allow-cluster-scoped=Namespace", "only the one namespace"),
         ([workload(namespace="a"), workload("db", namespace="b")], "", "Deployment web in a, Deployment db in b"),
         ([body("ConfigMap", "a", namespace="prod", data={"u": "db.prod.svc"})], "", "names a Service in the namespace"),
+        ([secret("postgres://db.prod.svc.cluster.local/shop", "prod")], "", "Secret url names a Service"),
+        ([SERVICE, secret("http://web.default.svc")], "", "names a Service in the namespace default"),
         ([ingress("shop.example.com")], "", "Ingress web has the same address shop.example.com/ in every copy"),
         ([body("Service", "a", spec={"ports": [{"nodePort": 30001}]})], "", "Service a has the same nodePort 30001"),
         ([ROLE | {"rules": ["$(TIDEWHEEL_NAMESPACE)"]}], "--allow-cluster-scoped=clusterrole", "its own ClusterRole"),
@@ -138,6 +148,8 @@ def test_bad_manifests_and_flags_are_refused_by_name(refusal, tmp_path, bodies, 
         ([ingress("$(TIDEWHEEL_NAMESPACE).example.com")], ""),
         ([ROLE], "--allow-cluster-scoped=ClusterRole"),
         ([body("Namespace", "prod"), workload(namespace="prod")], "--allow-cluster-scoped=Namespace"),
+        ([secret("https://kubernetes.default.svc", "default")], ""),
+        ([SERVICE, secret("http://shared-web.default.svc")], ""),
         ([job("makes-it")], "--export=A=secret/db:password"),
     ],
 )
@@ -152,11 +164,28 @@ def test_what_copies_can_each_have_is_accepted(dry_run, tmp_path, bodies, flags)
         (ROLE, "", "ClusterRole reader is cluster-scoped"),
         (ROLE, "--allow-cluster-scoped=ClusterRole", "Each copy needs its own ClusterRole reader"),
         (workload(namespace="kube-system"), "", "Deployment web is in the namespace kube-system"),
+        (crd("example.com"), "--allow-cluster-scoped=CustomResourceDefinition", "only one release can own"),
         (SERVICE, "--parameter=tag=image.tga", "the chart has no such value"),
     ],
 )
 def test_a_bad_chart_is_refused(refusal, tmp_path, template, flags, words):
     assert words in refusal("--helm", chart(tmp_path, template, image={"tag": 1}), *flags.split())
+
+
+async def test_a_chart_is_checked_for_the_cluster_s_version(tidewheel, tmp_path):
+    with (chart(tmp_path, SERVICE) / "Chart.yaml").open("a") as file:
+        file.write("kubeVersion: <1.30.0-0\n")
+    wanted = EnvironmentClass("shop", ClassSpec(Chart(await pack(str(tmp_path)))))
+    await check_class(wanted, ServedKinds(kube_version="v1.29.3-eks-1"))
+    with pytest.raises(SourceError, match="kubeVersion"):
+        await check_class(wanted, ServedKinds(kube_version="v1.30.1"))
+
+
+def test_manifests_that_name_no_namespace_bind_their_own_accounts_and_not_those_in_default():
+    subjects = [{"kind": "ServiceAccount", "name": "web", "namespace": each} for each in ("default", "monitoring")]
+    spec = ClassSpec(manifests=[body("RoleBinding", "web", f"{RBAC}/v1", subjects=subjects)])
+    (binding,) = Source("shop", spec, "copy").manifests(ServedKinds())
+    assert [each["namespace"] for each in binding["subjects"]] == ["copy", "monitoring"]
 
 
 def test_what_is_missing_is_named(refusal, tmp_path):

@@ -10,10 +10,11 @@ import sys
 import pytest
 
 import tidewheel as tw
-from tests.environments.sources import SHOP, body, chart, job, workload, write
+from tests.environments.sources import SHOP, body, chart, crd, job, workload, write
 from tests.support import ApiError, eventually
 from tests.support.charts import RBAC
 from tidewheel.claims import claim
+from tidewheel.environments.source.served import CRD
 from tidewheel.helpers import dig, find_condition
 
 GENERATED = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\nstringData: {password: {{ randAlphaNum 20 }}}\n"
@@ -196,9 +197,13 @@ def test_no_upgrade_or_crash_gives_a_copy_a_password_that_its_data_lacks(site, n
     role = body("ClusterRole", "of-{{ .Release.Namespace }}", f"{RBAC}/v1")
     farewell = body("ConfigMap", "farewell")
     farewell["metadata"] |= {"annotations": {"helm.sh/hook": "pre-delete"}, "finalizers": ["example.com/seen"]}
-    source = chart(tmp_path / "chart", GENERATED, hook, settings, role, farewell, tag="1")
+    note = body("Note", "first", f"new.{name}.example.com/v1")
+    source = chart(tmp_path / "chart", GENERATED, hook, settings, role, farewell, note, tag="1")
+    definitions = site.kind("customresourcedefinitions", None, "apiextensions.k8s.io/v1")
+    theirs = site.api.create(definitions.path(), crd(f"old.{name}.example.com", description="The cluster's own."))
+    write(source / "crds/all.yaml", crd(f"old.{name}.example.com"), crd(f"new.{name}.example.com"))
     flags = ["--parameter=tag=tag", "--export=PASSWORD=secret/db:password", "--allow-cluster-scoped=ClusterRole"]
-    tidewheel("pool", "create", name, "--helm", source, *flags, "--no-wait")
+    tidewheel("pool", "create", name, "--helm", source, *flags, f"--allow-cluster-scoped={CRD}", "--no-wait")
     (copy,) = eventually(lambda: site.copies(name))
     jobs, seen = site.kind("jobs", copy, "batch/v1"), []
 
@@ -237,3 +242,9 @@ def test_no_upgrade_or_crash_gives_a_copy_a_password_that_its_data_lacks(site, n
     maps.patch("farewell", {"metadata": {"finalizers": None}})
     roles = site.kind("clusterroles", None, f"{RBAC}/v1")
     eventually(lambda: not site.environments.get(copy) and copy not in str(roles.list()), 90)
+
+    # A chart's CRD is created if it is absent, and is never changed or deleted.
+    assert definitions.get(theirs["metadata"]["name"])["spec"] == theirs["spec"]
+    for each in ("old", "new"):
+        assert definitions.get(f"notes.{each}.{name}.example.com")
+        definitions.delete(f"notes.{each}.{name}.example.com")

@@ -74,7 +74,8 @@ def installer_permissions(name: str, home: str, cluster_objects: Sequence[Instal
         # RBAC cannot limit a create by name. A role can be made or bound only by who holds it, or has these verbs.
         where = {"apiGroups": [group], "resources": [plural]}
         rules.append({**where, "verbs": ["get", "list", "watch", "create", *["escalate"] * (plural == "clusterroles")]})
-        rules.append({**where, "resourceNames": listed, "verbs": ["update", "patch", "delete"]})
+        if plural != "customresourcedefinitions":
+            rules.append({**where, "resourceNames": listed, "verbs": ["update", "patch", "delete"]})
     if any(group == RBAC for group, _ in names):
         rules.append({"apiGroups": [RBAC], "resources": ["clusterroles"], "verbs": ["bind"]})
     if rules:

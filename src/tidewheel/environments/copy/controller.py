@@ -10,17 +10,17 @@ is mended by *Resetting*: deleting the namespace, and starting again. After that
 """
 
 import asyncio
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 from datetime import timedelta
 
 import tidewheel as tw
 from tidewheel.client.public.waiting import first_to_end
-from tidewheel.environments.copies import COPIES
+from tidewheel.environments.copies import COPIES, NAMESPACE_STUCK
 from tidewheel.environments.copy import children, upgrades
 from tidewheel.environments.copy.claimant import give_access, read_outputs
-from tidewheel.environments.copy.installer import Installation, Installer, installer_of
-from tidewheel.environments.copy.removal import own_namespace, until_changed
+from tidewheel.environments.copy.installer import Installation, Installer, installer_of, without_secrets
+from tidewheel.environments.copy.removal import own_namespace, seconds_until_stuck, until_changed, what_holds
 from tidewheel.environments.copy.sleep import decide_sleep, put_to_sleep, wake_up
 from tidewheel.environments.copy.snapshot import Snapshot, snapshot_of, values_of
 from tidewheel.environments.kinds import (
@@ -102,13 +102,19 @@ class _Reconcile:
         if status.failed_generation != self._environment.metadata.generation and status.failure is not None:
             self._forget_failure()
         if status.phase == "Installing" and status.failure is None:
+            if status.cluster_objects:
+                # The installer's account goes with the reset, and the copy may be deleted before it has another.
+                with suppress(tw.Forbidden, tw.NotFound):
+                    async with self._installer() as installer:
+                        await installer.own(status.cluster_objects)
             await self._begin_again("Its installation was interrupted.")
         await self._keep_namespace()
         if status.handed_over_at is not None:
             await self._sleep_or_wake()
         if status.failure is not None:
             # A claimant may mend a copy that was late, and no event but that would tell us.
-            if status.handed_over_at is None or status.phase != "Starting" or await self._first_unready():
+            was_late = status.phase == "Starting" and status.installed_parameters == self._parameters
+            if status.handed_over_at is None or not was_late or await self._first_unready():
                 raise _NotReady("Failed", status.failure)
         elif status.phase == "New":
             await self._install()
@@ -171,8 +177,12 @@ class _Reconcile:
             if namespace is not None:
                 # The installer's account is pruned, which stops any Helm that has outlived its operator.
                 await ctx.delete(namespace)
-                raise _NotReady("Resetting", "Its namespace is being deleted, so that it can be installed anew.")
-            status.phase, status.objects, status.installed_parameters = "New", [], None
+                if not (left := seconds_until_stuck(namespace, ctx.now())):
+                    raise _NotReady(NAMESPACE_STUCK, what_holds(namespace))
+                text = "Its namespace is being deleted, so that it can be installed anew."
+                raise _NotReady("Resetting", text, again_in=left)
+            status.phase, status.objects, status.has_delete_hooks = "New", [], False
+            status.installed_parameters = status.started_parameters = None
         elif status.phase != "New" and (namespace is None or "deletionTimestamp" in namespace["metadata"]):
             raise self._fail(f"Its namespace, {name}, has been deleted.")
         if namespace is None and not self._is_claimed:
@@ -311,7 +321,8 @@ class _Reconcile:
                 if (live := await ctx.follow(each.full_kind, each.name, namespace=self._name)) is None:
                     return f"{each} has been deleted."
                 if (verdict := await ctx.assess(live)).state != "ready":
-                    return f"{each}: {(verdict.message or verdict.reason).rstrip('.')}."
+                    text = f"{each}: {(verdict.message or verdict.reason).rstrip('.')}."
+                    return await without_secrets(text, ctx.client, self._name)
         return None
 
     async def _sleep_or_wake(self) -> None:

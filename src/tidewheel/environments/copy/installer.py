@@ -78,6 +78,10 @@ class Installer:
         if self.source.spec.chart is None:
             return Installation(await self._apply_all(self.source.manifests(served)))
         helm, timeout = self._helm(), self.source.spec.timeout
+        if definitions := [each for each in cluster_objects if each.kind == CRD]:
+            await self._apply_all([each for each in await self.source.render(served) if each["kind"] == CRD])
+            if not (result := await self.wait(definitions, timeout.total_seconds())):
+                raise SourceError(result.explanation)
         if not is_new:
             await self._forget_unfinished(helm.release)
         try:
@@ -89,10 +93,9 @@ class Installer:
         regenerated = self.environment.status.regenerated_secrets
         if is_new:
             # Finding this out now keeps it off the path of the claim that asks for an upgrade.
-            has_secrets = any(each["kind"] == "Secret" for each in (*release.objects, *release.hooks))
-            regenerated = []
-            if has_secrets:
-                with suppress(SourceError):  # Then an upgrade fails too, and changes nothing.
+            secrets = (each for each in (*release.objects, *release.hooks) if each["kind"] == "Secret")
+            if regenerated := sorted({str(dig(each, "metadata", "name")) for each in secrets}):
+                with suppress(SourceError):  # Then none of them is known to be safe.
                     regenerated = regenerated_secrets(release, await helm.install(timeout, dry_run=True))
         return Installation(release.objects, regenerated, any(map(delete_hook_in, release.hooks)))
 
@@ -127,10 +130,10 @@ class Installer:
 
     async def masked(self, text: str) -> str:
         """Return a failure's text without the values of the copy's Secrets, or of those that it would have had."""
-        secrets = await self.client.list(SECRET, fields="type!=helm.sh/release.v1")
+        rendered = []
         with suppress(tw.TidewheelError):
-            secrets += [each for each in await self.source.render(ServedKinds()) if each["kind"] == "Secret"]
-        return Redactor(secret_values(secrets)).text(text)[:_LONGEST_FAILURE]
+            rendered = [each for each in await self.source.render(ServedKinds()) if each["kind"] == "Secret"]
+        return await without_secrets(text, self.client, self.source.namespace, rendered)
 
     def _helm(self) -> Helm:
         return replace(self.source.helm(), kubeconfig=self.kubeconfig.read_text(encoding="utf-8"))
@@ -153,7 +156,10 @@ class Installer:
 
     async def _apply(self, body: Json) -> None:
         try:
-            if "namespace" not in body["metadata"]:
+            if body["kind"] == CRD:
+                with suppress(tw.Conflict):  # One that exists may hold others' data, and is never changed.
+                    await self.client.create(body)
+            elif "namespace" not in body["metadata"]:
                 await self._apply_shared(body)
             elif not await self._try_apply(body):
                 await self.client.delete(_kind_of(body), body["metadata"]["name"], propagation="Foreground")
@@ -182,15 +188,11 @@ class Installer:
             raise SourceError(result.explanation)
 
     async def _apply_shared(self, body: Json) -> None:
-        """Apply a cluster-scoped object, which lasts until no copy owns it. A CRD is only ever created."""
+        """Apply a cluster-scoped object, which lasts until no copy owns it."""
         try:
             existing = await self.client.get(_kind_of(body), body["metadata"]["name"])
         except tw.NotFound:
             existing = None
-        if body["kind"] == CRD:
-            if existing is None:
-                await self.client.apply(body)
-            return
         owners = dig(existing, "metadata", "ownerReferences") or ()
         ours = self.environment.spec.class_name
         if existing is not None and not any(
@@ -203,6 +205,12 @@ class Installer:
     def _owner_reference(self) -> Json:
         meta = self.environment.metadata
         return {"apiVersion": f"{GROUP}/v1", "kind": "Environment", "name": meta.name, "uid": meta.uid}
+
+
+async def without_secrets(text: str, client: tw.Client, namespace: str, more: Sequence[Json] = ()) -> str:
+    """Return a message for a status, without the values of the namespace's Secrets or of those in `more`."""
+    secrets = await client.list(SECRET, namespace=namespace, fields="type!=helm.sh/release.v1")
+    return Redactor(secret_values([*secrets, *more])).text(text)[:_LONGEST_FAILURE]
 
 
 def _kind_of(body: Json) -> str:

@@ -29,22 +29,30 @@ async def remove_environment(environment: Environment, ctx: tw.Context, home: st
         try:
             await _finish_with_helm(environment, ctx, home)
         except tw.TidewheelError as error:
-            if isinstance(error, tw.RequestError) and error.transient:
+            # A claimant's role may be too weak for Helm, and no error may hold the deletion for ever.
+            is_early = ctx.now() < (environment.metadata.deletion_timestamp or ctx.now()) + STUCK_AFTER
+            if is_early and isinstance(error, tw.RequestError) and error.transient and type(error) is not tw.Forbidden:
                 raise
             ctx.event("UninstallFailed", f"Its namespace is deleted anyway. {error}", warning=True)
         await ctx.delete(namespace)
-    since = parse_timestamp(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else ctx.now()
-    if (left := since + STUCK_AFTER - ctx.now()) > timedelta():
+    if left := seconds_until_stuck(namespace, ctx.now()):
         raise tw.Pending("Its namespace is being deleted.", reason="Terminating", retry_after=left)
-    text = what_holds(namespace, since)
+    text = what_holds(namespace)
     if (ready := condition_of(environment, "Ready")) is None or ready.reason != NAMESPACE_STUCK:
         ctx.event(NAMESPACE_STUCK, text, warning=True)
         ctx.logger.warning("%s", text)
     raise tw.Pending(text, reason=NAMESPACE_STUCK, retry_after=3600)
 
 
-def what_holds(namespace: Json, since: datetime) -> str:
+def seconds_until_stuck(namespace: Json, now: datetime) -> float:
+    """How much longer a namespace that is being deleted may take. It is 0 for one that is stuck."""
+    since = parse_timestamp(stamp) if (stamp := namespace["metadata"].get("deletionTimestamp")) else now
+    return max(0.0, (since + STUCK_AFTER - now).total_seconds())
+
+
+def what_holds(namespace: Json) -> str:
     """Say why a namespace is still there, from what its controller has put in its conditions."""
+    since = parse_timestamp(namespace["metadata"]["deletionTimestamp"])
     conditions = dig(namespace, "status", "conditions") or ()
     causes = [f"{each.get('message', '').rstrip('.')}." for each in conditions if each.get("status") == "True"]
     if own := namespace["metadata"].get("finalizers"):

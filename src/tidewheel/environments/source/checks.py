@@ -16,6 +16,7 @@ from tidewheel.environments.source.parameters import as_chart_values, value_in_m
 from tidewheel.environments.source.rendering import NAMESPACE_PLACEHOLDER, Source, describe, written_namespace
 from tidewheel.environments.source.served import CRD, ServedKinds, group_and_kind
 from tidewheel.helpers import Json, dig, encode_json
+from tidewheel.objects.redaction import secret_values
 from tidewheel.objects.schedules import Schedule
 
 MAX_BYTES = 1_000_000
@@ -43,6 +44,10 @@ async def check_class(environment_class: EnvironmentClass, served: ServedKinds) 
         as_chart_values(spec.parameters, dict.fromkeys(spec.parameters, ""))
     served = served.with_definitions(objects)
     _refuse(list(_faults_of_objects(spec, objects, first.namespace, served)))
+    if spec.chart is not None and any(each["kind"] == CRD for each in objects):
+        templated = await first.helm().template(served, with_crds_folder=False)
+        text = "is a template, which only one release can own. Turn it off in the values, or move it to crds/."
+        _refuse([f"{describe(each)} {text}" for each in templated if each["kind"] == CRD])
     if any(served.is_cluster_scoped(each) or list(_addresses(each)) for each in objects):
         _refuse(list(_conflicts(spec, objects, await second.render(served), served)))
     check_outputs(spec.outputs, objects)
@@ -97,12 +102,24 @@ def _faults_of_objects(spec: ClassSpec, objects: Sequence[Json], namespace: str,
         elif (other := body["metadata"].get("namespace") or namespace) != namespace:
             yield f"{what} is in the namespace {other}, and a copy may use only its own, which is .Release.Namespace."
         # Such a name would lead each copy to the original, which may be in production.
-        if written and re.search(rf"\.{re.escape(written)}\.svc\b", encode_json(body).decode()):
-            yield f"{what} names a Service in the namespace {written}. Write {NAMESPACE_PLACEHOLDER} in its place."
+        if spec.chart is None and _names_original(body, written, objects):
+            yield (
+                f"{what} names a Service in the namespace {written or 'default'}. Use the Service's name alone, or "
+                f"outside base64 write {NAMESPACE_PLACEHOLDER} for the namespace."
+            )
     counts = Counter((*group_and_kind(each), each["metadata"]["name"]) for each in objects)
     for (_, kind, name), count in counts.items() if spec.chart is None else ():
         if count > 1:
             yield f"{kind} {name} is in the manifests {count} times."
+
+
+def _names_original(body: Json, written: str | None, objects: Sequence[Json]) -> bool:
+    """Whether it has the host of a Service in the manifests' namespace, or with none, of their own in `default`."""
+    text = " ".join([encode_json(body).decode(), *secret_values([body] if body["kind"] == "Secret" else [])])
+    names = set(re.findall(rf"(?<![\w-])([\w-]*)\.{re.escape(written or 'default')}\.svc\b", text))
+    if written is None:
+        return any(each["kind"] == "Service" and each["metadata"]["name"] in names for each in objects)
+    return bool(names - {"kubernetes"})
 
 
 def _conflicts(spec: ClassSpec, ours: Sequence[Json], theirs: Sequence[Json], served: ServedKinds) -> Iterator[str]:

@@ -7,7 +7,7 @@ import os
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tidewheel.environments.source.errors import SourceError
+from tidewheel.environments.source.served import ServedKinds
 from tidewheel.helpers import Json, decode_json, encode_json
 from tidewheel.objects.documents import parse_documents
 from tidewheel.readiness.targets.manifests import objects_in
@@ -72,18 +73,22 @@ class Helm:
     values: Sequence[Json]
     kubeconfig: str = _NO_CLUSTER
 
-    async def template(self, api_versions: Iterable[str] = ()) -> list[Json]:
-        """Return all that an installation would create, with the hooks and the CRDs."""
-        flags = ["--include-crds", "--skip-tests", *(f"--api-versions={each}" for each in api_versions)]
+    async def template(self, served: ServedKinds, *, with_crds_folder: bool = True) -> list[Json]:
+        """Return all that an installation on that cluster would create, with the hooks."""
+        flags = ["--skip-tests", *(f"--api-versions={each}" for each in served.api_versions or ())]
+        flags += ["--include-crds"] if with_crds_folder else []
+        flags += [f"--kube-version={served.kube_version}"] if served.kube_version else []
         return _objects(await self._run_with_chart("render the chart", "template", flags))
 
     async def install(self, timeout: timedelta, *, dry_run: bool = False) -> Release:
         """Install or upgrade the release, and run its hooks. This does not wait for anything else to be ready."""
         # A claimant can write to Helm's record of the release, so no value is taken from there.
         flags = ["--install", "--reset-values", "--output=json", f"--timeout={timeout.total_seconds():.0f}s"]
-        flags += ["--dry-run=server"] if dry_run else []
-        # Helm 4 applies on the server, where a field that a sleep or a claimant has changed is a conflict.
-        flags += ["--force-conflicts"] if await _major_version() >= 4 else []
+        # Helm 4 would overwrite the cluster's CRDs with those in the chart's folder, so the installer creates them.
+        flags += ["--skip-crds", *["--dry-run=server"] * dry_run]
+        # Helm 4 applies on the server, where a field that a sleep or a claimant has changed is a conflict. It
+        # refuses to force that for a release of Helm 3, unless it is told to apply on the server.
+        flags += ["--server-side=true", "--force-conflicts"] if await _major_version() >= 4 else []
         release = decode_json(await self._run_with_chart("install the chart", "upgrade", flags))
         hooks = (body for hook in release.get("hooks") or () for body in _objects(hook["manifest"].encode()))
         return Release(_objects((release.get("manifest") or "").encode()), list(hooks))

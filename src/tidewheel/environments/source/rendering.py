@@ -41,7 +41,7 @@ class Source:
         """Return the objects without asking a cluster. A chart's generated values differ each time."""
         if self.spec.chart is None:
             return self.manifests(served)
-        rendered = await self.helm().template(served.api_versions or ())
+        rendered = await self.helm().template(served)
         # Helm lets the server choose the name of a hook.
         for metadata in (each["metadata"] for each in rendered if dig(each, "metadata", "generateName")):
             metadata.setdefault("name", metadata["generateName"])
@@ -60,7 +60,9 @@ class Source:
             body["metadata"] = metadata if served.is_cluster_scoped(body) else {**metadata, "namespace": self.namespace}
             if body["kind"] in ("RoleBinding", "ClusterRoleBinding") and isinstance(body.get("subjects"), list):
                 for subject in body["subjects"]:
-                    if dig(subject, "kind") == "ServiceAccount" and subject.get("namespace") in (None, written):
+                    # A subject of a ClusterRoleBinding needs a namespace, even where no object names one.
+                    is_own = dig(subject, "namespace") in (None, "", written or "default")
+                    if dig(subject, "kind") == "ServiceAccount" and is_own:
                         subject["namespace"] = self.namespace
         return objects
 

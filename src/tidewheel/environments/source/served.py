@@ -29,6 +29,7 @@ class ServedKinds:
     kinds: dict[tuple[str, str], KindInfo] = field(default_factory=lambda: _BUILT_IN)
     api_versions: tuple[str, ...] | None = None
     """What a chart's `.Capabilities.APIVersions` has on the cluster, or None if no cluster was asked."""
+    kube_version: str | None = None
 
     @classmethod
     async def read(cls, client: tw.Client) -> Self:
@@ -45,7 +46,8 @@ class ServedKinds:
         versions = [each["groupVersion"] for group in groups for each in group["versions"]]
         found = [each for listed in await asyncio.gather(*map(resources_of, versions)) for each in listed]
         kinds = {group_and_kind(each): KindInfo(each["name"], each["namespaced"]) for each in found}
-        return cls(_BUILT_IN | kinds, (*versions, *(f"{each['apiVersion']}/{each['kind']}" for each in found)))
+        api_versions = (*versions, *(f"{each['apiVersion']}/{each['kind']}" for each in found))
+        return cls(_BUILT_IN | kinds, api_versions, decode_json(await client.request("GET", "/version"))["gitVersion"])
 
     def with_definitions(self, objects: Iterable[Json]) -> Self:
         """Add the kinds that the CRDs among these objects define."""
