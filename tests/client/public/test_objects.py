@@ -1,6 +1,7 @@
 """Reading, writing and watching objects with `tw.Client`."""
 
 import asyncio
+import gc
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -247,3 +248,21 @@ async def test_a_client_that_is_dropped_or_closed_leaves_no_task(cluster, api):
     assert await client.exists("v1/Namespace", "default")
     del client
     await eventually_async(lambda: asyncio.all_tasks() == before)
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_script_may_end_right_after_it_leaves_a_watch(cluster, builtin, namespace, caplog, is_held):
+    builtin("secrets").create("seen")
+
+    async def script():
+        async with tw.Client(kubeconfig=cluster.kubeconfig, namespace=namespace) as client:
+            held = [client.watch("v1/Secret", timeout=60)]
+            async for change in held[0] if is_held else held.pop():
+                if change.type == "DELETED":
+                    break
+                await client.delete("v1/Secret", "seen")
+        return change.object["metadata"]["name"]
+
+    assert asyncio.run(script()) == "seen"
+    gc.collect()
+    assert caplog.messages == []

@@ -41,13 +41,34 @@ class TimeLimit:
     async def items(
         self, stream: AsyncGenerator[_T, None], requesting: Callable[[], AbstractContextManager[object]]
     ) -> AsyncGenerator[_T, None]:
-        """Yield a stream's items. The limit and `requesting` apply only while one is awaited."""
-        async with aclosing(stream):
+        """Yield a stream's items. The limit applies only while one is awaited.
+
+        A task reads the stream, and closes it on being cancelled. If closing this generator had to wait for that, the
+        end of `asyncio.run` would try to close the nested generators at the same time, and log errors.
+        """
+        asked: asyncio.Queue[asyncio.Future[tuple[_T] | None]] = asyncio.Queue()
+
+        async def read() -> None:
+            async with aclosing(stream):
+                while True:
+                    answer = await asked.get()
+                    try:
+                        with requesting():
+                            outcome: tuple[_T] | None = (await anext(stream),)
+                    except StopAsyncIteration:
+                        outcome = None
+                    answer.set_result(outcome)
+
+        reader = asyncio.create_task(read())
+        try:
             while True:
+                asked.put_nowait(answer := asyncio.get_running_loop().create_future())
                 async with self.enforced():
-                    with requesting():
-                        try:
-                            item = await anext(stream)
-                        except StopAsyncIteration:
-                            return
-                yield item
+                    await asyncio.wait([answer, reader], return_when=asyncio.FIRST_COMPLETED)
+                if not answer.done():
+                    reader.result()
+                if (outcome := answer.result()) is None:
+                    return
+                yield outcome[0]
+        finally:
+            reader.cancel()
