@@ -100,7 +100,7 @@ def test_files_as_people_save_them_give_the_same_class(dry_run, tmp_path):
 @pytest.mark.parametrize(
     ("bodies", "flags", "words"),
     [
-        ([], "", "either a chart or at least one manifest"),
+        ([], "", "app.yaml has no objects"),
         ([SERVICE, SERVICE], "", "Service web is in the manifests 2 times"),
         ([{"kind": "Service"}], "", "app.yaml, document 1. It has no `apiVersion`"),
         (
@@ -117,14 +117,18 @@ def test_files_as_people_save_them_give_the_same_class(dry_run, tmp_path):
         ([ingress("shop.example.com")], "", "Ingress web has the same address shop.example.com/ in every copy"),
         ([body("Service", "a", spec={"ports": [{"nodePort": 30001}]})], "", "Service a has the same nodePort 30001"),
         ([ROLE | {"rules": ["$(TIDEWHEEL_NAMESPACE)"]}], "--allow-cluster-scoped=clusterrole", "its own ClusterRole"),
-        ([SERVICE], "--export=A=service/db", "the Service db, which the source does not have. Its Services are: web"),
+        (
+            [SERVICE, job("has-no-role")],
+            "--export=A=service/db",
+            "the Service db, which the source does not have. Its Services are: web",
+        ),
         ([SERVICE], "--export=A=service/web:https", "the port https of the Service web"),
         ([SERVICE], "--export=A=secret/db", "Give secret/NAME:KEY"),
         ([SERVICE], "--export=namespace=service/web", "has the output namespace already"),
         ([SERVICE], "--export=a']}}=service/web", "cannot name an output"),
         ([workload()], "--parameter=tag=image:nginx", "The images are: example.com:5000/web"),
         ([workload()], "--parameter=n=Deployment/db:spec.replicas", "there is no Deployment db"),
-        ([workload()], "--parameter=n=Deployment/web:spek.replicas", "has nothing on the way"),
+        ([workload()], "--parameter=n=Deployment/web:spec.replcas", "has no such field"),
         ([workload()], "--parameter=n=Deployment/web:spec..replicas", "is not a path"),
         ([workload()], "--parameter=n=Deployment/web:metadata.name", "may not choose which object"),
         ([workload()], "--parameter=n=Deployment/web:spec", "not a single value"),
@@ -150,7 +154,7 @@ def test_bad_manifests_and_flags_are_refused_by_name(refusal, tmp_path, bodies, 
         ([body("Namespace", "prod"), workload(namespace="prod")], "--allow-cluster-scoped=Namespace"),
         ([secret("https://kubernetes.default.svc", "default")], ""),
         ([SERVICE, secret("http://shared-web.default.svc")], ""),
-        ([job("makes-it")], "--export=A=secret/db:password"),
+        ([job("makes-it"), body("RoleBinding", "may", f"{RBAC}/v1")], "--export=A=secret/db:password"),
     ],
 )
 def test_what_copies_can_each_have_is_accepted(dry_run, tmp_path, bodies, flags):
@@ -191,6 +195,7 @@ def test_manifests_that_name_no_namespace_bind_their_own_accounts_and_not_those_
 def test_what_is_missing_is_named(refusal, tmp_path):
     (values := tmp_path / "values.yaml").write_text("a: [1\nb: 2\n")
     assert "values.yaml, line 2" in refusal("--helm", SHOP / "chart", "--values", values)
+    assert "is a Helm chart. Give it to --helm" in refusal("-f", SHOP / "chart")
     assert "There is no chart at ./absent" in refusal("--helm", "./absent")
     assert "neither a chart's folder nor" in refusal("--helm", values)
     assert "cannot name a class" in refusal("-f", write(values, SERVICE), name="Shop")

@@ -97,7 +97,7 @@ def test_a_chart_from_its_pool_s_creation_to_its_deletion(site, name, namespace,
     assert "is being deleted" in tidewheel(*create, code=2)
     site.claims(namespace).patch("first", {"spec": {"lifespan": {"end": (end := "2099-01-01T00:00:00Z")}}})
     eventually(lambda: site.claims(namespace).get("first")["status"]["lifespan"]["end"] == end)
-    tidewheel("claim", name, *site.as_claimant, code=1)
+    assert "takes no new claims" in tidewheel("claim", name, *site.as_claimant, code=1)
 
     # A namespace that sticks is reported with what holds it, and the credentials end before it does.
     held = site.kind("configmaps", warm)

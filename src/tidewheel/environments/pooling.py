@@ -12,6 +12,7 @@ from tidewheel.helpers import Json, omit_none
 CLOSED = {"byName": False, "listed": False}
 """The `claims` of a provider that takes no new ones."""
 
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SLEEP_SCHEMA = {
     "type": "object",
     "required": ["asleep"],
@@ -67,7 +68,7 @@ def pool_of(name: str, spec: ClassSpec, revision: str, settings: Settings) -> Js
         "vars": {"revision": revision},
         "lifespan": _lifespan(spec),
         "deleteUnhealthyResourceHandles": True,
-        "rollingRefresh": {"maxSurge": max(1, math.ceil(spec.size / 2)), "timeout": _seconds(6 * spec.timeout)},
+        "rollingRefresh": {"maxSurge": max(1, math.ceil(spec.size / 2)), "timeout": _duration(6 * spec.timeout)},
         "scaleDownDelay": "1s",
     }
     return _body(settings.pool_kind, name, settings, fields)
@@ -81,11 +82,13 @@ def _holds(condition: str) -> str:
 
 
 def _lifespan(spec: ClassSpec) -> Json | None:
-    return {key: _seconds(span) for key, span in vars(spec.lifespan).items() if span} or None
+    return {key: _duration(span) for key, span in vars(spec.lifespan).items() if span} or None
 
 
-def _seconds(span: timedelta) -> str:
-    return f"{math.ceil(span.total_seconds())}s"
+def _duration(span: timedelta) -> str:
+    """The span in the largest unit that fits it, since some of the pools' fields take only one."""
+    seconds = math.ceil(span.total_seconds())
+    return next(f"{seconds // size}{unit}" for unit, size in _UNITS.items() if seconds % size == 0)
 
 
 def _body(kind: str, name: str, settings: Settings, fields: Json) -> Json:

@@ -4,6 +4,7 @@ import io
 import tarfile
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import tidewheel as tw
@@ -38,9 +39,7 @@ async def class_from(name: str, flags: Mapping[str, Any]) -> EnvironmentClass:
         values = [each for path in flags["values"] for each in _mappings([path])]
         spec.chart = Chart(await pack(flags["chart"], flags["version"]), values)
     else:
-        spec.manifests = checked_objects(
-            kustomize([flags["kustomize"]]) if flags["kustomize"] else read_documents(flags["files"])
-        )
+        spec.manifests = _manifests(flags["files"], flags["kustomize"])
     for written, target in flags["parameters"].items():
         key, _, given_type = written.partition(":")
         if given_type and given_type not in get_args(_Type):
@@ -48,6 +47,14 @@ async def class_from(name: str, flags: Mapping[str, Any]) -> EnvironmentClass:
         found = _chart_value(spec.chart, key, target) if spec.chart else value_in_manifests(spec.manifests, key, target)
         spec.parameters[key] = Parameter(target, given_type or _type_for(key, target, found))
     return EnvironmentClass(name, spec)
+
+
+def _manifests(files: Sequence[str], kustomization: str | None) -> list[Json]:
+    for folder in (each for each in files if Path(each, "Chart.yaml").is_file()):
+        raise tw.TidewheelError(f"{folder} is a Helm chart. Give it to --helm.")
+    if not (objects := checked_objects(kustomize([kustomization]) if kustomization else read_documents(files))):
+        raise tw.TidewheelError(f"{kustomization or ', '.join(files)} has no objects.")
+    return objects
 
 
 def _type_for(name: str, target: str, value: Any) -> _Type:

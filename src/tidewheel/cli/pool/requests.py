@@ -52,6 +52,8 @@ async def create_pool(name: str, flags: Mapping[str, Any]) -> None:
         _say(f"The pool {name} is {change}.")
         if flags["wait"]:
             await _until_full(client, name, generation, 6 * wanted.spec.timeout.total_seconds())
+            if wanted.spec.parameters:
+                await _warn_of_regeneration(client, name)
             where = (word for key in ("kubeconfig", "context") if flags[key] for word in (f"--{key}", flags[key]))
             _say(f"It is ready. To use a copy: {shlex.join(['tidewheel', 'claim', name, *where])} -- COMMAND")
     return None
@@ -88,25 +90,21 @@ async def delete_pool(name: str, flags: Mapping[str, Any]) -> None:
     async with _connect(flags) as client:
         if (found := await _find(client, name)) is None:
             raise tw.TidewheelError(f"There is no pool {name}. `tidewheel pool list` shows those that there are.")
-        states = client.watch(EnvironmentClass, fields={"metadata.name": name}, timeout=_FIRST_ANSWER)
         try:
-            async for change in states:
+            # The watch begins first, since one that began after the class had gone would yield nothing.
+            async for change in client.watch(EnvironmentClass, fields={"metadata.name": name}, timeout=_FIRST_ANSWER):
                 ready = condition_of(change.object, "Ready")
-                if change.type == "DELETED":
-                    return _say(f"The pool {name} is deleted.")
-                if not change.object.metadata.deletion_timestamp:
+                if not change.object.metadata.deletion_timestamp and change.type != "DELETED":
                     await client.delete(EnvironmentClass, name, uid=found.metadata.uid)
-                elif ready is not None and ready.reason == "CopiesClaimed":
-                    held = await client.list(Environment, labels={CLASS_LABEL: name})
-                    claims = sorted(
-                        f"{each.spec.claim_namespace}/{each.spec.claim_name}" for each in held if each.spec.claim_name
-                    )
-                    return _say(
-                        f"The pool {name} takes no new claims. It goes when these are released: {', '.join(claims)}"
-                    )
+                elif change.type == "DELETED" or (ready is not None and ready.reason == "CopiesClaimed"):
+                    break
         except TimeoutError:
             _fail(f"The pool {name} is marked for deletion, but the operator has not deleted it yet.", TIMED_OUT)
-    return None
+        held = (each.spec for each in await _copies(client, name) if each.spec.claim_name)
+        if claims := ", ".join(sorted(f"{each.claim_namespace}/{each.claim_name}" for each in held)):
+            _say(f"The pool {name} takes no new claims. It goes when these are released: {claims}")
+        else:
+            _say(f"The pool {name} is deleted.")
 
 
 @asynccontextmanager
@@ -126,6 +124,20 @@ async def _find(client: tw.Client, name: str) -> EnvironmentClass | None:
     return found[0] if found else None
 
 
+async def _copies(client: tw.Client, name: str) -> list[Environment]:
+    found = await client.list(Environment, labels={CLASS_LABEL: name})
+    return [each for each in found if not each.metadata.deletion_timestamp]
+
+
+async def _warn_of_regeneration(client: tw.Client, name: str) -> None:
+    spares = (each for each in await _copies(client, name) if not each.spec.claim_name)
+    if names := ", ".join(sorted({secret for each in spares for secret in each.status.regenerated_secrets})):
+        _say(
+            f"An upgrade of the chart would generate new values for the Secret {names}. So a claim that sets a "
+            "parameter waits for a new installation, and cannot change it later. A chart avoids that with `lookup`."
+        )
+
+
 async def _until_full(client: tw.Client, name: str, generation: int, seconds: float) -> None:
     loop, said = asyncio.get_running_loop(), None
     hint = loop.call_later(_HINT_AFTER, _say, f"The operator has not answered yet. Is it running? {_START_OPERATOR}")
@@ -141,7 +153,7 @@ async def _until_full(client: tw.Client, name: str, generation: int, seconds: fl
                     return
                 if stalled is not None:
                     _fail(f"{ready.message}\nThe pool keeps trying. `tidewheel pool delete {name}` stops that.", FAILED)
-                if ready.message != said:
+                if ready.reason != "ChildNotReady" and ready.message != said:
                     hint.cancel()
                     limit.reschedule(loop.time() + seconds)
                     _say(said := ready.message)

@@ -49,8 +49,10 @@ def parse_output(name: str, text: str) -> Output:
 
 
 def check_outputs(outputs: Mapping[str, str], objects: Sequence[Json]) -> None:
-    """Refuse an output that the source lacks, unless it has a Job or a custom resource, which might make it."""
-    may_make_more = any(each["kind"] == "Job" or group_and_kind(each)[0] not in BUILTIN_GROUPS for each in objects)
+    """Refuse an output that the source lacks, unless a custom resource or a pod with a role might make it."""
+    may_make_more = any(
+        each["kind"].endswith("RoleBinding") or group_and_kind(each)[0] not in BUILTIN_GROUPS for each in objects
+    )
     for name, text in outputs.items():
         output = parse_output(name, text)
         candidates = {each["metadata"]["name"]: each for each in objects if group_and_kind(each) == ("", output.kind)}

@@ -75,9 +75,9 @@ def _places(objects: Sequence[Json], name: str, target: str) -> list[tuple[Any, 
         raise SourceError(f"{cannot}: a claim may not choose which object is made.")
     for step in parents:
         holder = _step_into(holder, step)
-    # The last field may be left to its default, as `replicas` often is.
-    if not (isinstance(holder, dict) and isinstance(last, str)) and _step_into(holder, last) is _ABSENT:
-        raise SourceError(f"{cannot}: the {parts[1]} has nothing on the way to that field.")
+    # A count of replicas is often left to its default. Any other field that is absent is most likely misspelt.
+    if _step_into(holder, last) is _ABSENT and not (steps == ["spec", "replicas"] and isinstance(holder, dict)):
+        raise SourceError(f"{cannot}: the {parts[1]} has no such field. Check it, or give it a value in the manifest.")
     return [(holder, last)]
 
 

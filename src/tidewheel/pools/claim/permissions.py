@@ -35,7 +35,8 @@ def by_name_denial(context: TemplateContext, provider: Json, index: GetProviderI
     """Why a claim may not name this provider in `spec.provider`, if it may not."""
     spec, name = provider["spec"], provider["metadata"]["name"]
     if (is_allowed := spec.get("claims", {}).get("byName")) is False:
-        return f"{provider_title(provider)} cannot be claimed by name."
+        is_closed = spec["claims"].get("listed") is False
+        return f"{provider_title(provider)} {'takes no new claims' if is_closed else 'cannot be claimed by name'}."
     if is_allowed or any(map(spec.get, _FOR_CLAIMS)) or not (parents := index().linking_to(name)):
         return None
     if spec.get("parameters") and not _has_limiting_ancestor(context, name, index):

@@ -101,7 +101,7 @@ def resource_health(context: TemplateContext, resource: ManagedResource) -> Heal
         return Health(None, False, missing)
     healthy, error = _run_check(context, provider, "healthCheck", live)
     if healthy is False:
-        return Health(False, False, NotReady("Unhealthy", f"Its healthCheck is false.{_own_account(live)}"))
+        return Health(False, False, NotReady("Unhealthy", _own_account(live) or "Its healthCheck is false."))
     warning = error and f"Its healthCheck {error}"
     # An unbound handle with a resource that is going or has failed counts as unhealthy, so that nobody is given it.
     if_failed = False if context.handle and not is_bound(context.handle) else healthy
@@ -109,9 +109,8 @@ def resource_health(context: TemplateContext, resource: ManagedResource) -> Heal
         return Health(if_failed, False, NotReady("ResourceMissing", "It is being deleted.", stalled=False), warning)
     if provider["spec"].get("readinessCheck"):
         ready, failure = _run_check(context, provider, "readinessCheck", live)
-        problem = NotReady(
-            "NotReady", f"Its readinessCheck {failure or 'is false.'}{_own_account(live)}", stalled=False
-        )
+        why = f"Its readinessCheck {failure}" if failure else _own_account(live) or "Its readinessCheck is false."
+        problem = NotReady("NotReady", why, stalled=False)
         return Health(healthy, ready, None if ready else problem, warning)
     if (verdict := resource.by_kind or readiness.assess(live)).state == "ready":
         return Health(healthy, None, None, warning)
@@ -127,9 +126,9 @@ def resource_health(context: TemplateContext, resource: ManagedResource) -> Heal
 
 
 def _own_account(live: Json) -> str:
-    """What the resource's `Ready` condition says is wrong, after a space. Its claim shows all of its status anyway."""
+    """What the resource's `Ready` condition says is wrong. Its claim shows all of its status anyway."""
     ready = find_condition(live, "Ready")
-    return f" {ready['message']}" if ready.get("status") == "False" and ready.get("message") else ""
+    return str(ready["message"]) if ready.get("status") == "False" and ready.get("message") else ""
 
 
 def _overall(values: Sequence[bool | None]) -> bool | None:
