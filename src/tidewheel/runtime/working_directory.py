@@ -16,9 +16,9 @@ from types import ModuleType
 from tidewheel.objects.errors import TidewheelError
 
 LIBRARIES = frozenset(
-    "aiohttp ansible click cryptography httptools jinja2 jmespath jsonschema_rs kopf kubernetes kubernetes_asyncio "  # noqa: SIM905
-    "msgspec opentelemetry prometheus_client pydantic pykube pyngrok pytest python_socks rattler regex requests rich "
-    "tidewheel urllib3 uvloop yaml yarl".split()
+    "aiohttp ansible click cronsim cryptography httptools jinja2 jmespath jsonschema_rs kopf kubernetes "  # noqa: SIM905
+    "kubernetes_asyncio msgspec opentelemetry prometheus_client pydantic pykube pyngrok pytest python_socks rattler "
+    "regex requests rich tidewheel tzdata urllib3 uvloop yaml yarl".split()
 )
 """The packages that Tidewheel may import."""
 
