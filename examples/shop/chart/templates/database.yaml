@@ -31,7 +31,7 @@ spec:
             - |
               if [ ! -d /data/db ]; then
                 rm -rf /data/new
-                printenv PGPASSWORD | initdb -D /data/new -U postgres -A scram-sha-256 --pwfile /dev/stdin --no-sync
+                printenv PGPASSWORD | initdb -D /data/new -E UTF8 -U postgres -A scram-sha-256 --pwfile /dev/stdin --no-sync
                 echo 'host all all all scram-sha-256' >> /data/new/pg_hba.conf
                 mv /data/new /data/db
               fi

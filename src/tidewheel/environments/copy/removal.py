@@ -80,7 +80,7 @@ async def until_changed(environment: Environment, ctx: tw.Context, *, only_delet
             or (not only_deletion and now.generation != meta.generation)
         ):
             break
-    raise tw.Pending("It has changed.", reason="Changed", retry_after=0)
+    raise tw.Pending("Its claim has changed.", reason="Changed", retry_after=0)
 
 
 async def _finish_with_helm(environment: Environment, ctx: tw.Context, home: str) -> None:
