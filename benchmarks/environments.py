@@ -1,6 +1,6 @@
 """Warm claims of a Helm chart, from the start of `tidewheel claim` to the start of its command.
 
-The pool has N copies of examples/shop on simulated nodes. 30 claims are made one by one, each once the pool is full and
+The pool has N copies of examples/shop on simulated nodes. 20 claims are made one by one, each once the pool is full and
 the operator idle again. The claimant has only the chart's claimant role, so its token and password reach it through the
 pools operator. Idle requests are those that the server counts for any kind that the operators use.
 """
@@ -30,7 +30,7 @@ FIGURES = (
     Figure("idle_cpu_seconds", "Idle minute: CPU s"),
     Figure("resident_mb", "Memory, MB"),
 )
-CLAIMS, UPGRADED_CLAIMS = 30, 3
+CLAIMS, UPGRADED_CLAIMS = 20, 3
 ROOT = Path(__file__).parents[1]
 MODULES = ("-m", "tidewheel.pools", "-m", "tidewheel.environments")
 GROUPS = ("tidewheel.dev", DOMAIN, "apps", "batch", "rbac.authorization.k8s.io")
@@ -86,8 +86,8 @@ async def requests(api):
 
 async def measure(bench):
     os.environ["PATH"] = f"{install_packages('kubernetes-helm 4.*') / 'bin'}{os.pathsep}{os.environ['PATH']}"
-    bench.cluster.install_crds(list(yaml.safe_load_all(await tidewheel("crds", *MODULES))))
-    bench.cluster.nodes.start()
+    await asyncio.to_thread(bench.cluster.install_crds, list(yaml.safe_load_all(await tidewheel("crds", *MODULES))))
+    await asyncio.to_thread(bench.cluster.nodes.start)
     claimant = await log_in_as_claimant(bench)
     async with bench.operator("environments") as operator:
 
