@@ -5,6 +5,7 @@ A copy takes seconds to make and to remove, so each test follows a few copies th
 
 import base64
 import json
+import subprocess
 import sys
 
 import pytest
@@ -13,7 +14,6 @@ import tidewheel as tw
 from tests.environments.sources import SHOP, body, chart, crd, job, workload, write
 from tests.support import ApiError, eventually
 from tests.support.charts import RBAC
-from tidewheel.claims import claim
 from tidewheel.environments.source.served import CRD
 from tidewheel.helpers import dig, find_condition
 
@@ -131,11 +131,14 @@ def test_manifests_are_moved_to_the_copy_and_sleep_and_are_reused(site, name, na
     assert site.classes.get(name) is None
     tidewheel(*create, "--allow-cluster-scoped=ClusterRole", "--allow-cluster-scoped=ClusterRoleBinding")
 
-    printing = "import os, tidewheel as tw; open(os.environ['OUT'], 'w').write(tw.SyncClient().namespace)"
-    out, reuse = tmp_path / "out", ("--name=pr-1", "--reuse")
-    tidewheel("claim", name, *site.as_claimant, *reuse, "--", "env", f"OUT={out}", sys.executable, "-c", printing)
+    reuse, printing = (
+        ("--name=pr-1", "--reuse"),
+        ("kubectl", "get", "deployment/web", "-o=jsonpath={.metadata.namespace}"),
+    )
+    command = [sys.executable, "-m", "tidewheel", "claim", name, *site.as_claimant, *reuse, "--", *printing]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     (copy,) = site.copies(name)
-    assert out.read_text() == copy
+    assert printed == copy
     deployments, sets = (site.kind(each, copy, "apps/v1") for each in ("deployments", "statefulsets"))
     jobs, bindings = site.kind("jobs", copy, "batch/v1"), site.kind("clusterrolebindings", None, f"{RBAC}/v1")
     assert deployments.get("web")["status"]["availableReplicas"] == 2
@@ -183,9 +186,10 @@ def test_a_copy_that_fails_says_why_and_is_retried_with_a_back_off(site, name, t
 
     site.classes.patch(name, {"spec": {"manifests": [secret], "sleep": {"after": "1s"}}})
     eventually(lambda: find_condition(site.classes.get(name), "Ready")["status"] == "True", 60)
-    with claim(name, namespace=site.home) as environment:
-        copy = environment.summary["namespace"]
-        eventually(lambda: find_condition(site.environments.get(copy), "Asleep")["status"] == "True")
+    claims = site.claims(site.home)
+    claims.create(name, {"provider": {"name": name}})
+    eventually(lambda: "It is asleep" in find_condition(claims.get(name), "Ready")["message"], 60)
+    claims.delete(name)
 
 
 def test_no_upgrade_or_crash_gives_a_copy_a_password_that_its_data_lacks(site, name, namespace, tidewheel, tmp_path):

@@ -114,12 +114,12 @@ def _faults_of_objects(spec: ClassSpec, objects: Sequence[Json], namespace: str,
 
 
 def _names_original(body: Json, written: str | None, objects: Sequence[Json]) -> bool:
-    """Whether it has the host of a Service in the manifests' namespace, or with none, of their own in `default`."""
+    """Whether it has the host of one of the manifests' own Services, or of any in a namespace that they name."""
     text = " ".join([encode_json(body).decode(), *secret_values([body] if body["kind"] == "Secret" else [])])
-    names = set(re.findall(rf"(?<![\w-])([\w-]*)\.{re.escape(written or 'default')}\.svc\b", text))
-    if written is None:
-        return any(each["kind"] == "Service" and each["metadata"]["name"] in names for each in objects)
-    return bool(names - {"kubernetes"})
+    # Without `.svc`, only a Service's name tells a host from any other text with a dot.
+    hosts = re.findall(rf"(?<![\w-])([\w-]*)\.{re.escape(written or 'default')}(?:(\.svc)\b|(?![\w.-]))", text)
+    own = {each["metadata"]["name"] for each in objects if each["kind"] == "Service"}
+    return any(name in own or (written and suffix and name != "kubernetes") for name, suffix in hosts)
 
 
 def _conflicts(spec: ClassSpec, ours: Sequence[Json], theirs: Sequence[Json], served: ServedKinds) -> Iterator[str]:
