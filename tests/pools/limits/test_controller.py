@@ -278,3 +278,32 @@ def test_two_operators_hold_the_limits_in_a_burst_though_they_lag_and_are_killed
         eventually(lambda: sum(map(alone.pools.get(pool)["status"]["claims"].get, ("hits", "misses"))) == 23)
     assert not any("Traceback" in each.log() for each in started)
     assert most_bound(alone.handles, since, use["name"]) == {"total": 3, **{team.namespace: 2 for team in teams}}
+
+
+def test_replicas_with_shards_share_one_limit(cluster, alone, builtin, tmp_path):
+    since = alone.site.api.get(alone.handles.path())["metadata"]["resourceVersion"]
+    provider, leases = (
+        alone.provider(limits={"total": 3}),
+        builtin("leases", "coordination.k8s.io/v1").within(alone.home),
+    )
+    flags = ("-n", alone.namespace, f"--leader-elect={alone.home}/pools", "--shards=4")
+
+    def holders():
+        shards = (each for each in leases.list() if re.search(r"-\d$", each["metadata"]["name"]))
+        return sorted(Counter(each["spec"].get("holderIdentity") for each in shards).values())
+
+    def release_those_that_are_ready():
+        for each in (listed := alone.claims.list()):
+            if conditions(each).get("Ready", "?")[0] == "True" and "deletionTimestamp" not in each["metadata"]:
+                alone.claims.delete(each["metadata"]["name"])
+        return not listed
+
+    with ExitStack() as stack:
+        for name in "ab":
+            stack.enter_context(alone.site.operator(tmp_path / name, cluster.kubeconfig, alone.home, *flags))
+        eventually(lambda: holders() == [2, 2], timeout=60)
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(alone.claim, (f"c{at}" for at in range(12))))
+        eventually(lambda: Counter(conditions(each)["Ready"][1] for each in alone.claims.list())["LimitReached"] == 9)
+        eventually(release_those_that_are_ready, timeout=60)
+    assert most_bound(alone.handles, since, provider)["total"] == 3
