@@ -165,9 +165,13 @@ def test_a_run_is_stopped_before_its_pod_is_killed(lifecycle, governor):
     runner = lifecycle.runner(heartbeats=True)
     lifecycle.change(runner.pod, metadata={"finalizers": ["example.com/kubelet"]})
     lifecycle.subject(governor)
-    runner.take()
+    run = runner.take()
     lifecycle.delete(runner.pod)
     eventually(lambda: b"about to be killed" in runner.beat().data)
+    # It asks for other work if the kubelet's signal has yet to come.
+    assert runner.ask() is None
+    lifecycle.change(runner.pod, metadata={"finalizers": None})
+    assert "failures" not in lifecycle.until_state(run, "pending")["status"]
 
 
 @pytest.mark.parametrize("of_action", [False, True])

@@ -37,6 +37,8 @@ class Caller:
     runner_ref: Json | None = None
     pod_ref: Json | None = None
     retiring: bool = False
+    is_terminating: bool = False
+    """Whether its pod is being deleted."""
 
 
 class _LiveReadLimiter:
@@ -110,7 +112,8 @@ async def _pod(ctx: tw.ServiceContext, settings: Settings, bearer: BearerToken, 
     if not is_genuine:
         return None
     runner_ref = _runner_ref(ctx, settings, bearer.runner)
-    return Caller(bearer.runner, bearer.host, runner_ref, reference(pod), is_retiring(settings, pod))
+    is_terminating = "deletionTimestamp" in pod["metadata"]
+    return Caller(bearer.runner, bearer.host, runner_ref, reference(pod), is_retiring(settings, pod), is_terminating)
 
 
 async def _remote(ctx: tw.ServiceContext, settings: Settings, bearer: BearerToken, fetch: _Fetch) -> Caller | None:

@@ -84,6 +84,9 @@ class Dispatcher:
 
     async def next_run(self, poll: Poll) -> Json | None:
         """Assign a run to the caller and return the response's body, or None if none comes in time."""
+        if poll.caller.is_terminating:
+            # We may have stopped its run ourselves, which is no failure. The run is retried when the pod has gone.
+            return None
         name, deadline = poll.caller.name, self._ctx.monotonic() + self._settings.poll_timeout
         # A connection can die unseen. The runner's newer request is the one that it waits on.
         if (older := self._polls.get(name)) is not None:
