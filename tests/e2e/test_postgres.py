@@ -69,7 +69,20 @@ def test_a_row_survives_kills_a_new_setting_a_restore_and_a_deletion(
 
     def sql(text, database="app"):
         """Connect as an application does. The Service's rules follow a new pod within moments."""
-        psql = ("env", f"PGPASSWORD={password()}", "psql", "-h", "shop", "-U", "postgres", "-d", database, "-Atq")
+        # A connection to the address of a pod that has just gone gets no answer.
+        psql = (
+            "env",
+            "PGCONNECT_TIMEOUT=5",
+            f"PGPASSWORD={password()}",
+            "psql",
+            "-h",
+            "shop",
+            "-U",
+            "postgres",
+            "-d",
+            database,
+            "-Atq",
+        )
 
         def run(text, **options):
             return kubectl("exec", "client", "--namespace", namespace, "--", *psql, "-c", text, **options)
