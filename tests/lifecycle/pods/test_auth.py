@@ -71,7 +71,8 @@ def test_a_remote_token_is_issued_listed_and_revoked(harness, shared_proxy, toke
     assert token not in json.dumps(secret) + str([base64.b64decode(value) for value in secret["data"].values()])
     assert tokens("list").split()[3:5] == ["build", "(unused)"]
     caller = eventually(lambda: harness.authenticate("build", "Host.example", token))
-    assert caller == {"runner": "build", "name": "remote_build", "runner_ref": None, "pod_ref": None, "retiring": False}
+    of_no_pod = {"pod_ref": None, "retiring": False, "is_terminating": False}
+    assert caller == {"runner": "build", "name": "remote_build", "runner_ref": None, **of_no_pod}
     assert tokens("list").split()[3:5] == ["build", "Host.example"]
     assert harness.authenticate("build", "Host.example", base64.b64decode(secret["data"]["sha256"]).decode()) is None
 
