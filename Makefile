@@ -118,4 +118,4 @@ constraints:
 	rm -rf .venv-pins
 
 clean:
-	rm -rf $(DEV) $(LEAN) $(DEMO) .venv-matrix .venv-pins site .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+	rm -rf $(DEV) $(LEAN) $(DEMO) .venv-python .venv-matrix .venv-pins site .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
