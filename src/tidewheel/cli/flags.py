@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from tidewheel.objects.errors import TidewheelError
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 _TRUTHS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
 
@@ -32,6 +34,13 @@ class KubectlCommand(click.Command):
                 yield from [name] if _TRUTHS[value.lower()] else option.secondary_opts
             elif not lenient:
                 raise click.BadParameter(f"{value!r} is neither true nor false.", param_hint=name)
+
+
+def cluster_options(command: _F) -> _F:
+    """Add the flags that choose the cluster."""
+    command = click.option("--context", metavar="NAME", help="The kubeconfig's context to use.")(command)
+    text = "By default, the files in KUBECONFIG, or ~/.kube/config."
+    return click.option("--kubeconfig", type=click.Path(readable=False), help=text)(command)
 
 
 def parsed_by(parse: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:

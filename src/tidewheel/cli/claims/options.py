@@ -9,6 +9,7 @@ import click
 
 from tidewheel.claims.options import CLAIM_VARIABLE, ClaimLocation, check_name
 from tidewheel.claims.types import ClaimError, ClaimTimeout
+from tidewheel.cli.flags import cluster_options
 from tidewheel.objects.errors import TidewheelError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -18,12 +19,10 @@ FAILED, REFUSED, TIMED_OUT, INTERRUPTED = 1, 2, 3, 130
 
 def location_options(command: _F) -> _F:
     """Add the flags that choose the cluster, the API group and the namespace."""
-    file = click.Path(readable=False)
     flags = (
         click.option("-n", "--namespace", metavar="NAME", help="By default, that of the context."),
         click.option("--domain", metavar="GROUP", help="The API group of pools. By default OPERATOR_DOMAIN, or found."),
-        click.option("--kubeconfig", type=file, help="By default, the files in KUBECONFIG, or ~/.kube/config."),
-        click.option("--context", metavar="NAME", help="The kubeconfig's context to use."),
+        cluster_options,
     )
     for option in reversed(flags):
         command = option(command)

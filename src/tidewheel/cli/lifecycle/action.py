@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tidewheel.claims.options import to_seconds
-from tidewheel.cli.flags import KubectlCommand, parse_parameters, parsed_by
+from tidewheel.cli.flags import KubectlCommand, cluster_options, parse_parameters, parsed_by
 from tidewheel.objects.codec import omit_none
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.schedules import Schedule
@@ -37,12 +37,10 @@ _Command = Callable[..., None]
 
 def _options(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
     """Add these flags to a command, and then those that choose the cluster, the API group and the namespace."""
-    file = click.Path(readable=False)
     location = (
         click.option("-n", "--namespace", metavar="NAME", help="By default OPERATOR_NAMESPACE, or the context's."),
         click.option("--domain", metavar="GROUP", help="The API group of lifecycle. By default ANARCHY_DOMAIN."),
-        click.option("--kubeconfig", type=file, help="By default, the files in KUBECONFIG, or ~/.kube/config."),
-        click.option("--context", metavar="NAME", help="The kubeconfig's context to use."),
+        cluster_options,
     )
 
     def add(command: _Command) -> _Command:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tidewheel.cli.claims.options import exit_codes
-from tidewheel.cli.flags import KubectlCommand, parsed_by
+from tidewheel.cli.flags import KubectlCommand, cluster_options, parsed_by
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.times import parse_interval
 
@@ -42,13 +42,6 @@ def _pair_option(flag: str, name: str, metavar: str, text: str) -> Callable[[Any
 
 def _span_option(flag: str, text: str) -> Callable[[Any], Any]:
     return click.option(flag, metavar="DURATION", callback=parsed_by(parse_interval), help=text)
-
-
-def _cluster_options(command: Callable[..., None]) -> Callable[..., None]:
-    kubeconfig = click.option(
-        "--kubeconfig", type=_FILE, help="By default, the files in KUBECONFIG, or ~/.kube/config."
-    )
-    return kubeconfig(click.option("--context", metavar="NAME", help="The kubeconfig's context to use.")(command))
 
 
 @click.group()
@@ -89,7 +82,7 @@ def pool() -> None:
 @click.option("--wait/--no-wait", default=True, help="Wait until the spares are ready (the default).")
 @click.option("--dry-run", is_flag=True, help="Check the class without a cluster, and make nothing.")
 @click.option("-o", "--output", type=click.Choice(["yaml", "json"]), help="Print the class.")
-@_cluster_options
+@cluster_options
 def create(name: str, **flags: Any) -> None:
     """Make or update a pool of a chart, a kustomization or manifests.
 
@@ -107,7 +100,7 @@ def create(name: str, **flags: Any) -> None:
 
 
 @pool.command("list", cls=KubectlCommand)
-@_cluster_options
+@cluster_options
 def list_(**flags: Any) -> None:
     """Show each pool's spare and claimed copies, and what is wrong with it."""
     from tidewheel.cli.pool.requests import list_pools
@@ -118,7 +111,7 @@ def list_(**flags: Any) -> None:
 
 @pool.command(cls=KubectlCommand)
 @click.argument("name")
-@_cluster_options
+@cluster_options
 def delete(name: str, **flags: Any) -> None:
     """Delete a pool and its spares. Claimed copies stay until they are released."""
     from tidewheel.cli.pool.requests import delete_pool
