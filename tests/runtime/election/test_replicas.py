@@ -1,6 +1,7 @@
 """Replicas in processes of their own, on the real API server."""
 
 import gc
+import itertools
 import os
 import re
 import signal
@@ -15,6 +16,7 @@ from tests.support import eventually
 from tests.support.sources import operator_source
 from tests.support.stored import status
 from tidewheel.cli.run.command import run
+from tidewheel.runtime.election.assignment import shard_of
 
 HANDLERS = """
 import tidewheel as tw
@@ -202,8 +204,14 @@ def test_a_replica_that_cannot_renew_stops_before_another_starts(replica, widget
     assert cut_off.calls("stopped")[0]["at"] < started[0]["at"]
 
 
-def test_shards_are_spread_and_a_handover_drains(replica, widgets, leases, gate):
-    names = [f"w{number}" for number in range(24)]
+def names_in(namespace, shard, shards, count):
+    """Return names that are in one shard. The namespace is random, so fixed names could leave a shard empty."""
+    names = (f"w{number}" for number in itertools.count())
+    return list(itertools.islice((name for name in names if shard_of(f"{namespace}/{name}", shards) == shard), count))
+
+
+def test_shards_are_spread_and_a_handover_drains(replica, namespace, widgets, leases, gate):
+    names = [name for shard in range(6) for name in names_in(namespace, shard, 6, 4)]
     first = leading(replica("--shards=6"))
     for name in names:
         widgets.create(name, {"waits": True}, labels={"daemon": "yes"})
