@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import asynccontextmanager
 
 import yaml
 
@@ -32,11 +33,12 @@ FIGURES = (
     Figure("bound_p99_ms", "Claim bound, p99 ms"),
     Figure("bound_p50_units", "Claim bound, p50 units", at_most(6)),
     Figure("ready_p50_ms", "Claim ready, p50 ms"),
+    Figure("ready_p50_units", "Claim ready, p50 units", at_most(12)),
     Figure("burst_seconds", "Burst, all bound, s"),
-    Figure("burst_units", "Burst, all bound, units", at_most(400)),
+    Figure("burst_units", "Burst, all bound, units", at_most(350)),
     Figure("burst_ready_seconds", "Burst, all ready, s"),
     Figure("served_warm", "Claims served warm, of 150"),
-    Figure("requests_per_claim", "Requests a claim, with its replacement", at_most(15)),
+    Figure("requests_per_claim", "Requests a claim, with its replacement", at_most(9)),
     Figure("idle_requests", "Idle minute: requests other than watches", at_most(0)),
     Figure("idle_cpu_seconds", "Idle minute: CPU s"),
     Figure("resident_mb", "Memory after the burst, MB", at_most(90)),
@@ -66,7 +68,7 @@ class Driver:
     def __init__(self, api):
         self.api, self.changed, self.own_requests = api, asyncio.Event(), 0
         self.live = {"handle": set(), "claim": set(), "widget": set()}
-        self.warm = set()
+        self.warm, self.events = set(), 0
         self.times = {"posted": {}, "bound": {}, "mirrored": {}, "ready": {}}
         self.pairs = set()
         """Every (handle, claim) that either side ever showed."""
@@ -93,6 +95,7 @@ class Driver:
                     self.changed.set()
 
     def note(self, kind, event, now):
+        self.events += 1
         body, exists = event["object"], event["type"] != "DELETED"
         name, spec, status = body["metadata"]["name"], body["spec"], body.get("status", {})
         (self.live[kind].add if exists else self.live[kind].discard)(name)
@@ -114,9 +117,12 @@ class Driver:
             self.changed.clear()
             await self.changed.wait()
 
-    async def claim(self, name):
+    async def post_claim(self, name):
         self.times["posted"][name] = time.monotonic()
         await self.create("claim", name, {"provider": {"name": NAME}})
+
+    async def claim(self, name):
+        await self.post_claim(name)
         await self.until(lambda: name in self.times["mirrored"])
 
     async def settled(self, size):
@@ -133,14 +139,31 @@ class Driver:
         return await counted_requests(self.api, (DOMAIN, GROUP), ("namespaces", "events"), watches) - self.own_requests
 
     async def tear_down(self):
-        faults = {"lost": len(self.times["posted"]) - len(self.live["claim"])}
+        self.check()
         await self.delete("pool", NAME)
         await asyncio.gather(*(self.delete("claim", name) for name in list(self.live["claim"])))
         await self.until(lambda: not any(self.live.values()))
+        self.check(is_torn_down=True)
+
+    def check(self, is_torn_down=False):
+        """Fail the run if a claim is missing, or if anything was bound twice."""
+        faults = {"lost": 0 if is_torn_down else len(self.times["posted"]) - len(self.live["claim"])}
         for side, what in enumerate(("handles with two claims", "claims with two handles")):
             faults[what] = sum(count > 1 for count in Counter(pair[side] for pair in self.pairs).values())
         if any(faults.values()):
             raise BenchmarkError(f"The operator made mistakes: {faults}.")
+
+
+@asynccontextmanager
+async def driving(cluster):
+    """A `Driver` whose watches run for the length of the block."""
+    async with session(cluster, 0) as api, asyncio.TaskGroup() as group:
+        driver = Driver(api)
+        watches = [group.create_task(driver.watch(kind)) for kind in driver.live]
+        await driver.create("provider", NAME, PROVIDER)
+        yield driver
+        for watch in watches:
+            watch.cancel()
 
 
 async def counted_requests(api, groups, resources, watches):
@@ -201,10 +224,7 @@ async def claim_phases(driver, size):
 
 async def measure(bench):
     await prepare(bench.api)
-    async with session(bench.cluster, 0) as api, bench.operator("pools") as operator, asyncio.TaskGroup() as group:
-        driver = Driver(api)
-        watches = [group.create_task(driver.watch(kind)) for kind in driver.live]
-        await driver.create("provider", NAME, PROVIDER)
+    async with bench.operator("pools") as operator, driving(bench.cluster) as driver:
         await operator.idle()
         began = time.monotonic()
         await driver.create("pool", NAME, {"minAvailable": bench.objects, "provider": {"name": NAME}})
@@ -219,7 +239,5 @@ async def measure(bench):
         figures["idle_requests"] = await driver.requests(watches=False) - before
         figures["idle_cpu_seconds"] = operator.cpu() - cpu
         await driver.tear_down()
-        for watch in watches:
-            watch.cancel()
-    figures["bound_p50_units"] = figures["bound_p50_ms"] / figures["unit_ms"]
+    figures |= {f"{mark}_p50_units": figures[f"{mark}_p50_ms"] / figures["unit_ms"] for mark in ("bound", "ready")}
     return figures | {"burst_units": figures["burst_seconds"] * 1000 / figures["unit_ms"]}
