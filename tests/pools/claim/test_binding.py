@@ -4,8 +4,8 @@ import pytest
 
 from tests.pools.bodies import claim, entry, handle, provider, template_context
 from tests.support import eventually
-from tests.support.pools import Pools
-from tidewheel.pools.api.annotations import RESERVED_HANDLE
+from tests.support.pools import Pools, conditions
+from tidewheel.pools.api.annotations import FIRST_INTENT, RESERVED_HANDLE
 from tidewheel.pools.api.fields import handle_name
 from tidewheel.pools.claim.binder import bind_free_handle
 from tidewheel.pools.claim.request import evaluate_claim
@@ -81,14 +81,126 @@ def test_a_warm_claim_takes_the_planned_writes_and_no_reads(pools, proxy):
         parts = [(each.method, *each.path.split("/")[6:]) for each in made]
         return [" ".join([method, kind, *rest[1:]]) for method, kind, *rest in parts if kind in kinds]
 
-    # On a slow machine the new state is shown before the handle has answered.
-    assert steps("resourceclaims") in [["PATCH resourceclaims", *["PATCH resourceclaims status"] * n] for n in (2, 3)]
+    assert steps("resourceclaims") == ["PATCH resourceclaims", "PATCH resourceclaims status"]
     assert sorted(steps("things")) == ["PATCH things", "POST things"]
-    assert sorted(steps("resourcehandles")) == [
-        *["PATCH resourcehandles"] * 2,
-        *["PATCH resourcehandles status"] * 3,
-        "POST resourcehandles",
-    ]
+    replacement = ["POST resourcehandles", "PATCH resourcehandles status"]
+    assert sorted(steps("resourcehandles")) == sorted(["PATCH resourcehandles", *replacement])
+    assert pools.ready()["status"]["resources"][0]["state"]["metadata"]["annotations"].items() >= {
+        (pools.key("resource-claim-name"), "c"),
+        (pools.key("resource-claim-namespace"), pools.namespace),
+    }
+
+    # The grant was left to the binding, which an ignored handle loses.
+    pools.ignore(pools.handles, warm)
+    granted = eventually(lambda: pools.handles.get(warm)["status"]["granted"])
+    assert granted["provider"] == {"name": pools.name(), "parameterValues": {"size": 1}}
+    assert granted["lifespan"]["start"] == pools.claims.get("c")["status"]["lifespan"]["start"]
+
+
+def ready_statuses(pools, proxy):
+    """The statuses that the operator has sent for the claim with a true `Ready`."""
+    sent = [each.body[0]["value"] for each in proxy.requests(path=f"/{pools.namespace}/resourceclaims/c/status$")]
+    return [each for each in sent if conditions({"status": each})["Ready"][0] == "True"]
+
+
+@pytest.mark.parametrize("what", ["parameter", "override", "status", "summary", "link", "refusal"])
+def test_a_warm_claim_is_not_ready_before_all_that_it_changes_is_in_place(pools, proxy, what):
+    def override(variable, name="p"):
+        spec = {"for": "{{ " + variable + " | default('-') }}"}
+        return {"override": pools.override(name + "-{{ guid }}", spec=spec)}
+
+    linked = pools.provider("linked", **override("resource_claim.name", "linked"))
+    providers = {
+        "parameter": {"matchIgnore": ["/spec/size"]},
+        "override": override("resource_claim.name"),
+        "status": override("resource_claim.status.resourceHandle.name"),
+        "summary": {"statusSummaryTemplate": {"for": "{{ resource_handle.spec.resourceClaim.name | default('-') }}"}},
+        "link": {"linkedResourceProviders": [{"name": linked}]},
+        "refusal": {},
+    }
+    pools.provider(**providers[what])
+    warm = pools.handle(provider={"name": pools.name()})
+    pools.filled(1)
+    if what == "refusal":
+        proxy.answer(500, method="PATCH", path=f"/{pools.namespace}/things/", times=2)
+    pools.claim(values={"size": 2 if what == "parameter" else 1})
+    assert pools.ready()["status"]["resourceHandle"]["name"] == warm
+    statuses = ready_statuses(pools, proxy)
+    assert statuses
+    for status in statuses:
+        states = [each["state"] for each in status["resources"]]
+        assert {each["metadata"]["annotations"].get(pools.key("resource-claim-name")) for each in states} == {"c"}
+        expected = {"parameter": {"size": 2}, "status": {"for": warm}, "override": {"for": "c"}, "link": {"for": "c"}}
+        assert states[0]["spec"].items() >= expected.get(what, {}).items()
+        assert status.get("summary") == ({"for": "c"} if what == "summary" else None)
+
+
+def test_a_claim_that_was_ready_at_once_is_not_while_its_next_change_is_under_way(pools, proxy):
+    pools.provider()
+    pools.handle(provider={"name": pools.name()})
+    pools.filled(1)
+    pools.claim()
+    pools.ready()
+    for size in (2, 1):
+        update = proxy.hold_request(method="PATCH", path=f"/{pools.namespace}/things/")
+        pools.ask(size=size)
+        update.wait()
+        pools.shows("c", "Ready", "False", "Applying")
+        update.lift()
+        assert pools.ready()["status"]["resources"][0]["state"]["spec"] == {"size": size}
+
+
+def test_a_resource_that_its_claims_annotations_make_unready_gives_no_ready_claim(pools, proxy):
+    pools.provider(readinessCheck=f"'{pools.key('resource-claim-name')}' not in metadata.annotations")
+    pools.handle(provider={"name": pools.name()})
+    pools.filled(1)
+    pools.claim()
+    pools.shows("c", "Ready", "False", "NotReady")
+    assert not ready_statuses(pools, proxy)
+
+
+def test_a_replica_that_has_yet_to_see_a_binding_leaves_its_annotations_on_the_resource(pools, proxy):
+    pools.provider()
+    warm = pools.handle(provider={"name": pools.name()})
+    pools.filled(1)
+    pools.claim(labels={pools.key("ignore"): ""})
+    thing, named = f"p-{warm.removeprefix('guid-')}", {pools.key("resource-claim-name"): "c"}
+    held = proxy.hold_events(path="/resourcehandles")
+    try:
+        pools.handles.patch(warm, {"spec": {"resourceClaim": pools.ref("Claim", "c", pools.namespace)}})
+        pools.things.patch(thing, {"metadata": {"annotations": named}})
+        eventually(lambda: proxy.requests(method="PATCH", path=f"/{warm}/status$", where=lambda r: r.status == 409))
+        assert pools.things.get(thing)["metadata"]["annotations"].items() >= named.items()
+    finally:
+        held.lift()
+
+
+def test_a_pools_first_create_that_lands_after_the_deletion_leaks_nothing(pools, operator, proxy):
+    pools.provider()
+    create = proxy.hold_request(method="POST", path="/things$", where=concerns(pools))
+    pool = pools.pool(1)
+    request = create.wait()
+    operator.kill()
+    (name,) = (each["metadata"]["name"] for each in pools.own_handles())
+    pools.ignore(pools.pools, pool)
+    # Only the first intent is left to say what the resource is.
+    pools.handles.patch(name, {"spec": {"resources": None}})
+    pools.handles.delete(name)
+    operator.start()
+    eventually(lambda: proxy.requests(method="GET", path=f"/{pools.namespace}/things/p-"))
+    create.lift()
+    eventually(lambda: request.status == 201)
+    eventually(lambda: not pools.things.list())
+
+
+def test_many_claims_that_wait_for_the_same_are_all_served(pools):
+    pools.provider(disableCreation=True)
+    for name in (names := [f"c{number}" for number in range(24)]):
+        pools.claim(name)
+    pools.shows(names[-1], "Bound", "False", "NoHandle")
+    pools.pool(8)
+    assert len({pools.ready(name)["status"]["resourceHandle"]["name"] for name in names}) == 24
+    pools.pools.delete(pools.name("pool"))
 
 
 def test_a_take_that_lands_late_finds_the_handle_fenced(pools, operator, proxy):
@@ -149,6 +261,11 @@ def test_a_handle_that_lands_after_its_pool_has_gone_is_deleted(pools, operator,
     eventually(lambda: pools.pools.get(pool) is None)
     create.lift()
     eventually(lambda: request.status == 201)
+    # The handle waits for the dead operator's first intent to lapse.
+    (name,) = eventually(
+        lambda: [e["metadata"]["name"] for e in pools.own_handles() if "deletionTimestamp" in e["metadata"]]
+    )
+    pools.handles.patch(name, {"metadata": {"annotations": {FIRST_INTENT: None}}})
     eventually(lambda: not pools.own_handles() and not pools.things.list())
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.pools.bodies import NOON, at, entry, handle, provider, stamp, template_context
 from tidewheel.pools.api.conditions import NotReady
-from tidewheel.pools.handle.resources import open_intents, with_intent
-from tidewheel.pools.handle.sync import EntryRetry
+from tidewheel.pools.handle.intents import open_intents, with_intent
+from tidewheel.pools.handle.retries import EntryRetry
 from tidewheel.pools.handle.upgrade import with_first_end
 
 

@@ -7,13 +7,16 @@ with a copy that has no status. The copy takes the grant from the handle, so it 
 from datetime import datetime
 from typing import NamedTuple
 
-from tidewheel.helpers import Json, dig, format_timestamp, omit_none
+from tidewheel.helpers import Json, dig, format_timestamp, json_equal, omit_none
 from tidewheel.pools.api.annotations import BINDING, annotation, digest, with_annotations, with_metadata
+from tidewheel.pools.api.conditions import stored_problem
 from tidewheel.pools.api.fields import accepted_values, entries_of, entry_key, is_bound, status_of
 from tidewheel.pools.api.settings import Settings
 
 GRANTED = "granted"
 """The field of a handle's status that holds the grant."""
+OBSERVED_INPUTS = "observedInputs"
+"""In a handle's status: the `inputs_digest` that its resources have received. Until then, a claim's may have it."""
 
 
 class Binding(NamedTuple):
@@ -64,7 +67,7 @@ def is_detached(claim: Json) -> bool:
 
 
 def inputs_digest(claim: Json, handle: Json) -> str:
-    """A digest of what the claim asks of the resources. The handle's status shows it once they have it."""
+    """A digest of what the claim asks of the resources. It is `OBSERVED_INPUTS` once they have it."""
     entries = [] if "provider" in handle["spec"] else entries_of(handle)
     listed = [(entry_key(each), each.get("template")) for each in entries]
     return digest([claim["metadata"]["uid"], accepted_values(claim), handle["spec"].get("provider"), listed])
@@ -83,6 +86,21 @@ def grant_of(handle: Json, claim: Json | None = None) -> Json | None:
         return None
     provider_ref = handle["spec"].get("provider")
     return _grant({"start": binding.start}, provider_ref and {"parameterValues": {}, **provider_ref})
+
+
+def is_implied(grant: Json | None, handle: Json) -> bool:
+    """Whether the handle's binding and spec say all that the grant does, so that it need not be stored."""
+    if GRANTED in status_of(handle) or (implied := grant_of(handle)) is None:
+        return False
+    # A claim whose handle is ready when it is bound counts as ready from its start.
+    start = implied["lifespan"]["start"]
+    return grant in (implied, {**implied, "lifespan": {"start": start, "firstReady": start}})
+
+
+def is_as_warm(handle: Json, status: Json) -> bool:
+    """Whether the handle is ready, and this status adds only the records of a claim to the one that it has."""
+    without_records = {field: value for field, value in status.items() if field not in (GRANTED, OBSERVED_INPUTS)}
+    return stored_problem(handle) is None and json_equal(without_records, status_of(handle))
 
 
 def first_ready_of(handle: Json) -> Json:

@@ -6,6 +6,8 @@ from typing import Any
 from tidewheel.helpers import Json, derived_suffix, omit_none
 from tidewheel.pools.api.settings import Settings
 
+FIRST_VERSION_FIELD = "firstVersion"
+"""In a handle's status: what the annotation `FIRST_VERSION` says, if the handle began with a first intent."""
 SUMMARY_FAILED = "summaryFailed"
 """In the status of a handle or a claim that has a warning: whether the summary failed, and so is out of date."""
 

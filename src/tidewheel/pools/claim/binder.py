@@ -19,10 +19,12 @@ from tidewheel.pools.api import annotations, fields
 from tidewheel.pools.api.bindings import belongs_to, with_binding, with_claim_labels
 from tidewheel.pools.api.conditions import NotReady, as_not_ready
 from tidewheel.pools.api.finalizers import add_finalizer, is_deleting
-from tidewheel.pools.api.settings import CLAIM, HANDLE, POOL
+from tidewheel.pools.api.references import resource_statuses
+from tidewheel.pools.api.settings import CLAIM, HANDLE
 from tidewheel.pools.api.tickets import with_providers
 from tidewheel.pools.claim.admission import Admission
 from tidewheel.pools.claim.request import ClaimRequest
+from tidewheel.pools.claim.waiting import wait_for_handle
 from tidewheel.pools.rendering import lifespans
 from tidewheel.pools.rendering.context import TemplateContext
 from tidewheel.pools.rendering.handles import new_handle, new_pool_handle
@@ -76,9 +78,8 @@ class Binder:
                 return
         if (disabled := self._creation_disabled()) is None:
             new_bound_handle(self._context, self._request, "guid-00000")
-        elif not any(_suitable_pools(store, query, _is_refilled, wake=False)):
-            store.handle_index(wake=True)
-            store.pools(wake=True)
+        elif not any(_suitable_pools(store, query, _is_refilled)):
+            wait_for_handle(store, query)
             raise disabled
 
     async def _resume(self) -> Json | None:
@@ -137,10 +138,7 @@ class Binder:
 
     async def _create_new(self) -> Json:
         if (disabled := self._creation_disabled()) is not None:
-            self._store.handle_index(wake=True)
-            if self._store.activity.chosen:
-                # A handle that another claim chose and then failed to reserve comes free without an event.
-                self._store.ctx.requeue_after(1)
+            wait_for_handle(self._store, self._query)
             await _wake_empty_pool(self._store, self._query)
             raise disabled
         handle_index = self._store.handle_index()
@@ -170,12 +168,12 @@ class Binder:
 
 
 def _suitable_pools(
-    store: Store, query: HandleQuery, is_wanted: Callable[[Json], object], *, wake: bool
+    store: Store, query: HandleQuery, is_wanted: Callable[[Json], object]
 ) -> Iterator[tuple[Distance, float, str]]:
     """The rank and name of each wanted pool whose handles would suit the claim, among those whose providers it uses."""
     return (
         (mismatch, -pool["spec"].get("preferenceScore", 0), name)
-        for name, pool in store.pools(wake=wake).items()
+        for name, pool in store.pools().items()
         if is_wanted(pool) and not store.is_ignored(pool)
         if query.pool in (None, name) and store.providers.keys() >= set(fields.root_providers(pool["spec"]))
         if (mismatch := _pool_distance(store, pool, query)) is not None
@@ -190,17 +188,16 @@ def _is_refilled(pool: Json) -> bool:
     return bool(pool["spec"].get("minAvailable")) or _is_autoscaled(pool)
 
 
-def _missed_pool(store: Store, query: HandleQuery, *, wake: bool = False) -> str | None:
+def _missed_pool(store: Store, query: HandleQuery) -> str | None:
     """The autoscaled pool whose handles would suit the claim best."""
-    best = min(_suitable_pools(store, query, _is_autoscaled, wake=wake), default=None)
+    best = min(_suitable_pools(store, query, _is_autoscaled), default=None)
     return best[-1] if best else None
 
 
 async def _wake_empty_pool(store: Store, query: HandleQuery) -> None:
     """Tell an empty autoscaled pool of a waiting claim, which its history of bound handles does not show."""
-    name = _missed_pool(store, query, wake=True)
-    pool = store.ctx.get(store.settings.kind(POOL), name) if name else None
-    if pool is not None and fields.status_of(pool).get("desiredAvailable") == 0:
+    name = _missed_pool(store, query)
+    if name and fields.status_of(pool := store.pools()[name]).get("desiredAvailable") == 0:
         wanted_at = format_timestamp(store.now + timedelta(seconds=1))
         await store.update(pool, annotations.with_annotations(pool, {annotations.WANTED_AT: wanted_at}))
 
@@ -236,6 +233,8 @@ def bind_free_handle(context: TemplateContext, request: ClaimRequest, free: Json
     pairs = zip(fields.entries_of(free), request.entries, strict=False)
     handle = fields.with_spec(free, resources=[omit_none({**own, "name": asked.get("name")}) for own, asked in pairs])
     handle = annotations.with_annotations(handle, {annotations.POOLED: None, annotations.UNCLAIMED: None})
+    if resource_statuses(free):
+        handle = annotations.with_annotations(handle, {annotations.FIRST_INTENT: None})
     handle = _with_claim(context, add_finalizer(handle, context.settings), request)
     own = lifespans.handle_limits(replace(context, handle=handle), request.provider)
     providers = _claimed_providers(context, request)

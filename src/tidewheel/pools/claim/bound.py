@@ -8,7 +8,7 @@ from functools import partial
 import tidewheel as tw
 from tidewheel.helpers import Json, dig, encode_json, format_timestamp, omit_none, timestamp_or_none
 from tidewheel.pools.api.annotations import ALLOWED_END, annotation
-from tidewheel.pools.api.bindings import binding_of, first_ready_of, handle_in_status, inputs_digest
+from tidewheel.pools.api.bindings import OBSERVED_INPUTS, binding_of, first_ready_of, handle_in_status, inputs_digest
 from tidewheel.pools.api.conditions import APPLYING, NotReady, stored_problem, stored_warning
 from tidewheel.pools.api.fields import SUMMARY_FAILED, entries_of, status_of
 from tidewheel.pools.api.references import references_of, resource_statuses
@@ -20,6 +20,7 @@ from tidewheel.pools.claim.outputs import copy_outputs, referenced_keys, remove_
 from tidewheel.pools.claim.permissions import auto_condition_holds
 from tidewheel.pools.claim.request import ClaimRequest
 from tidewheel.pools.guards.adoption import is_annotated_for
+from tidewheel.pools.handle.confirmation import confirm_resources
 from tidewheel.pools.rendering import lifespans
 from tidewheel.pools.rendering.context import RenderCache, TemplateContext
 from tidewheel.pools.rendering.health import handle_health, managed_resources
@@ -60,15 +61,15 @@ class BoundClaimSync:
         except NotReady as found:
             problem = problem or found
         states = await self._read_states()
-        is_too_large = len(encode_json(states)) > _MAX_MIRRORED_BYTES
-        shown = [None] * len(states) if is_too_large else states
-        status = mirror_handle(store.settings, self._request.status, self._handle, shown)
-        status["lifespan"] = lifespans.lifespan_status(self._lifespan, self._handle, self._limits)
-        if is_too_large:
-            self._warn("StateTooLarge", "The resources are too large to show in the status.")
         if problem is None and store.is_ignored(self._handle):
             text = "The handle has the ignore label, so it takes no changes and its resources are not checked."
             problem = NotReady("HandleIgnored", text, stalled=False)
+        if not self._keep_confirmation() and problem is None and await self._confirm(states):
+            states = redacted_states(self._handle, self._live_objects, store.find_provider)
+        is_too_large = len(encode_json(states)) > _MAX_MIRRORED_BYTES
+        status = self._status([None] * len(states) if is_too_large else states)
+        if is_too_large:
+            self._warn("StateTooLarge", "The resources are too large to show in the status.")
         problem = problem or handle_problem(self._request.evaluated_claim, self._handle, states)
         is_asked = any(dig(each, "spec", "copyOutputs") for each in (self.claim, self._request.provider))
         if not (is_asked and referenced_keys(status.get("summary"))):
@@ -105,6 +106,32 @@ class BoundClaimSync:
         is_sliding = self._is_sliding and before.get("observedGeneration") == after.get("observedGeneration")
         if old != new and "resourceHandle" in before and not is_sliding:
             self._store.ctx.event("LifespanEndChanged", f"Lifespan end changed from {old} to {new}.")
+
+    def _status(self, states: Sequence[Json | None]) -> Json:
+        status = mirror_handle(self._store.settings, self._request.status, self._handle, states)
+        return {**status, "lifespan": lifespans.lifespan_status(self._lifespan, self._handle, self._limits)}
+
+    def _keep_confirmation(self) -> bool:
+        """Return whether the claim's last confirmation of its resources still holds, and drop it if not."""
+        status = self._request.status
+        # An edit that was undone before any status showed it may have reached the resources all the same.
+        is_current = status.get("observedGeneration") == self.claim["metadata"]["generation"]
+        if OBSERVED_INPUTS in status and not (is_current and status[OBSERVED_INPUTS] == self._inputs()):
+            del status[OBSERVED_INPUTS]
+        return OBSERVED_INPUTS in status
+
+    async def _confirm(self, states: Sequence[Json | None]) -> bool:
+        """Confirm that the resources have what the claim asks for, if the handle has yet to say so."""
+        store, claim = self._store, {**self.claim, "status": self._status(states)}
+        # Once the claim shows its handle, the handle's reconcile would send the same writes.
+        may_annotate = not handle_in_status(self.claim) and not store.activity.is_burst(store.ctx)
+        confirmed = await confirm_resources(store, self._handle, claim, self._live_objects, may_annotate=may_annotate)
+        if confirmed is not None:
+            self._live_objects, self._request.status[OBSERVED_INPUTS] = confirmed, self._inputs()
+        return confirmed is not None
+
+    def _inputs(self) -> str:
+        return inputs_digest(self._request.evaluated_claim, self._handle)
 
     def _context(self, handle: Json) -> TemplateContext:
         return self._store.template_context(self._request.evaluated_claim, handle)
@@ -234,7 +261,8 @@ def mirror_handle(settings: Settings, status: Json, handle: Json, states: Sequen
 
 def handle_problem(claim: Json, handle: Json, states: Sequence[Json | None]) -> NotReady | None:
     """Why the claim is not ready, if that is down to its handle."""
-    if status_of(handle).get("observedInputs") != inputs_digest(claim, handle):
+    observed = status_of(handle).get(OBSERVED_INPUTS, status_of(claim).get(OBSERVED_INPUTS))
+    if observed != inputs_digest(claim, handle):
         return NotReady(APPLYING, "The claim's changes have yet to reach its resources.", stalled=False)
     if (problem := stored_problem(handle)) is None and None in states:
         return NotReady("ResourceMissing", f"Resource {states.index(None)} does not exist yet.", stalled=False)

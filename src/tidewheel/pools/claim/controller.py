@@ -15,6 +15,7 @@ from tidewheel.pools.claim.binder import Binder, new_handle_names, reserved_name
 from tidewheel.pools.claim.bound import BoundClaimSync
 from tidewheel.pools.claim.outputs import remove_outputs
 from tidewheel.pools.claim.request import ClaimRequest, check_claim_size, evaluate_claim
+from tidewheel.pools.claim.waiting import stop_waiting
 from tidewheel.pools.rendering.context import ProviderNotFound
 from tidewheel.pools.rendering.lifespans import end_of, time_in
 from tidewheel.pools.state.store import RestoreGracePeriod, Store
@@ -54,6 +55,7 @@ class ClaimReconciler:
 
     async def run(self) -> None:
         claim, store = self._claim, self._store
+        stop_waiting(store)
         if handle_in_status(claim) or find_condition(claim, "Bound"):
             # Only a first try is urgent, or many claims that must wait would keep new ones waiting too.
             self._ctx.set_priority(tw.Priority.NORMAL)

@@ -11,7 +11,8 @@ from tidewheel.pools.api.fields import accepted_values, entries_of, is_bound, po
 from tidewheel.pools.api.finalizers import add_finalizer, has_finalizer, is_deleting, remove_finalizer
 from tidewheel.pools.api.references import is_object_name, references_of, removed_references, resource_statuses
 from tidewheel.pools.api.settings import CLAIM, POOL
-from tidewheel.pools.handle.resources import finalize_resource, open_intents
+from tidewheel.pools.handle.intents import FirstIntents, open_intents
+from tidewheel.pools.handle.resources import finalize_resource
 from tidewheel.pools.handle.sync import ResourceSync
 from tidewheel.pools.handle.upgrade import needs_upgrade, with_first_end, with_ready_at_upgrade
 from tidewheel.pools.rendering.context import RenderCache
@@ -20,7 +21,7 @@ from tidewheel.pools.rendering.lifespans import add_interval, end_of, with_end
 from tidewheel.pools.rendering.links import ExpandedEntry, expand_links, limiting_providers, merge_entries
 from tidewheel.pools.state.store import RestoreGracePeriod, Store
 
-_MAX_YIELD = 2.0
+_YIELD, _MAX_YIELD = 0.2, 2.0
 
 
 class _Delays:
@@ -46,13 +47,12 @@ class HandleReconciler:
         handle, settings = self._handle, self._settings
         if self._store.is_ignored(handle):
             if has_finalizer(handle, settings):
-                # It may come back beside a copy of its claim, or before its pool.
-                released = with_annotations(remove_finalizer(handle, settings), {BINDING: None, POOLED: None})
-                await self._store.update(handle, released)
+                await self._release()
         elif is_deleting(handle):
             await self._finalize()
         elif self._yields_to_claims():
-            self._ctx.requeue_after(0.1)
+            self._ctx.rest(_YIELD)
+            self._ctx.requeue_after(_YIELD)
         elif (has_expired := self._has_expired()) or await self._is_orphaned():
             # Only if it is unchanged, since a claim may just have taken it or moved its end.
             await self._store.delete_handle(handle, if_unchanged=True)
@@ -60,6 +60,15 @@ class HandleReconciler:
             self._ctx.logger.info("Deleted, since its %s.", why)
         elif not self._awaits_claim():
             await self._sync()
+
+    async def _release(self) -> None:
+        """Let go of an ignored handle. It may come back beside a copy of its claim, or before its pool."""
+        handle, status = self._handle, status_of(self._handle)
+        if status and bindings.GRANTED not in status and (grant := bindings.grant_of(handle)):
+            # So far the binding has stood for the grant.
+            handle = await self._store.update_status(handle, {**status, bindings.GRANTED: grant})
+        released = with_annotations(remove_finalizer(handle, self._settings), {BINDING: None, POOLED: None})
+        await self._store.update(handle, released)
 
     def _yields_to_claims(self) -> bool:
         """Whether to wait, so that a burst of claims is bound before any resource is changed."""
@@ -137,6 +146,7 @@ class HandleReconciler:
         self._handle = await store.update_status(handle, with_ready_at_upgrade(handle, store.now))
 
     async def _sync(self) -> None:
+        self._handle, first_intent = self._ctx.shared(FirstIntents).take(self._handle)
         if needs_upgrade(self._handle, self._claim):
             await self._upgrade()
         if self._claim is not None and self._store.is_ignored(self._claim):
@@ -155,7 +165,7 @@ class HandleReconciler:
             self._problem = problem
         try:
             sync = ResourceSync(store, self._handle, wanted, self._claim, self._expanded)
-            await sync.run(self._problem, is_frozen=is_frozen)
+            await sync.run(self._problem, is_frozen=is_frozen, first_intent=first_intent)
         finally:
             # What wakes it next may be its binding.
             ctx.set_priority(tw.Priority.NORMAL)
@@ -212,7 +222,7 @@ class HandleReconciler:
         return with_spec(handle, resources=(current[: len(stored)] if is_held_back else current) or None)
 
     async def _finalize(self) -> None:
-        store, handle = self._store, self._handle
+        store, (handle, _) = self._store, self._ctx.shared(FirstIntents).take(self._handle)
         if not has_finalizer(handle, self._settings):
             return
         is_done, failure = not open_intents(status_of(handle), store.now), None

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
 
 import tidewheel as tw
-from tidewheel.helpers import Json, format_timestamp, omit_none, timestamp_or_none
+from tidewheel.helpers import Json, format_timestamp
 from tidewheel.pools.api.annotations import annotation
 from tidewheel.pools.api.conditions import NotReady
 from tidewheel.pools.api.finalizers import is_deleting
@@ -19,15 +18,6 @@ _CRD = "apiextensions.k8s.io/v1/CustomResourceDefinition"
 _DISCOVERY_GRACE = 5.0
 _CRD_LIST_INTERVAL = 60.0
 _PRUNE_RETRY = 5.0
-
-CREATING = "creating"
-"""In a handle's status: the intents, which are the times of creations that may be under way.
-
-A resource has no owner reference, so one that is created just after its handle has gone would stay for good. Each
-operator therefore records its intent on the handle first, and the handle's finalizer waits until every intent is
-withdrawn. That of an operator that has died lapses.
-"""
-INTENT_LIFETIME = timedelta(seconds=10)
 
 
 async def find_owned(store: Store, handle: Json, index: int, reference: Json, *, fresh: bool = False) -> Json | None:
@@ -168,16 +158,3 @@ async def _is_defined(store: Store, group: str, kind: str) -> bool:
         definitions = await store.ctx.read_all(_CRD, namespace="*")
         return any((each["spec"]["group"], each["spec"]["names"]["kind"]) == (group, kind) for each in definitions)
     return False
-
-
-def open_intents(status: Json, now: datetime) -> dict[str, str]:
-    """The intents in a handle's status that have not lapsed."""
-    noted = status[CREATING] if isinstance(status.get(CREATING), dict) else {}
-    times = {token: timestamp_or_none(text) for token, text in noted.items()}
-    return {token: noted[token] for token, at in times.items() if at and abs(now - at) < INTENT_LIFETIME}
-
-
-def with_intent(status: Json, token: str, now: datetime, *, is_open: bool) -> Json:
-    """The status with this intent added or withdrawn, and without those that have lapsed."""
-    intents = omit_none({**open_intents(status, now), token: format_timestamp(now) if is_open else None})
-    return omit_none({**status, CREATING: intents or None})

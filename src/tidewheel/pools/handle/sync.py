@@ -3,17 +3,24 @@
 An entry that waits or fails holds up no other. Nothing is created before its reference is stored.
 """
 
-import secrets
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 import tidewheel as tw
-from tidewheel.helpers import Json, backoff, create_json_patch, dig, omit_none
-from tidewheel.pools.api.bindings import GRANTED, grant_of, inputs_digest, with_first_ready
+from tidewheel.helpers import Json, create_json_patch, dig, omit_none
+from tidewheel.pools.api.annotations import annotation
+from tidewheel.pools.api.bindings import (
+    GRANTED,
+    OBSERVED_INPUTS,
+    grant_of,
+    inputs_digest,
+    is_as_warm,
+    is_implied,
+    with_first_ready,
+)
 from tidewheel.pools.api.conditions import APPLYING, NotReady, is_warm, ready_conditions, request_failed
-from tidewheel.pools.api.fields import SUMMARY_FAILED, entries_of, provider_name, status_of, with_spec
+from tidewheel.pools.api.fields import SUMMARY_FAILED, entries_of, is_bound, provider_name, status_of, with_spec
 from tidewheel.pools.api.finalizers import is_deleting
 from tidewheel.pools.api.references import (
     REMOVED_RESOURCES,
@@ -24,17 +31,13 @@ from tidewheel.pools.api.references import (
     references_of,
     removed_references,
 )
+from tidewheel.pools.api.settings import HANDLE
 from tidewheel.pools.guards.adoption import is_named_by_claim, with_adoption_disabled
 from tidewheel.pools.guards.claim_fields import check_placement, check_write
+from tidewheel.pools.handle.intents import CREATING, INTENT_LIFETIME, FirstIntent, new_token, with_intent
 from tidewheel.pools.handle.requesters import RequesterCache
-from tidewheel.pools.handle.resources import (
-    CREATING,
-    INTENT_LIFETIME,
-    delete_resource,
-    find_owned,
-    prune_resources,
-    with_intent,
-)
+from tidewheel.pools.handle.resources import delete_resource, find_owned, prune_resources
+from tidewheel.pools.handle.retries import EntryRetry, Retries
 from tidewheel.pools.handle.upgrade import READY_AT_UPGRADE, needs_exemption, predates_upgrade
 from tidewheel.pools.rendering.context import RenderCache, TemplateContext
 from tidewheel.pools.rendering.desired import (
@@ -55,43 +58,13 @@ from tidewheel.pools.state.store import Store
 
 QUOTA = "v1/ResourceQuota"
 _RETRY_OF_UNREAD_QUOTA = 3.0
-
-_FIRST_DELAY, _MAX_DELAY = 0.1, 30.0
-# The server admits by a cache of its own, which may show a change of the quota later than ours does.
-_AFTER_QUOTA_CHANGED = 1.0
+_CONFIRMATION_TIMEOUT = 2.0
 
 
-@dataclass
-class EntryRetry:
-    """The back-off of one entry whose requests fail."""
+class _Confirmation:
+    """Until when a handle waits for its claim to confirm the resources, in monotonic time."""
 
-    failures: int = 0
-    inputs: object = None
-    """What the last refused write was made from."""
-    problem: NotReady | None = None
-    due: float = 0.0
-    """When that write may be sent again. Each try to create writes the status twice, which wakes every replica."""
-    quota: tuple[str, str] | None = None
-    """The namespace and name of the quota that refused it, if one did."""
-    quota_version: str | None = ""
-
-    def next_delay(self) -> float:
-        """Count a failure, and return the seconds until the next try."""
-        self.failures += 1
-        return backoff(self.failures, _FIRST_DELAY, _MAX_DELAY)
-
-    def pending(self, inputs: object, now: float) -> tuple[NotReady | None, float]:
-        """Why a write from these inputs failed, if one did, and the seconds until it may be sent again."""
-        return (self.problem, self.due - now) if self.inputs == inputs else (None, 0.0)
-
-    def observe_quota(self, version: str | None, now: float) -> None:
-        """Bring the next try forward if the quota has changed. The version of a deleted one is None."""
-        if self.quota_version != version:
-            self.quota_version, self.due = version, min(self.due, now + _AFTER_QUOTA_CHANGED)
-
-
-class _Retries(dict[int, EntryRetry]):
-    """A handle's back-offs, by the index of the entry."""
+    deadline: float | None = None
 
 
 class ResourceSync:
@@ -103,16 +76,19 @@ class ResourceSync:
         """`wanted` is the handle as it is to be stored, and `expanded` is the expansion of its provider."""
         self._store, self._ctx, self._interval = store, store.ctx, store.settings.handles_interval
         self._stored, self._handle, self._claim, self._expanded = stored, wanted, claim, expanded
-        self._render_cache, self._retries = store.ctx.memo(RenderCache), store.ctx.memo(_Retries)
+        self._render_cache, self._retries = store.ctx.memo(RenderCache), store.ctx.memo(Retries)
         self._resources = managed_resources(wanted, store.find_provider)
         self._removed, self._prune_warning = removed_references(stored, references_of(wanted)), ""
         self._pending_writes: list[tuple[ManagedResource, Json]] = []
         self._created: list[Json] = []
-        self._intent = secrets.token_hex(4)
+        self._intent = new_token()
+        self._first_intent: FirstIntent | None = None
         self._has_intent = self._may_have_created = False
 
-    async def run(self, problem: NotReady | None, *, is_frozen: bool) -> None:
+    async def run(self, problem: NotReady | None, *, is_frozen: bool, first_intent: FirstIntent | None) -> None:
         """Sync each entry. `problem` is why the entries are out of date. If `is_frozen`, only create resources."""
+        if first_intent is not None:
+            self._first_intent, self._intent, self._has_intent = first_intent, first_intent.token, True
         try:
             for resource in self._resources:
                 await self._try(resource, self._observe(resource))
@@ -123,7 +99,8 @@ class ResourceSync:
                     await self._try(resource, self._plan(resource))
             await self._apply()
             await self._prune(problem)
-            await self._write_status(await self._status(problem, is_final=True), is_creating=self._may_have_created)
+            if not self._is_left_to_claim(status := await self._status(problem, is_final=True)):
+                await self._write_status(status, is_creating=self._may_have_created)
             if CREATING in self._stored["status"]:
                 # An intent may never be withdrawn, and the next write of the status drops one that has lapsed.
                 self._ctx.requeue_after(INTENT_LIFETIME)
@@ -138,6 +115,24 @@ class ResourceSync:
     @property
     def _context(self) -> TemplateContext:
         return self._store.template_context(self._claim, self._handle)
+
+    def _is_left_to_claim(self, status: Json) -> bool:
+        """Whether to save a write that would only tell the claim what it can see in the resources itself."""
+        claim, stored = self._claim, self._stored
+        if claim is None or CREATING in status or not is_implied(status.get(GRANTED), stored):
+            return False
+        if not is_as_warm(stored, status):
+            return False
+        confirmation, now = self._ctx.memo(_Confirmation), self._ctx.monotonic()
+        if status_of(claim).get(OBSERVED_INPUTS) == status[OBSERVED_INPUTS]:
+            confirmation.deadline = None
+            return True
+        # A claim cannot confirm a random draw, and is not woken by a resource whose kind cannot be watched.
+        confirmation.deadline = confirmation.deadline or now + _CONFIRMATION_TIMEOUT
+        if self._render_cache.has_volatile or now >= confirmation.deadline:
+            return False
+        self._ctx.requeue_after(confirmation.deadline - now)
+        return True
 
     async def _try(self, resource: ManagedResource, step: Awaitable[None], *, is_write: bool = False) -> None:
         """Run one step for an entry, and record a failure on that entry alone."""
@@ -223,6 +218,7 @@ class ResourceSync:
         annotations = tracking_annotations(self._context, provider, index, requester)
         desired = with_handle_metadata(pin_to_reference(desired, resource.reference), self._handle, annotations)
         if resource.live is not None:
+            await self._refuse_if_just_bound(resource.live)
             # Our metadata is set first, so that the filters see no difference there, and again so that it stays.
             wanted = with_handle_metadata(resource.live, self._handle, annotations)
             if is_new and resource.live["apiVersion"] == desired["apiVersion"]:
@@ -232,6 +228,14 @@ class ResourceSync:
             check_write(self._context, provider, desired, resource.live, variables, links)
             await self._follow_quota(self._retries.get(index))
         self._queue(resource, desired)
+
+    async def _refuse_if_just_bound(self, live: Json) -> None:
+        """Keep a lagging cache from undoing the annotations of a claim that another replica has just bound."""
+        store, meta = self._store, self._stored["metadata"]
+        if not is_bound(self._handle) and annotation(live, store.settings.key("resource-claim-name")):
+            current = await store.read(HANDLE, meta["name"])
+            if current is not None and is_bound(current):
+                raise NotReady(APPLYING, "Its handle has just been bound.", stalled=False)
 
     def _in_current_version(self, reference: Json, desired: Json) -> Json:
         """The reference, moved to the provider's version of the kind once its own is no longer served."""
@@ -280,9 +284,11 @@ class ResourceSync:
         entries = zip(entries_of(self._handle), self._resources, strict=True)
         recorded = [omit_none({**entry, "reference": resource.reference}) for entry, resource in entries]
         wanted = with_spec(self._handle, resources=recorded) if recorded else self._handle
-        self._stored = self._handle = await self._store.update(self._stored, wanted)
+        # The reply lacks a status for which a first intent stands.
+        self._stored = self._handle = {**self._stored, **await self._store.update(self._stored, wanted)}
         pending, self._pending_writes = self._pending_writes, []
-        if any(resource.live is None for resource, _ in pending):
+        first, new = self._first_intent, [resource.reference for resource, _ in pending if resource.live is None]
+        if not all(first and first.covers(reference, self._ctx.now()) for reference in new):
             await self._write_status(await self._status(), is_creating=True)
         for resource, desired in pending:
             await self._try(resource, self._write(resource, desired), is_write=True)
@@ -328,7 +334,7 @@ class ResourceSync:
         warning = f"{warning} {self._prune_warning}".strip()
         status = omit_none({**status_of(self._stored), **fields})
         if is_final:
-            status["observedInputs"] = self._claim and inputs_digest(self._claim, self._handle)
+            status[OBSERVED_INPUTS] = self._claim and inputs_digest(self._claim, self._handle)
             if is_warm(worst):
                 status = with_provisioning_time(self._handle, status, self._ctx.now().timestamp())
             try:

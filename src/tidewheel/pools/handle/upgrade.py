@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from tidewheel.helpers import Json, dig, find_condition, format_timestamp
 from tidewheel.pools.api.annotations import ALLOWED_END, with_annotations
-from tidewheel.pools.api.bindings import GRANTED, binding_of, grant_of
+from tidewheel.pools.api.bindings import GRANTED, OBSERVED_INPUTS, binding_of, grant_of
 from tidewheel.pools.api.conditions import NotReady
 from tidewheel.pools.api.fields import entries_of, provider_name, root_providers, status_of
 from tidewheel.pools.rendering import lifespans
@@ -24,7 +24,7 @@ def needs_upgrade(handle: Json, claim: Json | None) -> bool:
     status = status_of(handle)
     if GRANTED in status or grant_of(handle, claim) is None:
         return False
-    return "observedInputs" in status or binding_of(handle) is None
+    return OBSERVED_INPUTS in status or binding_of(handle) is None
 
 
 def with_first_end(context: TemplateContext) -> Json:

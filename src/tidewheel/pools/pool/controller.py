@@ -26,6 +26,8 @@ _HANDLES = tw.Metric(
 _HEAD_START = 0.1
 _REST, _REST_WHEN_BUSY = 0.02, 0.25
 _STATUS_EVERY, _STATUS_EVERY_WHEN_BUSY = 0.25, 1.0
+# A reconcile looks at every free handle and the status lists them all, so a larger pool has both less often.
+_REST_PER_HANDLE, _STATUS_EVERY_PER_HANDLE = 0.00002, 0.0005
 
 
 class _Throttle:
@@ -65,7 +67,8 @@ class PoolReconciler:
         else:
             await self._write_status(sync, None)
         finally:
-            ctx.rest(_REST_WHEN_BUSY if activity.is_busy(ctx) else _REST)
+            rest = _REST_WHEN_BUSY if activity.is_busy(ctx) else _REST
+            ctx.rest(max(rest, _REST_PER_HANDLE * len(sync.free_handles())))
         return None
 
     async def _write_status(self, sync: PoolSync, problem: NotReady | None) -> None:
@@ -76,6 +79,7 @@ class PoolReconciler:
             ctx.measure(_HANDLES, count, pool=self._name, state=state)
         issued = sync.sequence().issued
         every = _STATUS_EVERY_WHEN_BUSY if store.activity.is_busy(ctx) else _STATUS_EVERY
+        every = max(every, _STATUS_EVERY_PER_HANDLE * len(free))
         if (left := self._throttle.last_status + every - ctx.monotonic()) > 0:
             return ctx.requeue_after(left)
         free.sort(key=lambda each: each.age)

@@ -11,7 +11,9 @@ from tidewheel.helpers import ConditionValue, Json, omit_none
 from tidewheel.pools.api.annotations import REPLACES, REVISION, with_annotations
 from tidewheel.pools.api.conditions import Conditions, NotReady
 from tidewheel.pools.api.fields import is_bound, read_count, status_of
+from tidewheel.pools.handle.intents import FirstIntents
 from tidewheel.pools.pool import replacement, sizing
+from tidewheel.pools.pool.planning import with_planned_entries
 from tidewheel.pools.pool.replacement import PoolBackoff
 from tidewheel.pools.pool.scaling import ScalingSync, scalings_of
 from tidewheel.pools.pool.sizing import BackoffPolicy, NameSequence, PoolPolicy, ScaleDownTimer, TargetSize
@@ -156,6 +158,8 @@ class PoolSync:
             planned += [(next(names), each.scaling, each.name) for each in left]
         for name, scaling_name, replaces in planned:
             handle = new_pool_handle(self._store.template_context(), self.pool, name, scaling_name)
+            handle = with_planned_entries(self._store.template_context(), handle, self._ctx.is_namespaced)
+            handle = self._ctx.shared(FirstIntents).issue(handle, self._ctx.now())
             yield with_annotations(handle, {REVISION: self._revision, REPLACES: replaces})
 
     async def _gather(self, writes: Iterable[Awaitable[object]]) -> None:

@@ -127,6 +127,11 @@ class RenderCache:
     def __init__(self) -> None:
         self._last: dict[Hashable, tuple[RenderClock, Any]] = {}
 
+    @property
+    def has_volatile(self) -> bool:
+        """Whether any of the last results used time or chance."""
+        return bool(self._last)
+
     def render(
         self, ctx: tw.Context, key: Hashable, context: TemplateContext, render: Render[_T], interval: float
     ) -> tuple[_T, bool]:

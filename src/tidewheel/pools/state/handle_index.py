@@ -17,7 +17,7 @@ from typing import Any, Self
 from tidewheel.helpers import Json, canonical_json, parse_timestamp
 from tidewheel.pools.api.annotations import FIRST_VERSION, REPLACES, REVISION, annotation
 from tidewheel.pools.api.conditions import NotReady, is_warm, stored_problem
-from tidewheel.pools.api.fields import entries_of, pool_of, provider_name, status_of
+from tidewheel.pools.api.fields import FIRST_VERSION_FIELD, entries_of, pool_of, provider_name, status_of
 from tidewheel.pools.api.finalizers import is_deleting, is_ignored
 from tidewheel.pools.api.settings import Settings
 from tidewheel.pools.rendering.diffs import additions
@@ -61,7 +61,7 @@ class FreeHandle:
     @classmethod
     def of(cls, handle: Json, settings: Settings) -> Self:
         meta, status = handle["metadata"], status_of(handle)
-        version = annotation(handle, FIRST_VERSION) or meta["resourceVersion"]
+        version = annotation(handle, FIRST_VERSION) or str(status.get(FIRST_VERSION_FIELD) or meta["resourceVersion"])
         order = int(version[:20]) if version.isascii() and version.isdigit() else 0
         try:
             end = end_of(handle)
@@ -147,6 +147,8 @@ class HandleIndex:
         """The handles that name a claim, even those that are being deleted."""
         self.slots: Counts = Counter()
         """What those hold."""
+        self.revision = 0
+        """It changes whenever a handle does."""
         self._settings = settings
         self._handles: dict[str, tuple[FreeHandle | None, _GroupKey | None]] = {}
         self._groups: dict[tuple[str, ...], dict[tuple[str | None, bytes], _Group]] = {}
@@ -180,6 +182,7 @@ class HandleIndex:
 
     def update(self, key: tuple[str | None, str], handle: Json | None) -> None:
         name = key[1]
+        self.revision += 1
         self.histories.update(name, handle)
         self.bindings.update(name, handle)
         if name in self._handles:

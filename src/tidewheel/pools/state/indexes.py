@@ -76,7 +76,7 @@ def _leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Hashable]]:
 
 
 class PoolIndex:
-    """The pools that are not being deleted. A pool's status can be large, so handles do not each decode theirs."""
+    """The pools that are not being deleted. A pool's status can be large, so only its desired size is kept."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, Json] = {}
@@ -85,7 +85,7 @@ class PoolIndex:
         if pool is None or is_deleting(pool):
             self.by_name.pop(key[1], None)
         else:
-            self.by_name[key[1]] = {"metadata": pool["metadata"], "spec": pool["spec"]}
+            self.by_name[key[1]] = {**pool, "status": {"desiredAvailable": dig(pool, "status", "desiredAvailable")}}
 
 
 class Installation:

@@ -19,8 +19,8 @@ from tidewheel.pools.state.indexes import Installation
 from tidewheel.pools.templates import RenderClock
 
 _BUSY_FOR = 0.1
-# Claims that follow each other more closely than this leave no room for the writes that each one causes.
-_BURST_GAP = 0.02
+# So many claims at once are a burst. Claims that come one after another never are, however closely they follow.
+_BURST_SIZE = 4
 
 
 class BindingActivity:
@@ -32,30 +32,27 @@ class BindingActivity:
         """Handles that a claim is about to take, which other claims skip."""
         self.without_ticket: list[str] = []
         """The namespace of each claim that is being bound without a ticket, and so is counted nowhere else."""
-        self._last_end = -math.inf
-        self._is_burst = False
+        self._last_end = self._last_end_in_burst = -math.inf
 
     @contextmanager
     def binding(self, ctx: tw.Context) -> Iterator[None]:
         """Count the block as one claim that is being bound."""
-        self._is_burst = self._is_within(ctx, _BURST_GAP)
         self.bindings += 1
         try:
             yield
         finally:
-            self.bindings -= 1
             self._last_end = ctx.monotonic()
+            if self.bindings >= _BURST_SIZE:
+                self._last_end_in_burst = self._last_end
+            self.bindings -= 1
 
     def is_busy(self, ctx: tw.Context) -> bool:
         """Whether a claim is being bound, or was a moment ago."""
-        return self._is_within(ctx, _BUSY_FOR)
+        return self.bindings > 0 or ctx.monotonic() < self._last_end + _BUSY_FOR
 
     def is_burst(self, ctx: tw.Context) -> bool:
-        """Whether claims are arriving back to back."""
-        return self._is_burst and self._is_within(ctx, _BURST_GAP)
-
-    def _is_within(self, ctx: tw.Context, seconds: float) -> bool:
-        return self.bindings > 0 or ctx.monotonic() < self._last_end + seconds
+        """Whether several claims are being bound at once, or were a moment ago."""
+        return self.bindings >= _BURST_SIZE or ctx.monotonic() < self._last_end_in_burst + _BUSY_FOR
 
 
 class RestoreGracePeriod:
@@ -113,7 +110,7 @@ class Store:
         return self.ctx.view(self.installation.handles, wake=wake)
 
     def pools(self, *, wake: bool = False) -> Mapping[str, Json]:
-        """The pools that are not being deleted, without statuses. With `wake`, a change of any requeues the object."""
+        """The pools of the `PoolIndex`. With `wake`, a change of any requeues the object."""
         return self.ctx.view(self.installation.pools, wake=wake).by_name
 
     def handle(self, name: str) -> Json | None:
