@@ -103,8 +103,8 @@ def test_half_a_kubeconfig_is_refused(given):
 def test_claiming_imports_no_readiness_rule_and_no_public_client():
     script = "import sys, tidewheel.cli.claims.claim, tidewheel.claims.thread; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    unneeded = ("tidewheel.readiness.verdicts._", "tidewheel.client.public", "tidewheel.helpers", "rich")
-    assert "aiohttp" in loaded
+    unneeded = ("tidewheel.readiness.verdicts._", "tidewheel.client.public", "tidewheel.helpers", "rich", "aiohttp")
+    assert "httptools" in loaded
     assert [name for name in loaded if name.startswith(unneeded)] == []
 
 

@@ -190,7 +190,6 @@ async def test_a_silent_stream_frees_the_requests_that_are_stuck_with_it(client,
 
 
 async def test_a_read_that_is_stuck_with_a_silent_stream_fails_as_unreachable(client, proxy, secrets):
-    """aiohttp itself repeats a GET, on the very connections that have just been closed."""
     version = secrets.create("a")["metadata"]["resourceVersion"]
     held = proxy.hold_request(method="GET", path="/secrets/a$")
     client.limits.silence = 600

@@ -52,7 +52,7 @@ def test_the_message_names_the_fix(code, message, ending):
 
 @pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("", 0), ("-1", 0), ("Tue, 01 Jan 2030 00:00:00 GMT", 0)])
 def test_retry_after(header, seconds):
-    assert error(429, headers={"Retry-After": header}).retry_after == seconds
+    assert error(429, headers={"retry-after": header}).retry_after == seconds
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ print(json.dumps({
     "programs": [name for name in ("ansible-playbook", "git", "helm", "ssh") if shutil.which(name)],
     "collections": sorted(".".join(path.parts[-3:-1]) for path in collections),
     "pip": shutil.which("pip"),
-    "compiled": [os.path.exists(module.__cached__) for module in (tidewheel, sys.modules["aiohttp"], json)],
+    "compiled": [os.path.exists(module.__cached__) for module in (tidewheel, sys.modules["yarl"], json)],
 }))
 """
 

@@ -190,7 +190,7 @@ def test_declaring_imports_nothing_heavy():
     code = "import sys, tidewheel as tw; tw.Resource, tw.validator; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "msgspec" in modules
-    assert not {"aiohttp", "pydantic", "cryptography", "yaml"} & set(modules)
+    assert not {"httptools", "pydantic", "cryptography", "yaml"} & set(modules)
 
 
 @dataclass

@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeAlias
 from urllib.parse import urlencode
 
-import aiohttp
 from yarl import URL
 
 from tidewheel.client.auth.credentials import Credentials, CredentialsError, CredentialSource, Endpoint
@@ -23,9 +22,22 @@ from tidewheel.client.errors import ApiError, Expired, RequestError, Unauthorize
 from tidewheel.client.fence import check_fence
 from tidewheel.client.limiter import PriorityLimiter, is_backlog
 from tidewheel.client.transport.batching import ReplyBatcher
-from tidewheel.client.transport.connections import ConnectionPool, send_once
-from tidewheel.client.transport.websocket import Channels, Refused
+from tidewheel.client.transport.messages import (
+    Broken,
+    ConnectFailed,
+    Request,
+    Response,
+    Silent,
+    Timeouts,
+    TransportError,
+    Untrusted,
+    read_all,
+)
+from tidewheel.client.transport.pool import ConnectionPool, Transport
 from tidewheel.objects.codec import encode_json
+
+if TYPE_CHECKING:
+    from tidewheel.client.transport.websocket import Channels
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -35,7 +47,9 @@ APPLY_PATCH = "application/apply-patch+yaml"
 # A request stops counting against the limit after this long, so a hanging webhook on one kind cannot take every place.
 _SLOW = 1.0
 _ATTEMPTS = 3
-_BROKEN = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
+
+_Purpose: TypeAlias = Literal["read", "watch", "write", "backlog", "upgrade"]
+"""What a request is for. A `backlog` request is a write that nobody is waiting for."""
 
 
 @dataclass(slots=True)
@@ -57,23 +71,17 @@ class Reply(NamedTuple):
 
     code: int
     headers: Mapping[str, str]
+    """Their names are in lower case."""
     content: bytes
 
     def clock_skew(self) -> timedelta:
         """How far the server's clock is ahead of ours, going by a reply that has just come. Zero if it does not say."""
         with suppress(ValueError, TypeError):
-            skew = parsedate_to_datetime(self.headers.get("Date", "")) - datetime.now(UTC)
+            skew = parsedate_to_datetime(self.headers.get("date", "")) - datetime.now(UTC)
             # The header has whole seconds, and has been on its way for a while.
             if abs(skew) > timedelta(seconds=2):
                 return skew
         return timedelta()
-
-
-class _Silent(Unreachable):
-    """A connection sent nothing for too long."""
-
-
-_timeouts = lru_cache(16)(aiohttp.ClientTimeout)
 
 
 @lru_cache(64)
@@ -94,8 +102,10 @@ class RestClient:
         self._headers = {"User-Agent": user_agent, "Accept": JSON}
         self._reads = PriorityLimiter(self.limits.in_flight)
         self._writes = PriorityLimiter(self.limits.in_flight)
-        self.reply_batcher: ReplyBatcher | None = None
-        self._pool: ConnectionPool | None = None
+        self._batcher = ReplyBatcher()
+        self._transport: Transport | None = None
+        self._endpoint: Endpoint | None = None
+        self._server = URL()
         self.is_closed = False
 
     async def __aenter__(self) -> Self:
@@ -107,8 +117,9 @@ class RestClient:
     async def close(self) -> None:
         """Close the connections as soon as the requests under way have ended."""
         self.is_closed = True
-        if self._pool is not None:
-            await self._retire(self._pool)
+        if self._transport is not None:
+            self._transport.close()
+            await asyncio.sleep(0)  # The sockets are closed in the loop's next turn, which may be its last.
 
     async def request(
         self,
@@ -138,8 +149,8 @@ class RestClient:
 
         With `once`, it is repeated only if the server has said that it did nothing.
         """
-        limiter, batcher = (self._reads, None) if method == "GET" else (self._writes, self.reply_batcher)
-        is_awaited = batcher is not None and not is_backlog()
+        purpose: _Purpose = "read" if method == "GET" else "backlog" if is_backlog() else "write"
+        limiter, query = self._reads if purpose == "read" else self._writes, _query(*params.items()) if params else ""
         await limiter.acquire()
         began, inside = time.monotonic(), True
 
@@ -150,34 +161,31 @@ class RestClient:
                 limiter.release()
 
         slow_timer = asyncio.get_running_loop().call_later(_SLOW, release)
-        if batcher is not None:
-            batcher.awaited += is_awaited
+        if purpose == "write":
+            self._batcher.note_awaited(1)
         try:
             silence, total, attempt = self.limits.reply, self.limits.request, 0
-            if data is not None and total is not None and total > silence:
-                total = None  # The reply to a write is short, so the limit on silence comes first.
             while True:
                 attempt += 1
+                timeouts = Timeouts(self.limits.connect, silence, total)
                 try:
-                    timeout = self._timeout(silence, total)
-                    async with self._open(method, path, params, headers, data, timeout, once=once) as reply:
-                        return Reply(reply.status, reply.headers, await reply.read())
+                    async with self._call(method, path, query, headers, data, timeouts, purpose, once) as response:
+                        return Reply(response.code, response.headers, await read_all(response))
                 except RequestError as error:
                     if once and isinstance(error, Unreachable):
                         raise
                     if attempt == _ATTEMPTS or not _worth_repeating(error, method, attempt):
                         raise
-                    if isinstance(error, _Silent):
+                    if isinstance(error.__cause__, Silent):
                         # On a new connection, silence more likely means a slow server than a dead path.
-                        total = self.limits.request
                         silence = max(silence * 4, total or 0)
                     await asyncio.sleep(error.retry_after)
         finally:
             slow_timer.cancel()
-            if batcher is not None:
-                batcher.awaited -= is_awaited
-                if limiter.has_waiters and not is_awaited:
-                    batcher.replied(time.monotonic() - began)
+            if purpose == "write":
+                self._batcher.note_awaited(-1)
+            elif purpose == "backlog" and limiter.has_waiters:
+                self._batcher.replied(time.monotonic() - began)
             release()
 
     async def stream(
@@ -187,173 +195,119 @@ class RestClient:
 
         Ask the server to end the reply within `limits.silence`: a longer silence drops every connection.
         """
-        timeout = self._timeout(self.limits.silence, None)
-        async with self._open("GET", path, params, headers, None, timeout, is_watch=True) as response:
-            # The limit on silence is lost if a user closes the session that they gave.
-            overdue = asyncio.get_running_loop().call_later(self.limits.silence * 2 + self.limits.reply, response.close)
-            try:
-                yield []
-                unfinished: list[bytes] = []
-                while chunk := await response.content.readany():
-                    *lines, rest = chunk.split(b"\n")
-                    if lines:
-                        lines[0] = b"".join((*unfinished, lines[0]))
-                        unfinished.clear()
-                        yield lines
-                    unfinished.append(rest)
-            finally:
-                overdue.cancel()
+        timeouts = Timeouts(self.limits.connect, self.limits.silence)
+        async with self._call("GET", path, urlencode(params), headers, None, timeouts, "watch") as response:
+            yield []
+            unfinished: list[bytes] = []
+            while chunk := await response.read():
+                *lines, rest = chunk.split(b"\n")
+                if lines:
+                    lines[0] = b"".join((*unfinished, lines[0]))
+                    unfinished.clear()
+                    yield lines
+                unfinished.append(rest)
 
     async def download(self, path: str, params: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
         """Yield a reply in pieces as they arrive, however long it stays silent. One that is cut raises."""
+        timeouts = Timeouts(self.limits.connect)
         for is_last in (False, True):
             try:
-                async with self._open("GET", path, params, None, None, self._timeout(None, None)) as response:
-                    while chunk := await response.content.readany():
+                async with self._call("GET", path, urlencode(params), None, None, timeouts, "read") as response:
+                    while chunk := await response.read():
                         yield chunk
                     return
             except Unauthorized:
                 if is_last:
                     raise
 
-    async def upgrade(self, path: str, params: Sequence[tuple[str, str]], protocols: Sequence[str]) -> Channels:
+    async def upgrade(self, path: str, params: Sequence[tuple[str, str]], protocols: Sequence[str]) -> "Channels":
         """Open a WebSocket, which counts as a write. The request is repeated only after a 401."""
         try:
             return await self._upgrade(path, params, protocols)
         except Unauthorized:
             return await self._upgrade(path, params, protocols)
 
-    async def _upgrade(self, path: str, params: Sequence[tuple[str, str]], protocols: Sequence[str]) -> Channels:
+    async def _upgrade(self, path: str, params: Sequence[tuple[str, str]], protocols: Sequence[str]) -> "Channels":
+        from tidewheel.client.transport.websocket import Channels, upgrade_headers
+
         # It waits for its turn, but takes no place: it may stay open for hours.
         await self._writes.acquire()
         self._writes.release()
-        try:
-            credentials = await self.source.get()
-        except CredentialsError as error:
-            raise Unreachable(str(error)) from error
-        check_fence()
-        # The request is passed on to the kubelet, which refuses one that accepts only JSON.
-        endpoint, headers, code = credentials.endpoint, {**self._headers, "Accept": "*/*", **credentials.headers}, None
-        server = URL(endpoint.server, encoded=True)
-        end_trace = None if self.trace is None else self.trace("GET", server, path, headers)
-        try:
-            async with asyncio.timeout(self.limits.reply):
-                channels = await Channels.open(endpoint, path, params, headers, protocols, self.limits.connect)
-            code = 101
-        except Refused as reply:
-            if (code := reply.code) == 401:
-                self.source.reject(credentials)
-            raise api_error("GET", path, code, reply.content, reply.headers, credentials.origin) from None
-        except (aiohttp.ClientError, OSError) as error:
-            # aiohttp's errors quote the URL, and with it a command's arguments.
-            raise Unreachable(_explain(error, credentials)) from None
-        finally:
-            if self.on_request is not None:
-                self.on_request("GET", server.raw_authority, code)
-            if end_trace is not None:
-                end_trace(code)
-        return channels
-
-    def _timeout(self, silence: float | None, total: float | None) -> aiohttp.ClientTimeout:
-        return _timeouts(total=total, connect=self.limits.connect, sock_read=silence)
+        headers, timeouts = upgrade_headers(protocols), Timeouts(self.limits.connect, self.limits.reply)
+        async with self._call("GET", path, urlencode(params), headers, None, timeouts, "upgrade", True) as response:
+            return Channels(response, headers)
 
     @asynccontextmanager
-    async def _open(
+    async def _call(
         self,
         method: str,
         path: str,
-        params: Mapping[str, str] | None,
+        query: str,
         headers: Mapping[str, str] | None,
         data: bytes | None,
-        timeout: aiohttp.ClientTimeout,
-        is_watch: bool = False,
+        timeouts: Timeouts,
+        purpose: _Purpose,
         once: bool = False,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[Response]:
+        """Send a request once, and give its reply unless that is an error."""
         try:
             credentials = await self.source.get()
         except CredentialsError as error:
             raise Unreachable(str(error)) from error
-        if method != "GET":
+        if purpose not in ("read", "watch"):
             # As late as can be, since the wait at the limiter or for credentials may have been long.
             check_fence()
-        if (pool := self._pool) is not None and pool.endpoint is credentials.endpoint:
-            pool.users += 1
-        else:
-            pool = await self._pool_for(credentials.endpoint)
-        query = _query(*params.items()) if params else ""
-        response, headers = None, {**self._headers, **credentials.headers, **(headers or {})}
-        end_trace = None if self.trace is None or is_watch else self.trace(method, pool.server, path, headers)
+        transport = self._transport_for(credentials.endpoint)
+        server, code = self._server, None
+        headers = {**self._headers, **credentials.headers, **(headers or {})}
+        end_trace = None if self.trace is None or purpose == "watch" else self.trace(method, server, path, headers)
+        target, is_deferrable = f"{path}?{query}" if query else path, purpose in ("watch", "backlog")
+        request = Request(method, target, headers.items(), data, timeouts, once, is_deferrable)
         try:
-            if pool.session.closed:
-                raise aiohttp.ClientConnectionError("Connection closed")
-            async with pool.session.request(
-                method,
-                URL.build(
-                    scheme=pool.server.scheme,
-                    authority=pool.server.raw_authority,
-                    path=pool.root + path,
-                    query_string=query,
-                    encoded=True,
-                ),
-                data=data,
-                headers=headers,
-                timeout=timeout,
-                allow_redirects=False,
-                raise_for_status=False,
-                middlewares=(send_once,) if once else None,
-                **pool.options,
-            ) as response:
+            response = await transport.open(request)
+            code, is_handed_on = response.code, False
+            try:
                 if self.on_request is not None:
-                    self.on_request(method, pool.host, response.status)
-                if pool.session.closed:
-                    raise aiohttp.ClientConnectionError("Connection closed")
-                pool.replies.add(response)
-                try:
-                    if response.status >= 300 and response.status != 304:
-                        content = await response.read()
-                        if response.status == 401:
-                            self.source.reject(credentials)
-                        raise api_error(method, path, response.status, content, response.headers, credentials.origin)
-                    yield response
-                finally:
-                    pool.replies.discard(response)
-                    # An unfinished reply's connection is of no more use, and a TLS shutdown could take 30 s.
-                    if response.connection is not None and response.connection.transport is not None:
-                        response.connection.transport.abort()
-        except aiohttp.SocketTimeoutError as error:
-            # Whatever silenced one connection has probably silenced the idle ones too.
-            await self._retire(pool)
-            if is_watch:
+                    self.on_request(method, server.raw_authority, code)
+                if code >= 300 and code != 304:
+                    content = await read_all(response)
+                    if code == 401:
+                        self.source.reject(credentials)
+                    raise api_error(method, path, code, content, response.headers, credentials.origin)
+                yield response
+                is_handed_on = purpose == "upgrade"
+            finally:
+                if not is_handed_on:
+                    response.close()
+        except TransportError as error:
+            if isinstance(error, Silent) and purpose == "watch":
                 # The path is surely dead, so do not let the other requests find out one by one.
-                await pool.close()
-            raise _Silent(f"The connection to {credentials.endpoint.server} went silent.") from error
-        except (aiohttp.ClientError, OSError) as error:
+                transport.abort()
+            elif isinstance(error, Silent | Broken):
+                # Whatever has ended one connection has probably ended the idle ones too.
+                transport.close_idle()
             raise Unreachable(_explain(error, credentials)) from error
         finally:
-            if response is None and self.on_request is not None:
-                self.on_request(method, pool.host, None)
+            if code is None and self.on_request is not None:
+                self.on_request(method, server.raw_authority, None)
             if end_trace is not None:
-                end_trace(None if response is None else response.status)
-            pool.users -= 1
-            if pool is not self._pool and not pool.users:
-                await pool.close()
+                end_trace(code)
 
-    async def _pool_for(self, endpoint: Endpoint) -> ConnectionPool:
+    def _transport_for(self, endpoint: Endpoint) -> Transport:
         if self.is_closed:
             raise Unreachable("The client is closed.")
-        old = pool = self._pool
-        if pool is None or (pool.endpoint is not endpoint and pool.endpoint != endpoint):
-            pool = self._pool = ConnectionPool(endpoint)
-        pool.users += 1
-        if old is not None and old is not pool:
-            await self._retire(old)
-        return pool
+        if self._transport is None or (self._endpoint is not endpoint and self._endpoint != endpoint):
+            if self._transport is not None:
+                self._transport.close()
+            self._server = URL(endpoint.server, encoded=True)
+            if endpoint.session is None:
+                self._transport = ConnectionPool(endpoint, self._batcher)
+            else:
+                from tidewheel.client.transport.session import SessionTransport
 
-    async def _retire(self, pool: ConnectionPool) -> None:
-        if self._pool is pool:
-            self._pool = None
-        if not pool.users:
-            await pool.close()
+                self._transport = SessionTransport(endpoint.server, endpoint.session)
+        self._endpoint = endpoint
+        return self._transport
 
 
 def _worth_repeating(error: RequestError, method: str, attempt: int) -> bool:
@@ -364,25 +318,16 @@ def _worth_repeating(error: RequestError, method: str, attempt: int) -> bool:
     if isinstance(error, ApiError):
         return 0 < error.retry_after <= 10 and (error.code == 429 or method == "GET")
     # The request may have landed. Only a create is not idempotent or guarded.
-    cause = error.__cause__
-    broke = isinstance(cause, _BROKEN) and not isinstance(cause, aiohttp.ClientConnectorError)
-    lost = broke or isinstance(error, _Silent)
-    return lost and attempt == 1 and method != "POST"
+    return isinstance(error.__cause__, Broken | Silent) and attempt == 1 and method != "POST"
 
 
-def _explain(error: Exception, credentials: Credentials) -> str:
-    server, origin = credentials.endpoint.server, credentials.origin
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cause = getattr(error.certificate_error, "verify_message", error.certificate_error)
+def _explain(error: TransportError, credentials: Credentials) -> str:
+    server, origin, cause = credentials.endpoint.server, credentials.origin, str(error).rstrip(".")
+    if isinstance(error, Untrusted):
         return f"Cannot trust the API server at {server}: {cause}. Check the certificate authority in {origin}."
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        os_error = getattr(error, "os_error", None)
-        cause = (os_error.strerror or type(os_error).__name__) if os_error else "no answer in time"
+    if isinstance(error, ConnectFailed):
         return (
             f"Cannot reach the API server at {server}: {cause}. "
             f"Check that the cluster is running, and that {origin} is the one you mean."
         )
-    if isinstance(error, aiohttp.ClientResponseError):
-        # Its own text includes the request's URL, and with it a proxy's password.
-        return f"The request to {server} failed on the way: {error.status} {error.message}."
-    return f"The connection to {server} broke: {(str(error) or type(error).__name__).rstrip('.')}."
+    return f"The connection to {server} {'went silent' if isinstance(error, Silent) else f'broke: {cause}'}."

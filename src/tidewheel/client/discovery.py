@@ -56,7 +56,7 @@ class Discovery:
         self.unavailable = {(group, version) for group, version in self.unavailable if bool(group) == (root == "/api")}
         if document.get("kind") == "APIGroupDiscoveryList":
             self._roots[root] = _mark_preferred(self._read_aggregated(document))
-            if etag := reply.headers.get("ETag"):
+            if etag := reply.headers.get("etag"):
                 self._etags[root] = etag
         else:
             self._etags.pop(root, None)

@@ -130,7 +130,7 @@ def api_error(method: str, path: str, code: int, content: bytes, headers: Mappin
     error.causes, error.denial = causes, denial[0] if denial else None
     if quota and (namespace := _NAMESPACE.search(path)):
         error.quota = (namespace[1], quota[1])
-    if (wait := headers.get("Retry-After", "")).isdigit():
+    if (wait := headers.get("retry-after", "")).isdigit():
         error.retry_after = float(wait)
     return error
 

@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from tidewheel.client.api import RestClient
 from tidewheel.client.auth.in_cluster import in_pod
-from tidewheel.client.transport.batching import ReplyBatcher
 from tidewheel.objects.backoff import backoff
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.election.config import ElectionConfig
@@ -115,7 +114,7 @@ class ControllerManager:
         self._handle_signals = handle_signals
         self._factories: list[RunnableFactory] = []
         self._cleanups, self._liveness_server = ExitStack(), ExitStack()
-        self._has_run = self._is_running = self._stop_requested = self._owns_loop = False
+        self._has_run = self._is_running = self._stop_requested = False
         self._failure: Exception | None = None
         self._became_ready: Future[bool] = Future()
         self._became_ready.set_running_or_notify_cancel()  # So that a waiter who gives up does not cancel it.
@@ -149,7 +148,6 @@ class ControllerManager:
 
     def run_blocking(self, loop: str | None = None) -> None:
         """Do as `run` does, in a new event loop on this thread. `loop` is `auto`, `asyncio` or `uvloop`."""
-        self._owns_loop = True
         run_in_new_loop(self.run, loop)
 
     def stop(self) -> None:
@@ -173,8 +171,6 @@ class ControllerManager:
     def _set_up(self) -> None:
         self.prepare()
         client = self.make_client(self._login)
-        # The batcher blocks the loop for moments, which other users of the loop would notice.
-        client.reply_batcher = ReplyBatcher() if self._owns_loop else None
         self._engine = Engine(client, "tidewheel", metrics=self.metrics_server.metrics if self.metrics_server else None)
         self._hooks = self.make_hooks(self._engine)
         self._cleanups.callback(self._hooks.close)

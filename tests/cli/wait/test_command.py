@@ -155,7 +155,8 @@ def test_a_wait_that_passes_at_once_loads_nothing_heavy(proxy):
     command = [sys.executable, "-X", "importtime", "-m", "tidewheel", "wait", "--kubeconfig", proxy.kubeconfig]
     imports = subprocess.run([*command, "ns/default"], capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert loaded & {"aiohttp", "rich", "cryptography", "tidewheel.runtime", "tidewheel.kopf"} == {"aiohttp"}
+    assert loaded & {"httptools", "aiohttp", "rich", "cryptography", "tidewheel.runtime"} == {"httptools"}
+    assert "tidewheel.kopf" not in loaded
 
 
 def workload(api_version, kind, simulate=None, **spec):

@@ -4,15 +4,19 @@ import io
 import json
 import os
 
+import aiohttp
 import pytest
 import yaml
 
 import tidewheel as tw
 from tests.client.auth.tunnels import Tunnel
 from tests.client.public.kubelet import EVERY_BYTE, V4
+from tidewheel.client.api import RestClient
 from tidewheel.client.fence import current_fence
 from tidewheel.client.public import commands
 from tidewheel.client.transport import websocket
+from tidewheel.kopf import AiohttpSession
+from tidewheel.kopf._login.handlers import HandlerLogin
 
 
 @pytest.fixture
@@ -55,6 +59,20 @@ async def test_a_command_with_input_that_the_api_server_cannot_relay_is_no_succe
         with pytest.raises(tw.ApiError, match=r'/db/main": .*refused') as caught:
             await direct.exec("db", ["cat", "a b", "the-password"], stdin=stdin)
     assert "the-password" not in f"{caught.value} {caught.value.status}"
+
+
+async def test_a_command_goes_through_the_session_of_a_login_handler(kubelet):
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=False), headers={"X-User": "own"}) as session:
+        login = AiohttpSession(server=f"https://127.0.0.1:{kubelet.port}", aiohttp_session=session)
+        async with RestClient(HandlerLogin(None, {"login": login})) as rest:
+            path, data = "/api/v1/namespaces/a/pods/db", EVERY_BYTE * 4096
+            assert (await commands.run_command(rest, path, ["cat"], None, data, None, False)).stdout == data
+            with pytest.raises(tw.Unreachable, match="before the command's exit status"):
+                await commands.run_command(rest, path, ["cut"], None, None, None, False)
+            kubelet.refusals = ["drop"]
+            with pytest.raises(tw.Unreachable, match="broke"):
+                await commands.run_command(rest, path, ["echo"], None, None, None, False)
+    assert [each.headers["X-User"] for each in kubelet.requests] == ["own"] * 3
 
 
 async def test_a_command_uses_the_proxy_and_the_impersonation_of_the_kubeconfig(cluster, namespace, pods, tmp_path):

@@ -76,7 +76,7 @@ def test_many_namespaces_share_one_watch_that_can_be_split():
 
 
 def test_assess_loads_no_http_client():
-    source = "import sys; from tidewheel.readiness import assess, Target; print('aiohttp' in sys.modules)"
+    source = "import sys; from tidewheel.readiness import assess, Target; print('httptools' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", source], text=True) == "False\n"
 
 

@@ -7,14 +7,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tidewheel.client.api import RestClient
 from tidewheel.client.errors import Unreachable, api_error
 from tidewheel.client.public.waiting import first_to_end
-from tidewheel.client.transport.websocket import V4, V5, Channels
+from tidewheel.client.transport.messages import V4, V5
 from tidewheel.objects.codec import decode_json, encode_json
 from tidewheel.objects.errors import TidewheelError
+
+if TYPE_CHECKING:
+    from tidewheel.client.transport.websocket import Channels
 
 _STDIN, _STDOUT, _STDERR, _STATUS, _CLOSE = 0, 1, 2, 3, 255
 _CHUNK = 2**16
@@ -99,7 +102,7 @@ def _reader(stdin: bytes | str | Readable | None) -> Callable[[], Awaitable[byte
     return read
 
 
-async def _feed(channels: Channels, read: Callable[[], Awaitable[bytes]], has_timeout: bool) -> Any:
+async def _feed(channels: "Channels", read: Callable[[], Awaitable[bytes]], has_timeout: bool) -> Any:
     """Send the input, and then wait to be cancelled."""
     # A command may end without reading all of its input. Its exit status is then on the way.
     while (data := await read()) and await channels.send(_STDIN, data):
@@ -116,7 +119,7 @@ async def _feed(channels: Channels, read: Callable[[], Awaitable[bytes]], has_ti
     await asyncio.Event().wait()
 
 
-async def _collect(channels: Channels, path: str, stdout: Writable | None) -> CommandResult:
+async def _collect(channels: "Channels", path: str, stdout: Writable | None) -> CommandResult:
     outputs = {_STDOUT: io.BytesIO(), _STDERR: io.BytesIO()}
     cut = f"GET {path} ended before the command's exit status came. The command may have run, or may still be running."
     while True:

@@ -12,13 +12,17 @@ import struct
 import sys
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 
 from tidewheel.client.api import RestClient
 from tidewheel.client.errors import ApiError, RequestError, Unreachable
 from tidewheel.client.network import listen
 from tidewheel.client.public.waiting import first_to_end
-from tidewheel.client.transport.websocket import V4, Channels
+from tidewheel.client.transport.messages import V4
 from tidewheel.objects.errors import TidewheelError
+
+if TYPE_CHECKING:
+    from tidewheel.client.transport.websocket import Channels
 
 logger = logging.getLogger("tidewheel.client")
 
@@ -107,7 +111,7 @@ class _Forwarder:
         except OSError:
             pass  # The local end has gone.
 
-    async def _from_pod(self, channels: Channels, writer: asyncio.StreamWriter, finished: asyncio.Event) -> None:
+    async def _from_pod(self, channels: "Channels", writer: asyncio.StreamWriter, finished: asyncio.Event) -> None:
         begun: set[int] = set()
         while (message := await channels.receive()) is not None:
             channel, data = message
@@ -125,7 +129,7 @@ class _Forwarder:
             writer.write_eof()
             writer.close()
 
-    async def _to_pod(self, channels: Channels, reader: asyncio.StreamReader, finished: asyncio.Event) -> None:
+    async def _to_pod(self, channels: "Channels", reader: asyncio.StreamReader, finished: asyncio.Event) -> None:
         while data := await first_to_end(reader.read(_CHUNK), self._after_leaving()):
             if not await channels.send(_DATA, data):
                 break

@@ -1,40 +1,51 @@
 """Batches the replies to a backlog's writes, to save CPU.
 
 While a backlog waits for the API server, replies and watch events arrive one by one, and each wakes the process with
-cold CPU caches. A short sleep after each round of work gathers several, and saves about a tenth of the CPU. It blocks
-the loop, so it is only for a loop that runs nothing but the operator.
+cold CPU caches. So after each round of work, those connections are left unread for a few milliseconds. The loop goes on
+serving everything else.
 """
 
 import asyncio
-import time
-from collections.abc import Callable
+
+from tidewheel.client.transport.connection import Connection
 
 _LONGEST = 0.015
-# Of the time that a write takes, so that most requests are still with the server when the sleep ends.
+# Of the time that a write takes, so that most requests are still with the server when the pause ends.
 _SHARE = 0.4
-# A reply leads to the next request within this many turns of the loop.
-_TURNS = 8
 
 
 class ReplyBatcher:
-    """Puts the event loop to sleep for a few milliseconds when only writes of a backlog are under way."""
+    """Defers the reading of watches and of a backlog's replies, while no other write is under way."""
 
-    def __init__(self, sleep: Callable[[float], None] = time.sleep) -> None:
-        self.awaited = 0
-        """The writes under way that are no part of a backlog. They are never made to wait."""
-        self._sleep = sleep
-        self._planned = False
+    def __init__(self) -> None:
+        self._connections: set[Connection] = set()
+        self._awaited = 0
+        self._pause: asyncio.TimerHandle | None = None
+
+    def add(self, connection: Connection) -> None:
+        """Include a connection whose reply may wait."""
+        self._connections.add(connection)
+        connection.defer_reading(self._pause is not None)
+
+    def discard(self, connection: Connection) -> None:
+        self._connections.discard(connection)
+        connection.defer_reading(False)
+
+    def note_awaited(self, change: int) -> None:
+        """Note that a write which is no part of a backlog begins (1) or ends (-1). Its event must not wait."""
+        self._awaited += change
+        self._resume()
 
     def replied(self, seconds: float) -> None:
-        """Plan a sleep, because a backlog's write took this many seconds and more such writes are waiting."""
-        if not self._planned:
-            self._planned = True
-            self._count_down(_TURNS, min(seconds * _SHARE, _LONGEST))
+        """Begin a pause, because a backlog's write took this many seconds and more such writes are waiting."""
+        if self._pause is None and not self._awaited:
+            self._pause = asyncio.get_running_loop().call_later(min(seconds * _SHARE, _LONGEST), self._resume)
+            for connection in self._connections:
+                connection.defer_reading(True)
 
-    def _count_down(self, turns: int, seconds: float) -> None:
-        if turns:
-            asyncio.get_running_loop().call_soon(self._count_down, turns - 1, seconds)
-            return
-        self._planned = False
-        if not self.awaited:
-            self._sleep(seconds)
+    def _resume(self) -> None:
+        if self._pause is not None:
+            self._pause.cancel()
+            self._pause = None
+            for connection in self._connections:
+                connection.defer_reading(False)

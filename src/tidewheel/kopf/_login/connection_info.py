@@ -7,13 +7,15 @@ import warnings
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-
-import aiohttp
+from typing import TYPE_CHECKING
 
 from tidewheel.client.auth.credentials import ClusterConfig, CredentialsError, Pem, server_url
 from tidewheel.client.auth.proxies import choose_proxy
 from tidewheel.client.auth.renewal import build_headers, read_tls_files
 from tidewheel.client.auth.tls import build_context
+
+if TYPE_CHECKING:
+    import aiohttp
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 _ORIGIN = "the ConnectionInfo"
@@ -39,7 +41,7 @@ class LoginResult:
 class AiohttpSession(LoginResult):
     """A login handler's result: an aiohttp session that authenticates by itself. The operator closes it after use."""
 
-    aiohttp_session: aiohttp.ClientSession
+    aiohttp_session: "aiohttp.ClientSession"
 
 
 @dataclass(frozen=True, kw_only=True)

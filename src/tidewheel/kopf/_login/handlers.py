@@ -10,8 +10,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
-
-import aiohttp
+from typing import TYPE_CHECKING
 
 from tidewheel.client.auth.credentials import Credentials, CredentialsError, Endpoint, server_url
 from tidewheel.client.auth.exec_plugin import epoch_seconds
@@ -19,6 +18,9 @@ from tidewheel.client.auth.renewal import LoginBackoff, RenewingCredentials
 from tidewheel.kopf._login.connection_info import AiohttpSession, ConnectionInfo, LoginError, cluster_config_of
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.runtime.tasks import end_tasks
+
+if TYPE_CHECKING:
+    import aiohttp
 
 logger = logging.getLogger("kopf._core.engines.activities")
 
@@ -157,5 +159,5 @@ class HandlerLogin:
         for session in stale - self._replaced - self._sessions():
             await session.close()
 
-    def _sessions(self) -> set[aiohttp.ClientSession]:
+    def _sessions(self) -> set["aiohttp.ClientSession"]:
         return {candidate.session for candidate in self._candidates if candidate.session is not None}

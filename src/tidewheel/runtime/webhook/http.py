@@ -8,6 +8,7 @@ from collections import deque
 from http import HTTPStatus
 from urllib.parse import unquote
 
+import httptools
 import msgspec
 
 from tidewheel.runtime.webhook.reviews import WebhookHttpError
@@ -44,9 +45,6 @@ class RequestReader:
     _head: _Head
 
     def __init__(self, body_limit: int) -> None:
-        import httptools  # Every Kopf operator imports this module, and few have webhooks.
-
-        self._httptools = httptools
         self.requests: deque[HttpRequest | WebhookHttpError] = deque()
         """The whole requests that have arrived, oldest first. After an error, nothing more is read."""
         self.expects_continue = False
@@ -79,12 +77,12 @@ class RequestReader:
             try:
                 self._parser.feed_data(data)
                 return
-            except self._httptools.HttpParserUpgrade as upgrade:
+            except httptools.HttpParserUpgrade as upgrade:
                 if not self._declined_upgrade:
                     raise
                 # The parser takes the body for another protocol's. A new one reads the request without the offer.
                 data, self._declined_upgrade = self._declined_upgrade + data[upgrade.args[0] :], b""
-                self._parser = self._httptools.HttpRequestParser(self)
+                self._parser = httptools.HttpRequestParser(self)
 
     def close(self) -> None:
         """Stop parsing, and free what has been read. The parser and this object refer to each other."""
