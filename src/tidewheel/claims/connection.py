@@ -14,7 +14,7 @@ from tidewheel.claims.options import ClaimLocation, check_name
 from tidewheel.client.api import JSON_PATCH, MERGE_PATCH, RestClient
 from tidewheel.client.discovery import Discovery
 from tidewheel.client.errors import Conflict, Forbidden, NotFound, RequestError, Unauthorized
-from tidewheel.client.watch import Snapshot, WatchEvent, list_and_watch
+from tidewheel.client.watch import Snapshot, WatchEvent, WatchPosition, list_and_watch
 from tidewheel.objects.backoff import backoff, jittered
 from tidewheel.objects.codec import Json, decode_json
 from tidewheel.objects.errors import TidewheelError
@@ -199,7 +199,8 @@ class ClaimClient:
     async def states(self, since: str = "") -> AsyncGenerator[Json | RequestError, None]:
         """Each state of the claim after the version `since`, and each failure to follow it, until it has gone."""
         scope = Scope(self.namespace, fields=f"metadata.name={self.name}")
-        async with aclosing(list_and_watch(self.cluster.client, self.claims, scope, version=since)) as items:
+        position = WatchPosition.after_write(since)
+        async with aclosing(list_and_watch(self.cluster.client, self.claims, scope, position=position)) as items:
             async for item in items:
                 if isinstance(item, RequestError):
                     yield item

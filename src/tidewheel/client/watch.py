@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import msgspec
 
@@ -66,6 +66,24 @@ class WatchStarted:
     """A watch has been opened."""
 
 
+@dataclass(slots=True)
+class WatchPosition:
+    """How far `list_and_watch` has come. By default it has yet to begin, and begins with a list."""
+
+    version: str = ""
+    can_resume: bool = False
+    """Whether the server may still have the events since `version`."""
+    is_unbroken: bool = False
+    """Whether no restore of etcd can have been missed, provided that a watch is open by `open_by`."""
+    open_by: float = math.inf
+    opened_at: float = -math.inf
+
+    @classmethod
+    def after_write(cls, version: str) -> Self:
+        """Return the position of a caller who has just written the scope's only object, and needs no first list."""
+        return cls(version, bool(version), bool(version))
+
+
 class _ListMetadata(msgspec.Struct):
     version: str = msgspec.field(default="", name="resourceVersion")
     token: str | None = msgspec.field(default=None, name="continue")
@@ -88,8 +106,8 @@ _page = msgspec.json.Decoder(Page)
 _line = msgspec.json.Decoder(_Line)
 
 
-Prepare: TypeAlias = Callable[[Record], Record]
-"""Gives the form in which a listed record is kept. It is applied page by page, so the other form never piles up."""
+Prepare: TypeAlias = Callable[[Record], Record | None]
+"""Gives the form in which a listed record is kept, if any. It is applied page by page, so nothing else piles up."""
 
 
 def _as_it_is(record: Record) -> Record:
@@ -122,7 +140,7 @@ async def list_objects(
             # New pages would expire as these did, and the rest of a later snapshot would not fit with them.
             size, token, records = None, None, []
             continue
-        records.extend(prepare(parse_record(bytes(item), resource)) for item in page.items or ())
+        records += filter(None, (prepare(parse_record(bytes(item), resource)) for item in page.items or ()))
         if not (token := page.metadata.token):
             return Snapshot(records, page.metadata.version, page.metadata.shard is not None)
         del page  # Or it would be held while the next one is read.
@@ -135,61 +153,60 @@ async def list_and_watch(
     page_size: int = PAGE_SIZE,
     prepare: Prepare = _as_it_is,
     await_server: Callable[[float], Awaitable[None]] | None = None,
-    version: str = "",
+    position: WatchPosition | None = None,
 ) -> AsyncGenerator[Snapshot | WatchEvent | ListStarted | WatchStarted | RequestError, None]:
     """Yield a snapshot, then its changes, and a new snapshot whenever some may have been missed. It never ends.
 
     An error is yielded, not raised. To ask for the next item is to back off and try again. While the server cannot be
     reached, `await_server` does the waiting. It is given the seconds, and may return sooner if the server is back.
-    A caller who has just written the scope's only object gives its `version`, and gets no first snapshot.
+    `position` is kept up to date, so that a later call with it goes on where this one was ended.
     """
-    failures = 0
-    can_resume = is_unbroken = bool(version)
+    at, failures = position or WatchPosition(), 0
     is_refused = was_unreachable = False
-    open_by, opened_at = math.inf, -math.inf
     while True:
         error: RequestError | None = None
         try:
-            if not is_unbroken or time.monotonic() > open_by:
-                is_unbroken = False
-                if can_resume:
-                    async with aclosing(_watch(client, resource, scope, version, 1)) as items:
+            if not at.is_unbroken or time.monotonic() > at.open_by:
+                at.is_unbroken = False
+                if at.can_resume:
+                    async with aclosing(_watch(client, resource, scope, at.version, 1)) as items:
                         async for item in items:
                             if isinstance(item, WatchEvent):
-                                version = item.record.version
+                                at.version = item.record.version
                                 if item.type != "BOOKMARK":
                                     yield item
                 elif is_refused:
                     await _check_permission(client, resource, scope)
                 yield ListStarted()
                 snapshot = await list_objects(client, resource, scope, page_size, prepare)
-                yield replace(snapshot, watched_until=version, follows_replay=can_resume)
-                version, can_resume, is_unbroken = snapshot.version, True, True
+                yield replace(snapshot, watched_until=at.version, follows_replay=at.can_resume)
+                at.version, at.can_resume, at.is_unbroken = snapshot.version, True, True
                 del snapshot  # Or it would keep each listed state alive for as long as the watch runs.
-                open_by = time.monotonic() + client.limits.silence + _LONGEST_GAP
+                at.open_by = time.monotonic() + client.limits.silence + _LONGEST_GAP
             # A dead connection looks idle, and bookmarks are no heartbeat. So the server is asked to end the watch
             # before the client's limit on silence: a watch that outlasts it is dead.
             began, seconds = time.monotonic(), max(1, int(jittered(client.limits.silence * 0.8)))
-            async with aclosing(_watch(client, resource, scope, version, seconds)) as items:
+            async with aclosing(_watch(client, resource, scope, at.version, seconds)) as items:
                 async for item in items:
                     if isinstance(item, WatchEvent):
-                        version, failures = item.record.version, 0
+                        at.version, failures = item.record.version, 0
                         if item.type == "BOOKMARK":
                             continue
-                    elif time.monotonic() > open_by:
+                    elif time.monotonic() > at.open_by:
                         # This process or the server was held up for long enough to hide an outage.
-                        is_unbroken = False
+                        at.is_unbroken = False
                         break
                     else:
-                        opened_at, open_by, is_refused = began, time.monotonic() + seconds + _LONGEST_GAP, False
+                        at.opened_at, at.open_by = began, time.monotonic() + seconds + _LONGEST_GAP
+                        is_refused = False
                     yield item
             if time.monotonic() - began >= 0.9:
                 failures = 0
                 continue
         except Expired:
-            can_resume = is_unbroken = is_refused = False
+            at.can_resume = at.is_unbroken = is_refused = False
         except RequestError as failure:
-            error, is_refused, open_by = failure, isinstance(failure, Forbidden), opened_at + _SHORTEST_OUTAGE
+            error, is_refused, at.open_by = failure, isinstance(failure, Forbidden), at.opened_at + _SHORTEST_OUTAGE
             yield error
         if was_unreachable and not isinstance(error, Unreachable):
             # A server that has just started refuses the old version, or asks for a moment. That is no lasting outage.

@@ -1,16 +1,21 @@
 """The watches of one reconciler, and which of its objects a change in each of them wakes."""
 
+from functools import partial
 from typing import Protocol
 
+from tidewheel.objects.compression import PartialRecord
 from tidewheel.objects.records import Key, Record, controller_of
 from tidewheel.reconcilers.children.jobs import JOBS
 from tidewheel.reconcilers.children.metadata import named_parent_of, parent_kind_name
 from tidewheel.reconcilers.errors import NotCached
 from tidewheel.reconcilers.sources.dynamic import Dependencies
+from tidewheel.reconcilers.sources.misses import CacheMiss, ShardMiss
 from tidewheel.reconcilers.sources.reader import Reader, SourceSet
 from tidewheel.reconcilers.sources.shared import SharedState
-from tidewheel.reconcilers.sources.source import CacheMiss, ChildSource, Source, SourceEvent
+from tidewheel.reconcilers.sources.source import ChildSource, Source, SourceEvent
 from tidewheel.reconcilers.specs import ReconcilerSpec, Watch
+from tidewheel.runtime.cache.shard_filter import BY_OWNER, ShardKey
+from tidewheel.runtime.election.assignment import key_of, named_key
 from tidewheel.runtime.engine import Engine
 from tidewheel.typed.kinds import decode_as, kind_name
 
@@ -30,7 +35,9 @@ class EventHandler(Protocol):
 class Watches(SourceSet):
     """The sources of one reconciler. It maps a change in any of them to the objects to reconcile."""
 
-    def __init__(self, shared: SharedState, spec: ReconcilerSpec, handler: EventHandler) -> None:
+    def __init__(
+        self, shared: SharedState, spec: ReconcilerSpec, handler: EventHandler, can_leave_selector: bool
+    ) -> None:
         engine = shared.engine
         self.spec = spec
         self._handler = handler
@@ -47,6 +54,50 @@ class Watches(SourceSet):
         self.owned_by_name = {source.name: source for source in self.owned}
         self._unmapped: dict[tuple[Source, Key], Record] = {}
         shared.dynamic.readers.append(self.dependencies)
+        if engine.shards is not None and engine.shards.count > 1:
+            self._divide(can_leave_selector)
+
+    def shard_key_of(self, record: Record) -> str:
+        """Return the key that decides the shard of one of the reconciler's own objects."""
+        name = None
+        if self.spec.shard_key is not None and type(record) is not PartialRecord:
+            try:
+                name = str(self.spec.shard_key(decode_as(self.spec.primary.kind, record)))
+            except Exception as error:
+                # Every replica fails alike, so the object still has exactly one.
+                self.primary.warn_skipped(record, f"the shard_key of {self.spec.name!r}", error)
+        return key_of(record, name)
+
+    def cache_children_of(self, parent: Record) -> None:
+        """Make sure that the children of a parent in one of our shards are cached, wherever they are filed."""
+        if self.primary.shard_key is not None and self.owned and controller_of(parent) is not None:
+            for source in self.owned:
+                source.cache_all_shards(f"the shard of {self.primary.kind.kind} {parent} is that of its controller")
+
+    def _divide(self, can_leave_selector: bool) -> None:
+        """Have the sources cache only this replica's shards, where an object itself shows which shard it is in."""
+        if self.spec.shard_key is None:
+            self.primary.shard_key = BY_OWNER
+            for source in (each for each in self.owned if isinstance(each, ChildSource)):
+                source.shard_key = ShardKey(f"children of {self.spec.name}", partial(self._child_key, source))
+        elif not can_leave_selector:
+            # Otherwise the object of another shard would pass for one that has left the selector.
+            self.primary.shard_key = ShardKey(f"key of {self.spec.name}", self.shard_key_of)
+
+    def _child_key(self, source: Source, child: Record) -> str | None:
+        parent = self._parent_of(source, child) if self.primary.resource is not None else None
+        return None if parent is None else named_key(*parent)
+
+    def _parent_of(self, source: Source, child: Record) -> Key | None:
+        owner, parent = controller_of(child), self.primary.kind
+        if owner and owner.kind == parent.kind and owner.api_version.rpartition("/")[0] == parent.group:
+            key = self._primary_key(child.namespace, owner.name)
+            # The cached parent's own key is equal, and saves memory.
+            return known.key if (known := self.primary.peek(key)) else key
+        if owner is None and (named := named_parent_of(child)) and named[0] == parent_kind_name(parent):
+            is_allowed = source.watch.cross_namespace or named[1][0] == child.namespace
+            return self._primary_key(*named[1]) if is_allowed else None
+        return None
 
     def _owned_source(self, engine: Engine, watch: Watch) -> Source:
         """Make the source of an owned kind. If the whole kind is cached anyway, that cache serves for children."""
@@ -63,17 +114,11 @@ class Watches(SourceSet):
         self._handler.caches_synced()
 
     def _child_changed(self, source: Source, record: Record, event: SourceEvent) -> None:
-        key, parent = record.key, self.primary.kind
+        key = record.key
         # An object that has left one of the source's caches may be in another.
         present = source.peek(key) if event in ("deleted", "dropped") else record
-        before, owner, owners = source.wakes.values_of(key), controller_of(present or record), []
-        if owner and owner.kind == parent.kind and owner.api_version.rpartition("/")[0] == parent.group:
-            owner_key = self._primary_key(record.namespace, owner.name)
-            # The cached parent's own key is equal, and saves memory.
-            owners = [known.key if (known := self.primary.peek(owner_key)) else owner_key]
-        elif owner is None and (named := named_parent_of(present or record)) and named[0] == parent_kind_name(parent):
-            is_allowed = source.watch.cross_namespace or named[1][0] == record.namespace
-            owners = [self._primary_key(*named[1])] if is_allowed else []
+        before, parent = source.wakes.values_of(key), self._parent_of(source, present or record)
+        owners = [] if parent is None else [parent]
         source.wakes.set(key, owners if present else ())
         for each in {*before, *owners}:
             self._handler.child_changed(each, source, key, event != "listed")
@@ -97,7 +142,8 @@ class Watches(SourceSet):
             keys = [self._primary_key(namespace, name) for namespace, name in pairs]
         except CacheMiss as miss:
             self._unmapped[source, record.key] = record
-            miss.source.cache_all()
+            if not isinstance(miss, ShardMiss):
+                miss.source.cache_all()
         except Exception as error:
             if isinstance(error, NotCached) and not all(each.is_ready(None) for each in self.sources):
                 self._unmapped[source, record.key] = record

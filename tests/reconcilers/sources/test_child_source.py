@@ -7,7 +7,7 @@ import pytest
 from tests.reconcilers.operators import ready, source
 from tests.support import eventually
 from tests.support.stored import status
-from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses
+from tidewheel.reconcilers.sources.misses import CacheMiss, CacheMisses
 
 READING = """
 by_team = tw.Index("v1/ConfigMap", lambda each: [each.get("data", {}).get("team")])

@@ -2,12 +2,16 @@ import asyncio
 
 import pytest
 
+from tests.runtime.election.replicas import names_in
 from tests.support import eventually_async
 from tests.support.values import record
 from tidewheel.client import watch
 from tidewheel.client.watch import WatchEvent
 from tidewheel.objects.resources import NAMESPACES, ApiResource, Scope
-from tidewheel.runtime.cache.informers import Informer
+from tidewheel.runtime.cache.informer import Informer
+from tidewheel.runtime.cache.shard_filter import BY_OWNER, Need
+from tidewheel.runtime.election.config import ElectionConfig
+from tidewheel.runtime.election.shards import Shards
 
 
 class Listener:
@@ -224,3 +228,49 @@ async def test_a_subscriber_that_raises_stops_the_engine(engine, subscribe):
     await eventually_async(engine.stopping.is_set)
     assert isinstance(engine.failure, ZeroDivisionError)
     engine.failure = None
+
+
+class ShardListener(Listener):
+    def dropped(self, record):
+        self.heard.append(f"dropped {record.name}")
+
+    def deleted_elsewhere(self, record):
+        self.heard.append(f"elsewhere {record.name}")
+
+
+async def test_no_event_is_lost_or_made_up_while_a_further_shard_is_listed(engine, proxy, builtin, namespace):
+    maps, listener, shards = builtin("configmaps"), ShardListener(), Shards(ElectionConfig(name="e", shards=2))
+    (own, brief), (kept, reused, gone) = names_in(namespace, 0, 2, 2), names_in(namespace, 1, 2, 3)
+    for name in (own, kept, reused, gone):
+        maps.create(name, labels={"test": "yes"})
+    shards.wanted = frozenset([0])
+    engine.informers.divide(shards, lambda *_: None)
+    scope = Scope(namespace, "test")
+    informer = engine.informers.subscribe(maps.resource, scope, listener, key=BY_OWNER, need=Need.ALL_DELETIONS)
+    await eventually_async(lambda: proxy.requests(watch=True))
+    assert [each.name for each in informer.cache] == [own]
+
+    with proxy.hold_request(watch=False) as held:
+        shards.wanted, listener.heard = frozenset([0, 1]), []
+        engine.informers.follow_shards()
+        await eventually_async(lambda: held.hits)
+        maps.create(brief, labels={"test": "yes"})
+        maps.patch(reused, {"data": {"a": "b"}})
+        for name in (brief, gone, reused):
+            maps.delete(name)
+        maps.create(reused, labels={"test": "yes"})
+    expected = [*sorted([f"listed {kept}", f"listed {reused}"]), f"ADDED {brief}", f"DELETED {brief}"]
+    expected += [f"DELETED {gone}", f"elsewhere {reused}", f"ADDED {reused}"]
+    await eventually_async(lambda: listener.heard == expected)
+
+    shards.wanted, listener.heard = frozenset([1]), []
+    engine.informers.follow_shards()
+    assert listener.heard == [f"dropped {own}"]
+    with proxy.answer(500, watch=False):
+        whole = Listener()
+        engine.informers.subscribe(maps.resource, scope, whole)
+        await eventually_async(lambda: whole.errors)
+        assert not informer.synced
+    await eventually_async(lambda: informer.synced and informer.failure is None)
+    assert {each.name for each in informer.cache} == {own, kept, reused}
+    assert informer.discontinuity is None

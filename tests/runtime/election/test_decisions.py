@@ -16,7 +16,7 @@ from tidewheel.objects.codec import encode_json
 from tidewheel.objects.records import Record
 from tidewheel.runtime.cache.store import Cache
 from tidewheel.runtime.election import terms
-from tidewheel.runtime.election.assignment import assign, key_of, shard_of
+from tidewheel.runtime.election.assignment import Plan, assign, key_of, plan, shard_of
 from tidewheel.runtime.election.cache_sync import is_behind
 from tidewheel.runtime.election.config import UNATTENDED, ElectionConfig
 from tidewheel.runtime.election.leases import LeaseTable
@@ -110,7 +110,7 @@ def test_only_held_shards_of_this_election_conflict():
     ours.observe(lease(theirs, "e-replica-b", "b", 2), now=0)
     ours.observe(lease(theirs, "e-shard-1", None, 3), now=0)
     ours.observe(lease(ours, "e-replica-a", "a", 4), now=0)
-    assert (ours.conflicting(1), ours.replicas(1)) == ([], {"a"})
+    assert (ours.conflicting(1), ours.replicas(1)) == ([], {"a": frozenset()})
     ours.observe(lease(theirs, "e-shard-2", "b", 5), now=0)
     assert [len(ours.conflicting(now)) for now in (1, 15)] == [1, 0]
     assert {each.holder for each in ours.dead_replicas(15)} == {"a", "b"}
@@ -163,3 +163,35 @@ def test_a_holder_that_a_restore_erases_is_waited_for(version, holder, is_disput
     assert table.next_body("e", "a", NOON, 105)["metadata"]["resourceVersion"] == str(version)
     assert table.holders(105) == (holder,)
     assert [table.is_disputed(0, now) for now in (114.9, 115)] == [is_disputed, False]
+
+
+# With these holders, "b" is assigned the shards 1 and 3.
+@pytest.mark.parametrize(
+    ("identity", "cached", "others", "assigned", "may_take", "may_keep"),
+    [
+        ("a", "0123", {"b": ""}, "02", "02", "0123"),
+        ("a", "0123", {"b": "1"}, "02", "02", "023"),
+        ("a", "0123", {"b": None}, "02", "02", "02"),
+        ("a", "", {"b": ""}, "02", "02", "02"),
+        ("b", "", {"a": "0123"}, "13", "", "13"),
+        ("b", "3", {"a": None}, "13", "3", "13"),
+        ("b", "", {"a": ""}, "13", "13", "13"),
+    ],
+    ids=["cold", "half warm", "0.1.0", "neither can serve", "joining", "joining 0.1.0", "nobody to wait for"],
+)
+def test_a_shard_moves_only_to_a_replica_that_can_serve_it(identity, cached, others, assigned, may_take, may_keep):
+    def shards(digits):
+        return None if digits is None else frozenset(map(int, digits))
+
+    others = {name: shards(digits) for name, digits in others.items()}
+    expected = Plan(*map(shards, (assigned, may_take, may_keep)))
+    assert plan(identity, shards(cached), others, ("a", None, "a", None)) == expected
+
+
+def test_a_replica_says_which_shards_it_has_cached_and_a_change_of_that_is_news():
+    config = ElectionConfig(name="e", shards=12)
+    table, name = LeaseTable(config), config.replica_lease("a")
+    for version, (cached, is_news) in enumerate([((), True), ((), False), ((11, 2), True), ((2, 11), False)], 1):
+        body = table.next_body(name, "a", NOON, 0, cached)
+        body["metadata"]["resourceVersion"] = str(version)
+        assert (table.observe(body, 0), table.replicas(0)) == (is_news, {"a": set(cached)})

@@ -1,7 +1,6 @@
 """Replicas in processes of their own, on the real API server."""
 
 import gc
-import itertools
 import os
 import re
 import signal
@@ -12,11 +11,11 @@ import pytest
 import urllib3
 from click.testing import CliRunner
 
+from tests.runtime.election.replicas import identity, leading, names_in, objects, shares
 from tests.support import eventually
 from tests.support.sources import operator_source
 from tests.support.stored import status
 from tidewheel.cli.run.command import run
-from tidewheel.runtime.election.assignment import shard_of
 
 HANDLERS = """
 import tidewheel as tw
@@ -70,31 +69,13 @@ def replica(run_operator, namespace, widgets, gate):
     return start
 
 
-@pytest.fixture
-def leases(builtin):
-    return builtin("leases", "coordination.k8s.io/v1")
-
-
-def identity(operator):
-    return eventually(lambda: re.search(r"Joining the election \S+ as (\S+)\.", operator.log()))[1]
-
-
 def holder(leases, name="e"):
     return (leases.get(name) or {}).get("spec", {}).get("holderIdentity")
-
-
-def objects(operator, call):
-    return [each["object"] for each in operator.calls(call)]
 
 
 def page(operator, path):
     port = eventually(lambda: re.search(r"on port (\d+)", operator.log()))[1]
     return urllib3.request("GET", f"http://127.0.0.1:{port}/{path}", retries=False)
-
-
-def leading(operator):
-    eventually(lambda: "Taking over" in operator.log())
-    return operator
 
 
 def standing_by(operator):
@@ -204,12 +185,6 @@ def test_a_replica_that_cannot_renew_stops_before_another_starts(replica, widget
     assert cut_off.calls("stopped")[0]["at"] < started[0]["at"]
 
 
-def names_in(namespace, shard, shards, count):
-    """Return names that are in one shard. The namespace is random, so fixed names could leave a shard empty."""
-    names = (f"w{number}" for number in itertools.count())
-    return list(itertools.islice((name for name in names if shard_of(f"{namespace}/{name}", shards) == shard), count))
-
-
 def test_shards_are_spread_and_a_handover_drains(replica, namespace, widgets, leases, gate):
     names = [name for shard in range(6) for name in names_in(namespace, shard, 6, 4)]
     first = leading(replica("--shards=6"))
@@ -218,15 +193,10 @@ def test_shards_are_spread_and_a_handover_drains(replica, namespace, widgets, le
     eventually(lambda: len(first.calls("began")) == len(names))
     replicas, stranger = [first, replica("--shards=6"), replica("--shards=6")], replica("--shards=4")
 
-    def shares():
-        return Counter(
-            each["spec"]["holderIdentity"] for each in leases.list() if "-shard-" in each["metadata"]["name"]
-        )
-
     eventually(lambda: first.log().count("Handing over") >= 4)
-    assert shares() == {identity(first): 6}
+    assert shares(leases) == {identity(first): 6}
     gate.open()
-    eventually(lambda: shares() == {identity(each): 2 for each in replicas})
+    eventually(lambda: shares(leases) == {identity(each): 2 for each in replicas})
 
     def daemons():
         running = [Counter(objects(each, "started")) - Counter(objects(each, "stopped")) for each in replicas]
@@ -242,7 +212,7 @@ def test_shards_are_spread_and_a_handover_drains(replica, namespace, widgets, le
     assert re.search(r"This replica has --shards 4, but \S+ holds the Lease \S+ with --shards 6", stranger.log())
     assert stranger.calls() == []
     assert replicas[1].stop() == 0
-    eventually(lambda: shares() == {identity(first): 3, identity(replicas[2]): 3})
+    eventually(lambda: shares(leases) == {identity(first): 3, identity(replicas[2]): 3})
     eventually(lambda: [name for name, _ in daemons()] == sorted(names))
     for name in names:
         changes = sorted(

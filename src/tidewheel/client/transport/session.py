@@ -58,7 +58,7 @@ class _SessionResponse:
             self._content = aiohttp.StreamReader(protocol, 2**16, loop=loop)
             self._silence = None
             self._protocol, self._writer = protocol, StreamWriter(protocol, loop)
-            protocol.set_parser(self, self._content)  # type: ignore[arg-type]
+            protocol.set_parser(self, self._content)
         else:
             open.add(self)
 

@@ -5,8 +5,8 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-import wsproto
 from wsproto import events
+from wsproto.connection import CLIENT, Connection, ConnectionState
 from wsproto.frame_protocol import CloseReason
 from wsproto.utilities import LocalProtocolError, generate_accept_token, generate_nonce
 
@@ -43,7 +43,7 @@ class Channels:
         if not is_accepted or self.protocol not in protocols.split(","):
             raise TransportError(f"the server does not speak {protocols.replace(',', ' or ')}")
         self._response = response
-        self._frames = wsproto.Connection(wsproto.ConnectionType.CLIENT)
+        self._frames = Connection(CLIENT)
         self._events: deque[events.Event] = deque()
         self._message = bytearray()
         self._waiting_since: float | None = None
@@ -112,6 +112,6 @@ class Channels:
             self._write(events.Ping())
 
     def _write(self, event: events.Event) -> bool:
-        if is_open := self._frames.state is wsproto.ConnectionState.OPEN:
+        if is_open := self._frames.state is ConnectionState.OPEN:
             self._response.write(self._frames.send(event))
         return is_open

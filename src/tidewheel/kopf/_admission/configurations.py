@@ -26,7 +26,7 @@ from tidewheel.objects.paths import get_path
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.selectors import name_selector
-from tidewheel.runtime.cache.informers import Subscriber
+from tidewheel.runtime.cache.informer import Subscriber
 from tidewheel.runtime.engine import Engine
 
 _HOLDER = "tidewheel.dev/holder"

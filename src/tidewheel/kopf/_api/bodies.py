@@ -1,10 +1,11 @@
 """Read-only views of an object. Nothing is decoded until it is read, and a missing section reads as empty."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 from tidewheel.objects.codec import Json, plain_copy
 from tidewheel.objects.records import Record
+from tidewheel.objects.shard_labels import body_without_shard_labels, hide_shard_labels
 
 _EMPTY: Mapping[str, Any] = {}
 
@@ -126,7 +127,7 @@ class Body(View):
     def _content(self) -> Mapping[str, Any]:
         cell = self._cell
         if cell[1] is None:
-            cell[1] = cell[0].body()
+            cell[1] = body_without_shard_labels(cell[0])
         content: Mapping[str, Any] = cell[1]
         return content
 
@@ -165,7 +166,7 @@ def content_of(body: Mapping[str, Any]) -> Mapping[str, Any]:
 def copy_of(body: Mapping[str, Any]) -> Json:
     """Return a deep copy, free of any change that a handler has made to the values it was shown."""
     source = body._cell[0] if type(body) is Body else None
-    return source.body() if type(source) is Record else cast(Json, plain_copy(body))
+    return body_without_shard_labels(source) if type(source) is Record else hide_shard_labels(plain_copy(body))
 
 
 def annotations_of(body: Mapping[str, Any]) -> Mapping[str, str]:

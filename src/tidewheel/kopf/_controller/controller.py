@@ -1,7 +1,8 @@
 """The controller of one kind in one namespace, which turns watch events into queued reconciles.
 
-Under an election, every replica indexes every object, and handles only those of its own shards. To take an object over
-is like a restart: event handlers get it with no type, resume handlers run, and daemons and timers start.
+Under an election, a replica handles the objects of its own shards, and holds no others unless the kind is indexed. To
+take an object over is like a restart: event handlers get it with no type, resume handlers run, and daemons and timers
+start.
 """
 
 import asyncio
@@ -22,7 +23,8 @@ from tidewheel.kopf._operator import Operator
 from tidewheel.kopf._registry.arguments import reviews_take_indexes
 from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import Scope
-from tidewheel.runtime.cache.informers import Informer, Subscriber
+from tidewheel.runtime.cache.informer import Informer, Subscriber
+from tidewheel.runtime.cache.shard_filter import BY_OWNER, Need
 from tidewheel.runtime.election.deletions import PendingDeletions
 from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.queue import WorkQueue
@@ -61,13 +63,15 @@ class HandlerController(Subscriber):
         if kind.indexing:
             operator.indexes.expect(self)
         self._informer: Informer | None = None  # `subscribe` may call `listed` before it returns.
-        self._informer = engine.informers.subscribe(kind.resource, scope, self)
+        self._informer = engine.informers.subscribe(kind.resource, scope, self, key=BY_OWNER, need=self._need)
 
     def set_kind(self, kind: KindHandlers) -> None:
         """Take in a change of the kind's description or of its handlers."""
         changed = kind.handlers != self.kind.handlers
         self.kind = self.reconciler.kind = kind
         self.reconciler.writer.resource = kind.resource
+        if self._informer is not None:
+            self._engine.informers.require(self._informer, self._need)
         for state in self._objects.values() if changed else ():
             state.reconciled_version = state.indexed_version = None
             self.queue.add(state, BACKLOG)
@@ -96,6 +100,17 @@ class HandlerController(Subscriber):
         is_new = state.events or state.reconciled_version != state.record.version
         if self.kind.indexing or (is_new and self._is_ours(state)):
             self.queue.add(state)
+
+    def dropped(self, record: Record) -> None:
+        if (state := self._objects.pop(record.uid or record.key, None)) is not None:
+            self.disown(state, DaemonStoppingReason.OPERATOR_PAUSING)
+            self.reconciler.tasks.pop(state, None)
+            self.queue.forget(state)
+
+    def deleted_elsewhere(self, record: Record) -> None:
+        # Its shard may come to this replica before its holder has told the event handlers.
+        if self.kind.watching:
+            self.observed(WatchEvent("DELETED", record))
 
     def synced(self) -> None:
         self.has_synced, shards = True, self._shards
@@ -212,6 +227,10 @@ class HandlerController(Subscriber):
     def _search_unselected(self) -> None:
         if self._releaser is not None and (self.kind.needs_finalizer or self.kind.background):
             self._releaser.queue.add(None, BACKLOG)
+
+    @property
+    def _need(self) -> Need:
+        return Need.ALL_OBJECTS if self.kind.indexing else Need.ALL_DELETIONS if self.kind.watching else Need.OWN_SHARDS
 
     def _is_ours(self, state: ObjectState) -> bool:
         return self._shards is None or state.term is not None

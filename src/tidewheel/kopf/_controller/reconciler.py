@@ -28,6 +28,7 @@ from tidewheel.kopf._registry.handlers import BackgroundHandler, ObjectHandler, 
 from tidewheel.kopf._settings import endless_delays, has_default_storages
 from tidewheel.kopf._storage.conventions import DEFAULT_PREFIX
 from tidewheel.objects.records import Record, is_older
+from tidewheel.objects.shard_labels import body_without_shard_labels
 from tidewheel.runtime.queue import WorkQueue
 
 _H = TypeVar("_H", bound=ObjectHandler)
@@ -142,7 +143,7 @@ class HandlerReconciler:
             if patch:
                 await self.write_patch(state, patch)
                 patch = Patch()
-            raw = record.body()
+            raw = body_without_shard_labels(record)
             kwargs = self._kwargs(state, record, Body(raw), patch, local=True)
             kwargs["event"], kwargs["type"] = {"type": event_type, "object": raw}, event_type
             handled_body.set(kwargs["body"])

@@ -27,9 +27,6 @@ from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.selectors import all_hold, name_selector, parse_labels
 from tidewheel.runtime.queue import WorkQueue
 
-# Stands in for each listed object, so that a search holds only one page at a time.
-_NOTHING = Record(None, "", "", "", False, b"")
-
 
 class FinalizerReleaser:
     """Removes the finalizer from the objects that have left one controller's selector."""
@@ -88,10 +85,9 @@ class FinalizerReleaser:
         """The objects in the scope that got the finalizer under our selector."""
         keys = set()
 
-        def collect(record: Record) -> Record:
+        def collect(record: Record) -> None:
             if record.key not in but and self._finalizer.encode() in record.raw and self._was_selected(record.body()):
                 keys.add(record.key)
-            return _NOTHING
 
         scope = replace(scope, shard=None, metadata_only=True)
         await list_objects(self._engine.client, self._resource, scope, self._engine.informers.page_size, collect)

@@ -11,7 +11,7 @@ from tidewheel.kopf._peering.membership import Membership, logger
 from tidewheel.kopf._peering.peers import PeeringStatus, own_identity, peering_kinds
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import NAMESPACES, ApiResource, Scope
-from tidewheel.runtime.cache.informers import Informer, Subscriber
+from tidewheel.runtime.cache.informer import Informer, Subscriber
 from tidewheel.runtime.engine import Runnable, StopOrder
 from tidewheel.runtime.timers import Deadline
 

@@ -20,7 +20,7 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.records import Record
 from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.selectors import name_selector
-from tidewheel.runtime.cache.informers import Informer, Subscriber
+from tidewheel.runtime.cache.informer import Informer, Subscriber
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.tasks import end_tasks
 from tidewheel.runtime.timers import Deadline

@@ -13,6 +13,7 @@ from tidewheel.objects.codec import Json, canonical_json, copy_without_nulls
 from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Key, Owner, Record, annotations_of, controller_of, labels_of
 from tidewheel.objects.resources import BUILTIN_GROUPS
+from tidewheel.objects.shard_labels import remove_shard_labels
 from tidewheel.reconcilers.options import DOMAIN
 from tidewheel.typed.kinds import Kind, KindRef, decode_as
 
@@ -54,7 +55,7 @@ _LABELLED_BY_TEMPLATE = ("Job", "ReplicationController")
 
 
 def decode_for_user(kind: KindRef, record: Record) -> Any:
-    """Decode an object for the user's function, without Tidewheel's own label and annotations.
+    """Decode an object for the user's function, without Tidewheel's own labels and annotations.
 
     Functions copy labels and annotations into selectors and pod templates. There these would match no pod, or roll all.
     """
@@ -68,7 +69,7 @@ def decode_for_user(kind: KindRef, record: Record) -> Any:
         obj["spec"]["ttlSecondsAfterFinished"] = int(annotations[TTL])
     elif is_typed and annotations.get(TTL, "").isdigit() and getattr(obj.spec, "ttl_seconds_after_finished", None):
         obj.spec.ttl_seconds_after_finished = int(annotations[TTL])
-    if labels.pop(RECONCILER, None) and not labels:
+    if (bool(labels.pop(RECONCILER, None)) | remove_shard_labels(labels)) and not labels:
         del metadata["labels"]
     for key in tuple(annotations):
         if key.startswith(_HIDDEN):

@@ -38,6 +38,8 @@ class Applier:
     resource: ApiResource
     key: Key
     desired: Json
+    shard_labels: dict[str, str]
+    """Labels that go with each write, and are no reason for one."""
     unchanged_body: Json | None = None
     """The child's decoded body, if `update` found nothing to send."""
     delay: float = 0.0
@@ -203,6 +205,8 @@ class Applier:
 
     async def _send(self, desired: Json, guard: Json | None, live: Json | None) -> Record:
         """Send the configuration. Raises `InvalidChild` if the server will always reject it."""
+        if self.shard_labels:
+            desired = apply_merge_patch(desired, {"metadata": {"labels": self.shard_labels}})
         try:
             if expires(desired):
                 try:

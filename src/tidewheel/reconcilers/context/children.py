@@ -35,6 +35,7 @@ from tidewheel.reconcilers.context.ownership import Ownership, StaleDecision
 from tidewheel.reconcilers.context.reconcile import Reconcile
 from tidewheel.reconcilers.errors import NotOwned, Pending, StepNotReady, kind_not_served
 from tidewheel.reconcilers.sources.source import Source, logger
+from tidewheel.runtime.election.assignment import named_key
 
 _UNLESS_READ = encode_json(UNLESS_READ)
 _ATTEMPTS = 6
@@ -298,7 +299,8 @@ class Children:
             is_gone = source.group_kind == JOBS and (record is None or record.deleting)
             if is_gone and (expired := self._jobs.expired(key, desired, digest or None, clock.now())):
                 return expired, None
-            applier = Applier(self._current.writer, parent, self._state, resource, key, desired)
+            labels = source.shard_labels(key[0], named_key(*parent.record.key)) if source.shard_key else {}
+            applier = Applier(self._current.writer, parent, self._state, resource, key, desired, labels)
             try:
                 if record is None:
                     await self.ownership.before_create(source, *key)

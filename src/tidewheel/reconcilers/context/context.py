@@ -21,7 +21,8 @@ from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests, Step, l
 from tidewheel.reconcilers.errors import Pending
 from tidewheel.reconcilers.options import Metric, Priority, T
 from tidewheel.reconcilers.sources.dynamic import REFUSED_WATCH_RETRY, WatchRefused
-from tidewheel.reconcilers.sources.source import CacheMiss, Source, logger
+from tidewheel.reconcilers.sources.misses import CacheMiss
+from tidewheel.reconcilers.sources.source import Source, logger
 from tidewheel.typed.kinds import KindRef, Object, R, body_of, kind_name, kind_of
 from tidewheel.typed.resource import Resource
 

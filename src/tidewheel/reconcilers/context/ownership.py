@@ -98,6 +98,8 @@ class Ownership:
         if relation == "own" and self.is_listed(source, record):
             is_settled = retain == is_retained(record) or record.deleting
             return record if is_settled else await self._change_retention(source, record, retain)
+        if relation == "foreign" and labels_of(record).get(RECONCILER) == self._parent.reconciler:
+            source.cache_all_shards("two parents want the same child")
         # At once, since the object may go or be released during the next request.
         self._current.depend(source.name, record.namespace, record.name)
         if relation == "foreign" and not (adopt and await self._has_no_controller(record)):

@@ -25,7 +25,8 @@ from tidewheel.reconcilers.children.metadata import Parent
 from tidewheel.reconcilers.children.rejections import InvalidChild
 from tidewheel.reconcilers.options import Metric
 from tidewheel.reconcilers.sources.dynamic import Dependency
-from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses, Source
+from tidewheel.reconcilers.sources.misses import CacheMiss, CacheMisses
+from tidewheel.reconcilers.sources.source import Source
 from tidewheel.reconcilers.watches import Watches
 from tidewheel.runtime.observability.logs import logger_of
 from tidewheel.runtime.writes import Writer

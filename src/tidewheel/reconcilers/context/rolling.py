@@ -75,6 +75,9 @@ async def _read(current: Reconcile, kind: str, key: Key, follow: Follow) -> Reco
     source, record = watches.owned_by_name.get(kind) or watches.readable(kind), None
     wakes = kind in watches.owned_by_name or kind in watches.wakes_readers
     current.depend(kind, *key)
+    if wakes and source.shard_key is not None and source.peek(key) is None:
+        source.cache_all_shards("a workload uses one that may be another parent's")
+        await source.until_listed(key[0])
     # Absence from a cache that has selectors, or that does not cover the namespace, proves nothing.
     if not wakes or ((record := source.peek(key)) is None and (any(source.selection) or not source.is_ready(key[0]))):
         record = await follow(kind, key[1], key[0])

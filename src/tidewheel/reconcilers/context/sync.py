@@ -17,7 +17,7 @@ from tidewheel.reconcilers.context.base import Changes
 from tidewheel.reconcilers.context.context import Context
 from tidewheel.reconcilers.context.steps import ApplyOptions, Manifests
 from tidewheel.reconcilers.options import Index, Metric, Priority, T
-from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses
+from tidewheel.reconcilers.sources.misses import CacheMiss, CacheMisses
 from tidewheel.typed.kinds import KindRef, Object, R
 
 if TYPE_CHECKING:

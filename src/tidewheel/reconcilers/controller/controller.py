@@ -4,7 +4,6 @@ import logging
 from functools import partial
 
 from tidewheel.client.limiter import BACKLOG
-from tidewheel.objects.compression import PartialRecord
 from tidewheel.objects.records import Key, Record
 from tidewheel.objects.resources import ApiResource
 from tidewheel.reconcilers.context.children import Children, version_hash
@@ -16,10 +15,10 @@ from tidewheel.reconcilers.sources.shared import SharedState
 from tidewheel.reconcilers.sources.source import Source, SourceEvent, logger
 from tidewheel.reconcilers.specs import ReconcilerSpec, Watch
 from tidewheel.reconcilers.watches import Watches
+from tidewheel.runtime.election.assignment import shard_of
 from tidewheel.runtime.election.terms import Term
 from tidewheel.runtime.engine import Runnable
 from tidewheel.runtime.queue import WorkQueue
-from tidewheel.typed.kinds import decode_as
 
 _SHUTDOWN_GRACE = 2.0
 
@@ -34,8 +33,8 @@ class Controller(Runnable):
         self._awaiting_caches: set[Key] = set()
         self._queue: WorkQueue[Key] = engine.queue(spec.name, self._process, spec.concurrency)
         self._meter = engine.metrics.controller(spec.name, spec.concurrency) if engine.metrics else None
-        self._watches = Watches(shared, spec, self)
         self._finalizer = Finalizer(spec)
+        self._watches = Watches(shared, spec, self, self._finalizer.can_leave_selector)
         self._worker = Worker(spec, self._finalizer, shared.threads)
         engine.callers[Worker.call.__code__] = lambda variables: f"Reconciler {variables['self'].spec.name!r}"
         shared.finalizers.update((spec.finalizer, self._finalizer.for_children))
@@ -134,6 +133,7 @@ class Controller(Runnable):
         if self._shards is not None and self._term(record) is None:
             self._forget(key, disown=True)
             return
+        self._watches.cache_children_of(record)
         state = self._states.get(key)
         if state is None or state.uid != record.uid:
             state = self._states[key] = ReconcileState(record.uid, from_first_list=event == "listed")
@@ -171,15 +171,9 @@ class Controller(Runnable):
 
     def _term(self, record: Record) -> Term | None:
         """Return the term under which this replica holds the object's shard, if it does."""
-        shards, spec, shard_key = self._shards, self.spec, None
+        shards = self._shards
         assert shards is not None
-        if spec.shard_key is not None and shards.count > 1 and type(record) is not PartialRecord:
-            try:
-                shard_key = str(spec.shard_key(decode_as(spec.primary.kind, record)))
-            except Exception as error:
-                # Every replica fails alike, so the object still has exactly one.
-                self._watches.primary.warn_skipped(record, f"the shard_key of {spec.name!r}", error)
-        return shards.open_term(shards.shard(record, shard_key))
+        return shards.open_term(0 if shards.count == 1 else shard_of(self._watches.shard_key_of(record), shards.count))
 
     def _can_proceed(self, key: Key, failing: list[Source]) -> bool:
         """Return whether the object's own watch works, and each other one either works or keeps failing."""

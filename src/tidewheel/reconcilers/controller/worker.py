@@ -26,7 +26,7 @@ from tidewheel.reconcilers.controller.status import (
 )
 from tidewheel.reconcilers.errors import Paused, kind_not_served
 from tidewheel.reconcilers.options import is_async
-from tidewheel.reconcilers.sources.source import CacheMiss, CacheMisses
+from tidewheel.reconcilers.sources.misses import CacheMiss, CacheMisses
 from tidewheel.reconcilers.specs import ReconcilerSpec
 from tidewheel.runtime.tasks import Threads, cancels_this_task
 from tidewheel.typed.errors import InvalidObject

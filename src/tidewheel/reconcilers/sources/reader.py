@@ -12,8 +12,9 @@ from tidewheel.objects.selectors import Labels, all_hold, label_selector, parse_
 from tidewheel.reconcilers.children.metadata import decode_for_user
 from tidewheel.reconcilers.errors import NotCached
 from tidewheel.reconcilers.options import Index, T, V, View
+from tidewheel.reconcilers.sources.misses import CacheMiss, ShardMiss
 from tidewheel.reconcilers.sources.shared import SharedState
-from tidewheel.reconcilers.sources.source import CacheMiss, ChildSource, Source, logger
+from tidewheel.reconcilers.sources.source import ChildSource, Source, logger
 from tidewheel.runtime.writes import Writer
 from tidewheel.typed.errors import InvalidObject
 from tidewheel.typed.kinds import KindRef, R, kind_name
@@ -116,7 +117,8 @@ class Reader:
         if namespace is None and source.resource and source.resource.namespaced:
             raise TypeError(f"{source.name} is namespaced, so say which namespace {name!r} is in.")
         self._before_read(source, namespace, name)
-        record = source.get((namespace, name))
+        if (record := source.get((namespace, name))) is None:
+            self._require_all_shards(source)
         self._after_get(source, (namespace, name), record)
         if record is None:
             return None
@@ -133,6 +135,7 @@ class Reader:
         An object that does not fit its class is left out, with a warning.
         """
         source, namespace = self._source(kind, namespace)
+        self._require_all_shards(source)
         self._before_read(source, namespace, None)
         records: Iterable[Record] = source.records(namespace)
         if requirements := parse_labels(label_selector(labels) or ""):
@@ -142,6 +145,7 @@ class Reader:
     def lookup(self, index: Index[T], value: Hashable, *, namespace: str | None = None) -> builtins.list[T]:
         """Return the objects for which the index's function gives that value, in the order of `list`."""
         source, namespace = self._source(index.kind, namespace)
+        self._require_all_shards(source)
         self._before_read(source, namespace, None)
         return self._decode_all(index.kind, source, namespace, source.lookup(index, value, namespace))
 
@@ -151,6 +155,7 @@ class Reader:
         In a reconcile, the next change of the kind wakes the object at hand, unless `wake` is false.
         """
         source, _ = self._source(view.kind, ALL_NAMESPACES)
+        self._require_all_shards(source)
         if isinstance(source, ChildSource) and source.is_partial:
             self._raise_miss(CacheMiss(source, None, []))
         if wake:
@@ -179,6 +184,8 @@ class Reader:
             namespace = None
         else:
             namespace = namespace or source.watch.namespace or self._namespace
+        if source.is_widening():
+            self._raise_miss(ShardMiss(source, namespace, []))
         if isinstance(source, ChildSource) and not source.is_partial and source.is_listing(namespace):
             self._raise_miss(CacheMiss(source, namespace, []))
         return source, namespace
@@ -198,6 +205,13 @@ class Reader:
         if not found:
             self._after_empty_read(kind)
         return found
+
+    def _require_all_shards(self, source: Source) -> None:
+        """Prepare for a read whose answer may lie in any shard."""
+        if source.shard_key is not None:
+            source.cache_all_shards("a reconciler looks for more than its own")
+            if source.is_widening():
+                self._raise_miss(ShardMiss(source, None, []))
 
     def _require_whole(self, source: Source, namespace: str | None, records: Iterable[Record], is_list: bool) -> None:
         if isinstance(source, ChildSource) and (keys := [each.key for each in records if type(each) is PartialRecord]):

@@ -17,7 +17,8 @@ from tidewheel.reconcilers.children.metadata import RECONCILER
 from tidewheel.reconcilers.errors import NotCached, WatchFailing
 from tidewheel.reconcilers.options import Index, WatchOptions
 from tidewheel.reconcilers.sources.multimap import BiMultiMap
-from tidewheel.runtime.cache.informers import Informer
+from tidewheel.runtime.cache.informer import Informer
+from tidewheel.runtime.cache.shard_filter import Need, ShardKey
 from tidewheel.runtime.cache.store import Cache
 from tidewheel.runtime.engine import Engine
 from tidewheel.typed.kinds import decode_as, parse_kind
@@ -28,7 +29,10 @@ logger = logging.getLogger("tidewheel.reconcilers")
 _PARTIAL = object()
 
 SourceEvent: TypeAlias = Literal["listed", "changed", "deleted", "dropped"]
-"""What happened to an object. It is `dropped` when its kind or namespace is no longer served."""
+"""What happened to an object.
+
+It is `dropped` when its kind or namespace is no longer served, or its shard is no longer cached.
+"""
 ChangeHandler: TypeAlias = Callable[["Source", Record, SourceEvent], None]
 
 
@@ -48,6 +52,10 @@ class Source:
         self.resource: ApiResource | None = None
         self.wakes: BiMultiMap[Key, Key] = BiMultiMap()
         """Maps each of its objects to the objects that a change of it wakes."""
+        self.shard_key: ShardKey | None = None
+        """Set before the watches open, if a replica can do with the objects of its own shards."""
+        self._need = Need.OWN_SHARDS
+        self._listed = asyncio.Event()
         self._engine = engine
         self._changed = changed
         self._synced = synced
@@ -76,7 +84,41 @@ class Source:
                 self._changed(self, record, "dropped")
         for informer in after.keys() - before.keys():
             informer.takes_writes |= self.takes_writes
-            informers.subscribe(informer.resource, informer.scope, self, compressed=not informer.scope.metadata_only)
+            scope, key = informer.scope, self.shard_key if self._is_divided(informer.scope) else None
+            informers.subscribe(
+                informer.resource, scope, self, compressed=not scope.metadata_only, key=key, need=self._need
+            )
+        self._listed.set()
+
+    def cache_all(self) -> None:
+        """Hold each object in full from now on. Only a `ChildSource` does not always."""
+
+    def cache_all_shards(self, because: str) -> None:
+        """Cache the other replicas' objects too, from now on."""
+        if self.shard_key is not None and self._need is not Need.ALL_OBJECTS:
+            self._need = Need.ALL_OBJECTS
+            if any(each.filter and each.filter.need is not Need.ALL_OBJECTS for each in self._all_informers()):
+                logger.info("This replica caches %s of all shards from now on, since %s.", self.name, because)
+            for informer in self._all_informers():
+                self._engine.informers.require(informer, Need.ALL_OBJECTS)
+
+    def is_widening(self) -> bool:
+        """Return whether the objects of the other shards are on their way."""
+        return self.shard_key is not None and any(informer.is_widening for informer in self._all_informers())
+
+    def shard_labels(self, namespace: str | None, key: str) -> dict[str, str]:
+        """Return the label to write with an object of that namespace and shard key, if any."""
+        for informer in self._covering(namespace):
+            if informer.filter is not None and informer.filter.key == self.shard_key:
+                return informer.filter.labels_for(key)
+        return {}
+
+    async def until_listed(self, namespace: str | None) -> None:
+        """Wait until the namespace is cached."""
+        while self.is_listing(namespace):
+            self._listed.clear()
+            with throttled():
+                await self._listed.wait()
 
     def close(self) -> None:
         """End all subscriptions."""
@@ -166,7 +208,7 @@ class Source:
         if self.resource is not None:
             self._engine.informers.learn_creation(self.resource, record)
 
-    # The informers call the next four.
+    # The informers call the next six.
 
     def listed(self, record: Record, changed: bool) -> None:
         self._changed(self, record, "changed" if changed else "listed")
@@ -174,7 +216,14 @@ class Source:
     def observed(self, change: WatchEvent) -> None:
         self._changed(self, change.record, "deleted" if change.type == "DELETED" else "changed")
 
+    def dropped(self, record: Record) -> None:
+        self._changed(self, record, "dropped")
+
+    def deleted_elsewhere(self, record: Record) -> None:
+        """Do nothing, since a reconciler depends on no event."""
+
     def synced(self) -> None:
+        self._listed.set()
         self._synced()
 
     def failed(self, error: RequestError) -> bool:
@@ -189,6 +238,10 @@ class Source:
         """Return the caches that cover the namespace. Raises `NotCached` like `get`."""
         self._require_cached(namespace)
         return [informer.cache for informer in self._covering(namespace)]
+
+    def _is_divided(self, scope: Scope) -> bool:
+        """Return whether the `shard_key` is for the objects of that watch."""
+        return True
 
     def _all_informers(self) -> dict[Informer, None]:
         return dict.fromkeys(informer for informers in self._informers.values() for informer in informers)
@@ -228,40 +281,6 @@ class Source:
         return entries
 
 
-_MAX_MISSES, _RECURRING_MISS = 200, 20
-_MAX_FETCHED_AT_ONCE = 500
-
-
-class CacheMiss(BaseException):
-    """A read needs objects of which only the metadata is cached. With no `keys`, it needs all of them.
-
-    A read cannot wait, so the function is abandoned, and called again once they are fetched. As with a cancellation,
-    `except Exception` does not catch this.
-    """
-
-    def __init__(self, source: "ChildSource", namespace: str | None, keys: list[Key], is_list: bool = True) -> None:
-        super().__init__(f"{source.name} must be fetched, and the function will be called again.")
-        self.source, self.namespace, self.keys, self.is_list = source, namespace, keys, is_list
-
-
-class CacheMisses:
-    """Counts the cache misses of one function since it last ran to its end."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._fetched: set[Key] = set()
-
-    async def fill(self, miss: CacheMiss) -> None:
-        """Fetch what was missed, or cache the whole kind if fetching has become the dearer way."""
-        self._count += _RECURRING_MISS if miss.is_list or not self._fetched.isdisjoint(miss.keys) else 1
-        self._fetched.update(miss.keys)
-        if self._count > _MAX_MISSES or not 0 < len(miss.keys) <= _MAX_FETCHED_AT_ONCE:
-            miss.source.cache_all()
-            await miss.source.until_listed(miss.namespace)
-        else:
-            await asyncio.gather(*map(miss.source.fetch, miss.keys))
-
-
 class ChildSource(Source):
     """An owned kind: the reconciler's children in full, and only the metadata of all other objects.
 
@@ -277,7 +296,6 @@ class ChildSource(Source):
         self._reconciler = reconciler
         self.is_partial = True
         """Whether the others are watched by their metadata alone."""
-        self._listed = asyncio.Event()
 
     def scopes(self, namespace: str | None) -> list[Scope]:
         # The declared selectors narrow only the others, so that a child is never lost for not fitting them.
@@ -296,17 +314,5 @@ class ChildSource(Source):
             self.is_partial = False
             self.serve(self.resource, self._engine.discovery.namespaces)
 
-    async def until_listed(self, namespace: str | None) -> None:
-        """Wait until the namespace is cached."""
-        while self.is_listing(namespace):
-            self._listed.clear()
-            with throttled():
-                await self._listed.wait()
-
-    def serve(self, resource: ApiResource | None, namespaces: frozenset[str | None]) -> None:
-        super().serve(resource, namespaces)
-        self._listed.set()
-
-    def synced(self) -> None:
-        self._listed.set()
-        super().synced()
+    def _is_divided(self, scope: Scope) -> bool:
+        return scope.labels == f"{RECONCILER}={self._reconciler}"

@@ -19,7 +19,8 @@ from tidewheel.objects.backoff import backoff, jittered
 from tidewheel.objects.codec import decode_json
 from tidewheel.objects.records import Record, labels_of
 from tidewheel.objects.resources import API_SERVICES, CRDS, NAMESPACES, ApiResource, Scope
-from tidewheel.runtime.cache.informers import Informer, Informers
+from tidewheel.runtime.cache.informer import Informer
+from tidewheel.runtime.cache.informers import Informers
 from tidewheel.runtime.observability.logs import LogOnce
 from tidewheel.runtime.tasks import end_tasks
 from tidewheel.runtime.timers import Timers

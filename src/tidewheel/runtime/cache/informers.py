@@ -6,126 +6,34 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, suppress
-from typing import Protocol
+from functools import partial
+from typing import cast
 
 from tidewheel.client.api import RestClient
 from tidewheel.client.errors import ApiError, Forbidden, NotFound, RequestError, Unreachable
 from tidewheel.client.fence import current_fence
 from tidewheel.client.limiter import NORMAL, set_priority
-from tidewheel.client.watch import PAGE_SIZE, ListStarted, Snapshot, WatchEvent, WatchStarted, list_and_watch
-from tidewheel.objects.compression import RecordCompressor, decompressed, partial_record
-from tidewheel.objects.records import Record, is_older, labels_of
+from tidewheel.client.watch import (
+    PAGE_SIZE,
+    ListStarted,
+    Snapshot,
+    WatchEvent,
+    WatchPosition,
+    WatchStarted,
+    list_and_watch,
+    list_objects,
+)
+from tidewheel.objects.backoff import backoff, jittered
+from tidewheel.objects.compression import RecordCompressor, decompressed
+from tidewheel.objects.records import Record, labels_of
 from tidewheel.objects.resources import ApiResource, Scope
 from tidewheel.objects.selectors import all_hold, parse_labels
-from tidewheel.runtime.cache.store import Cache, is_same_state
+from tidewheel.runtime.cache.informer import FAILURE_THRESHOLD, Informer, LabelCheck, Subscriber
+from tidewheel.runtime.cache.shard_filter import Need, ShardFilter, ShardKey, ShardSubscriber
+from tidewheel.runtime.election.shards import Shards
 from tidewheel.runtime.observability.logs import LogOnce
 
-# A server that has just started, or has just begun to serve a kind, refuses a watch once or twice.
-_FAILURE_THRESHOLD = 4
-
 logger = logging.getLogger("tidewheel.watch")
-
-
-class Subscriber(Protocol):
-    """Receives an informer's events. The cache already shows each one, and no method may block."""
-
-    def listed(self, record: Record, changed: bool) -> None:
-        """Receive an object of a list. It is `changed` if it differs from what an earlier list and watch had shown."""
-
-    def observed(self, change: WatchEvent) -> None:
-        """Receive a change that the watch reported, or a deletion that a list revealed."""
-
-    def synced(self) -> None:
-        """Note that every object of a list has been reported, or that a failed watch has resumed."""
-
-    def failed(self, error: RequestError) -> bool:
-        """Note that a list or watch failed, and will be tried again. Return True to keep that out of the log."""
-
-
-class Informer:
-    """The cache of one kind in one scope, with its subscribers and the state of its watch."""
-
-    def __init__(self, resource: ApiResource, scope: Scope) -> None:
-        self.resource = resource
-        self.scope = scope
-        self.cache = Cache()
-        self.subscribers: list[Subscriber] = []
-        """Replaced, never changed in place, so that one may come or go while the others are being told."""
-        self.synced = False
-        self.failure: str | None = None
-        """The last error of a watch that has failed and has yet to recover. Its cache may be behind or wrong."""
-        self.was_forbidden = False
-        """Whether the last failure was a refusal to let us list or watch."""
-        self.failures = 0
-        """How many attempts in a row have failed, leaving out those in an outage of the whole server that is over."""
-        self.discontinuity: str | None = None
-        """Set if the last list showed that earlier resourceVersions no longer hold. It says why, for the log."""
-        self.listed_at = -math.inf
-        """When the list that the cache began with was asked for."""
-        self.task: asyncio.Task[None] | None = None
-        self.compressor: RecordCompressor | None = None
-        """Set while no subscriber needs `managedFields`."""
-        self.takes_writes = not scope.metadata_only
-        """Whether the cache takes in the whole objects that writes and live reads return."""
-        self._listed_before = False
-
-    @property
-    def keeps_failing(self) -> bool:
-        """Whether the watch has failed more often in a row than a starting API server would explain."""
-        return self.failures >= _FAILURE_THRESHOLD
-
-    def prepare(self, record: Record) -> Record:
-        """Return the form in which an object from a list or from the watch is cached."""
-        return partial_record(record) if self.scope.metadata_only else self.compress(record)
-
-    def compress(self, record: Record) -> Record:
-        return record if self.compressor is None else self.compressor.compress(record)
-
-    def apply_snapshot(self, snapshot: Snapshot) -> None:
-        """Replace the cache with a list, and tell the subscribers what it shows."""
-        cache, position = self.cache, self.cache.position
-        records = snapshot.records if self.compressor else list(map(decompressed, snapshot.records))
-        if is_older(snapshot.version, snapshot.watched_until) or cache.is_contradicted_by(records, snapshot.version):
-            self.discontinuity = "went backwards, as after a restore of etcd from a snapshot"
-        elif any(map(cache.has_other_content, records)):
-            self.discontinuity = "stand for other contents, as after a change of a CRD or a restore of etcd"
-        else:
-            self.discontinuity = None
-        if self.discontinuity:
-            cache.forget_writes()
-        before = {record.key: record for record in cache}
-        missing = cache.replace(records, snapshot.version)
-        again, self._listed_before, self.synced = self._listed_before, True, True
-        self.failure, self.failures = None, 0
-        for subscriber in self.subscribers:
-            for record in missing:
-                subscriber.observed(WatchEvent("DELETED", record))
-            for record in cache:
-                known = before.get(record.key)
-                changed = again and (known is None or not is_same_state(known, record))
-                if self.discontinuity or not snapshot.follows_replay:
-                    subscriber.listed(record, changed)
-                elif changed or is_older(position, record.version):
-                    # The second is a write of our own, whose event the watch will now never bring.
-                    is_known = known is not None and known.uid == record.uid
-                    subscriber.observed(WatchEvent("MODIFIED" if is_known else "ADDED", record))
-            subscriber.synced()
-
-    def note_resumed(self) -> None:
-        """Note that the watch is open, which ends any failure."""
-        if self.failure is not None:
-            self.failure, self.failures = None, 0
-            for subscriber in self.subscribers:
-                subscriber.synced()
-
-    def apply_change(self, change: WatchEvent) -> None:
-        """Store a watch event, and tell the subscribers. A name with a new UID is first reported as deleted."""
-        known = self.cache.get(change.record.key)
-        if known is not None and known.uid != change.record.uid and change.type != "DELETED":
-            self.apply_change(WatchEvent("DELETED", known))
-        self.cache.observe(self.prepare(change.record), deleted=change.type == "DELETED")
-        for subscriber in self.subscribers:
-            subscriber.observed(change)
 
 
 class Informers:
@@ -145,6 +53,7 @@ class Informers:
         self._informers: dict[tuple[ApiResource, str | None], dict[Scope, Informer]] = {}
         self._suspended: set[tuple[Informer, int]] = set()
         self._server_is_back = asyncio.Event()
+        self._sharding: tuple[Shards, LabelCheck] | None = None
 
     def informer(self, resource: ApiResource, scope: Scope) -> Informer:
         """Return the informer for this kind and scope, without starting its watch."""
@@ -152,13 +61,28 @@ class Informers:
         return scopes.get(scope) or scopes.setdefault(scope, Informer(resource, scope))
 
     def subscribe(
-        self, resource: ApiResource, scope: Scope, subscriber: Subscriber, *, compressed: bool = False
+        self,
+        resource: ApiResource,
+        scope: Scope,
+        subscriber: Subscriber,
+        *,
+        compressed: bool = False,
+        key: ShardKey | None = None,
+        need: Need = Need.ALL_OBJECTS,
     ) -> Informer:
         """Add a subscriber, and start the watch if need be. If it has synced, its objects are reported at once.
 
-        `compressed` means that this subscriber does not read `managedFields`, so they may be cached compressed.
+        `compressed` means that this subscriber does not read `managedFields`, so they may be cached compressed. A
+        `ShardSubscriber` gives the `key` that divides the objects, and how many of them it has a `need` for.
         """
         informer = self.informer(resource, scope)
+        if key is not None and self._sharding is not None:
+            if informer.filter is None:
+                shards, informer.check_label = self._sharding
+                informer.filter = ShardFilter(shards, resource, key, Need.ALL_OBJECTS if informer.subscribers else need)
+            informer.filter.subscribers = [*informer.filter.subscribers, cast(ShardSubscriber, subscriber)]
+        if informer.filter is not None:
+            self.require(informer, need if key == informer.filter.key else Need.ALL_OBJECTS)
         if compressed and not informer.subscribers:
             informer.compressor = RecordCompressor()
         elif not compressed and informer.compressor is not None:
@@ -166,9 +90,10 @@ class Informers:
             for record in list(informer.cache):
                 informer.cache.learn(decompressed(record))
         informer.subscribers = [*informer.subscribers, subscriber]
-        if informer.synced:
+        if informer.synced or informer.is_widening:
             for record in informer.cache:
                 subscriber.listed(record, False)
+        if informer.synced:
             subscriber.synced()
         self._start_or_stop(informer)
         return informer
@@ -176,6 +101,8 @@ class Informers:
     def unsubscribe(self, informer: Informer, subscriber: Subscriber) -> None:
         """Remove a subscriber. The last one takes the watch and the cache with it."""
         informer.subscribers = [other for other in informer.subscribers if other is not subscriber]
+        if informer.filter is not None:
+            informer.filter.subscribers = [each for each in informer.filter.subscribers if id(each) != id(subscriber)]
         self._suspended.discard((informer, id(subscriber)))
         self._start_or_stop(informer)
         if not informer.subscribers:
@@ -195,10 +122,27 @@ class Informers:
 
     def restart(self, informer: Informer) -> None:
         """List again. The cache serves as it is meanwhile."""
-        if informer.task is not None:
-            informer.task.cancel()
-            informer.task = None
-            self._start_or_stop(informer)
+        informer.position = WatchPosition()
+        self._reopen(informer)
+
+    def divide(self, shards: Shards, check_label: LabelCheck) -> None:
+        """From now on, cache only the wanted shards wherever the subscribers can do with those."""
+        self._sharding = shards, check_label
+
+    def follow_shards(self) -> None:
+        """Bring the caches in line with the shards that are wanted now."""
+        for informer in self.running():
+            if informer.filter is not None and informer.filter.need is not Need.ALL_OBJECTS:
+                informer.drop_unwanted_shards()
+                self._reopen(informer)
+
+    def require(self, informer: Informer, need: Need) -> None:
+        """Have the informer serve at least this need from now on. It is not `synced` until it does."""
+        if (filter := informer.filter) is not None and filter.need < need:
+            filter.need = need
+            if informer.synced and need is Need.ALL_OBJECTS and filter.cached != filter.wanted:
+                informer.synced, informer.is_widening = False, True
+            self._reopen(informer)
 
     def learn(self, resource: ApiResource, record: Record) -> None:
         """Show each cache of the object a state that a write or a live read returned."""
@@ -209,7 +153,9 @@ class Informers:
         """Show an object that we have created to each cache whose selector it is known to fit."""
         for informer in self._informers_for(resource, record):
             # Only the server can tell whether the object fits a field selector, so that waits for the watch.
-            if not informer.scope.fields and not informer.scope.shard and _has_labels(record, informer.scope.labels):
+            scope, filter = informer.scope, informer.filter
+            is_in_shards = filter is None or filter.covers(record, filter.cached)
+            if not scope.fields and not scope.shard and _has_labels(record, scope.labels) and is_in_shards:
                 informer.cache.learn_creation(informer.compress(record))
 
     def learn_deletion(self, resource: ApiResource, record: Record) -> None:
@@ -223,6 +169,12 @@ class Informers:
                 if informer.takes_writes:
                     yield informer
 
+    def _reopen(self, informer: Informer) -> None:
+        if informer.task is not None:
+            informer.task.cancel()
+            informer.task = None
+            self._start_or_stop(informer)
+
     def _start_or_stop(self, informer: Informer) -> None:
         wanted = any((informer, id(subscriber)) not in self._suspended for subscriber in informer.subscribers)
         if wanted and informer.task is None:
@@ -230,7 +182,7 @@ class Informers:
             informer.task = self._spawn(self._run(informer), f"watch {informer.resource}")
         elif not wanted and informer.task is not None:
             informer.task.cancel()
-            informer.task, informer.synced = None, False
+            informer.task, informer.synced, informer.position = None, False, WatchPosition()
 
     async def _run(self, informer: Informer) -> None:
         set_priority(NORMAL)
@@ -238,8 +190,13 @@ class Informers:
         current_fence.set(None)
         reported: str | None = None
         asked_at, was_unreachable = -math.inf, False
-        resource, scope = informer.resource, informer.scope
-        items = list_and_watch(self._client, resource, scope, self.page_size, informer.prepare, self._await_server)
+        resource, scope, prepare = informer.resource, informer.scope, informer.prepare_listed
+        if informer.filter is not None:
+            reported = await self._list_further_shards(informer, informer.filter)
+            scope = informer.filter.narrowed(scope, informer.filter.cached)
+        items = list_and_watch(
+            self._client, resource, scope, self.page_size, prepare, self._await_server, informer.position
+        )
         async with aclosing(items):
             async for item in items:
                 if isinstance(item, WatchEvent):
@@ -265,14 +222,35 @@ class Informers:
                     reported = None
                 else:
                     was_unreachable |= isinstance(item, Unreachable)
-                    self._note_failure(informer, item)
-                    if any([subscriber.failed(item) for subscriber in informer.subscribers]):  # noqa: C419
-                        continue
-                    # A server answers 429 while it fills its cache of a kind, as it does just after a CRD is created.
-                    if isinstance(item, ApiError) and item.code == 429 and not informer.keeps_failing:
-                        logger.debug("%s Tidewheel keeps trying.", item)
-                    else:
-                        reported = self._report(item)
+                    reported = self._on_error(informer, item) or reported
+
+    async def _list_further_shards(self, informer: Informer, filter: ShardFilter) -> str | None:
+        """Add the shards that are wanted and not cached. Return the last failure that was logged."""
+        reported, failures = None, 0
+        if not informer.has_listed:
+            filter.cached = filter.wanted
+        while missing := filter.wanted - filter.cached:
+            scope, prepare = filter.narrowed(informer.scope, missing), partial(informer.prepare_gained, missing)
+            try:
+                listed = await list_objects(self._client, informer.resource, scope, self.page_size, prepare)
+            except RequestError as error:
+                failures, informer.position.is_unbroken = failures + 1, False
+                reported = self._on_error(informer, error) or reported
+                await asyncio.sleep(max(error.retry_after, jittered(backoff(failures, 0.2, error.longest_backoff))))
+            else:
+                informer.add_shards(missing, listed.records)
+        return reported
+
+    def _on_error(self, informer: Informer, error: RequestError) -> str | None:
+        """Tell the subscribers of a failure, and return its text if it has been logged."""
+        self._note_failure(informer, error)
+        if any([subscriber.failed(error) for subscriber in informer.subscribers]):  # noqa: C419
+            return None
+        # A server answers 429 while it fills its cache of a kind, as it does just after a CRD is created.
+        if isinstance(error, ApiError) and error.code == 429 and not informer.keeps_failing:
+            logger.debug("%s Tidewheel keeps trying.", error)
+            return None
+        return self._report(error)
 
     async def _await_server(self, seconds: float) -> None:
         """Back off, but only until another watch gets through, since a reconciler waits for all of its watches."""
@@ -290,7 +268,7 @@ class Informers:
         if not isinstance(error, NotFound):
             informer.failure, informer.failures = str(error), informer.failures + 1
             informer.was_forbidden = isinstance(error, Forbidden)
-            for listener in self.on_failure if informer.failures == _FAILURE_THRESHOLD else ():
+            for listener in self.on_failure if informer.failures == FAILURE_THRESHOLD else ():
                 listener()
 
     def _report_restore(self, informer: Informer) -> None:

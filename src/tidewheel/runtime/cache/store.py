@@ -114,6 +114,23 @@ class Cache:
             self._touch(key)
         return list(before.values())
 
+    def extend(self, records: Iterable[Record]) -> list[Record]:
+        """Add objects from a list that may be ahead of the watch, and return those that were not cached."""
+        added = [record for record in records if record.key not in self._records]
+        for record in added:
+            self._records[record.key] = record
+            if is_older(self.position, record.version):
+                self._ahead[record.key] = record
+            self._touch(record.key)
+        return added
+
+    def forget(self, record: Record) -> None:
+        """Remove an object that the watch no longer covers."""
+        for known in (self._records, self._ahead, self._created):
+            known.pop(record.key, None)
+        self._deleted.discard(record.uid)
+        self._touch(record.key)
+
     def expect_list(self) -> None:
         """Say that a list is about to be asked for. It will include every write so far, unless etcd was restored."""
         known = (self.position, *(each.version for each in (*self._ahead.values(), *self._created.values())))

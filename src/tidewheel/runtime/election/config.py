@@ -12,6 +12,8 @@ _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 LABEL = "tidewheel.dev/election"
 SHARDS = "tidewheel.dev/shards"
 """An annotation on each Lease: the number of shards that its holder divides the keys into."""
+CACHED = "tidewheel.dev/cached-shards"
+"""An annotation on a replica's Lease: the shards that it could serve at once, with commas between them."""
 UNATTENDED = "tidewheel.dev/unattended"
 """An annotation on a shard's Lease: for how many seconds before this write deletions may have gone unhandled."""
 

@@ -1,19 +1,24 @@
 """Starts and ends the work of each term, on the operator's loop.
 
-Work begins once the caches have the last holder's writes. A handover takes no more work, waits for what is running,
-stops daemons and timers, and only then lets the Lease go.
+A replica first caches the shards that are assigned to it. Work on one begins once it has the Lease, and its caches have
+the last holder's writes. A handover takes no more work, waits for what is running, stops daemons and timers, and only
+then lets the Lease go.
 """
 
 import asyncio
+import itertools
 import os
 import re
 import secrets
 import socket
 import time
 
+from tidewheel.objects.backoff import backoff
 from tidewheel.runtime.election.cache_sync import catch_up
 from tidewheel.runtime.election.config import ElectionConfig
-from tidewheel.runtime.election.elector import ElectorThread, LeaderElector, logger
+from tidewheel.runtime.election.elector import LeaderElector, logger
+from tidewheel.runtime.election.elector_thread import ElectorThread
+from tidewheel.runtime.election.labeller import ShardLabeller
 from tidewheel.runtime.election.shards import HANDOVER_TIMEOUT, Shards
 from tidewheel.runtime.election.terms import INHERITED, Term, uptime
 from tidewheel.runtime.engine import Engine, Runnable, StopOrder
@@ -36,6 +41,11 @@ class ShardCoordinator(Runnable):
         self._gained_at = 0.0
         self._opening = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
+        self._warming: asyncio.Task[None] | None = None
+        self._has_been_ready = False
+        self._labeller = ShardLabeller(engine, self._shards)
+        if election.shards > 1:
+            engine.informers.divide(self._shards, self._labeller.observe)
 
     async def start(self) -> None:
         engine, election = self._engine, self._election
@@ -67,10 +77,35 @@ class ShardCoordinator(Runnable):
             self.hand_over(term)
 
     async def close(self) -> None:
+        await self._labeller.queue.close()
         for term in list(self._terms.values()):
             self._end(term)
         if self._task is not None:
             await asyncio.wait([self._task], timeout=_RELEASE_TIMEOUT)
+
+    def want(self, shards: frozenset[int], may_label: bool) -> None:
+        if may_label and not self._shards.may_label:
+            self._labeller.resume()
+        self._shards.may_label = may_label
+        if shards != self._shards.wanted and not self._engine.stopping.is_set():
+            self._shards.wanted = shards
+            self._engine.informers.follow_shards()
+            if self._warming is not None:
+                self._warming.cancel()
+            self._warming = self._engine.spawn(self._report_cached(), "report cached shards")
+
+    async def _report_cached(self) -> None:
+        """Keep telling the elector which shards this replica could serve at once, until that is all that it wants."""
+        for checks in itertools.count(1):
+            self._has_been_ready = self._has_been_ready or not self._engine.waiting_for()
+            filters = (each.filter for each in self._engine.informers.running() if each.filter is not None)
+            cached = self._shards.wanted.intersection(*(each.cached for each in filters))
+            if (cached := cached if self._has_been_ready else frozenset()) != self._elector.cached:
+                self._elector.cached = cached
+                self._elector.wake()
+            if cached == self._shards.wanted:
+                return
+            await self._engine.timers.sleep(backoff(checks, 0.01, 0.1))
 
     def gain(self, terms: list[Term]) -> None:
         for term in terms:
@@ -96,7 +131,7 @@ class ShardCoordinator(Runnable):
         async with self._opening:
             terms, self._gained = self._gained, []
             if terms:
-                await catch_up(self._engine, self._gained_at)
+                await catch_up(self._engine, self._gained_at, frozenset(term.shard for term in terms))
         if terms := [term for term in terms if term.is_valid() and term not in self._leaving]:
             logger.info("Taking over %s.", self._describe(terms))
             for term in terms:

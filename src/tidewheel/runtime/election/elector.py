@@ -6,14 +6,13 @@ others count from when they saw it land, so the holder always stops first.
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Protocol
 
-from tidewheel.client.api import Limits, RestClient
-from tidewheel.client.auth.credentials import Credentials, CredentialSource
+from tidewheel.client.api import RestClient
 from tidewheel.client.clock import Clock
 from tidewheel.client.errors import Conflict, NotFound, RequestError
 from tidewheel.client.watch import Snapshot, WatchEvent, list_and_watch, list_objects
@@ -21,18 +20,21 @@ from tidewheel.objects.backoff import jittered
 from tidewheel.objects.codec import decode_json
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.objects.resources import LEASES, Scope
-from tidewheel.runtime.election.assignment import assign
+from tidewheel.runtime.election.assignment import can_any_serve, plan
 from tidewheel.runtime.election.config import ElectionConfig
 from tidewheel.runtime.election.leases import Lease, LeaseTable
 from tidewheel.runtime.election.terms import Term, uptime
 from tidewheel.runtime.observability.logs import LogOnce
-from tidewheel.runtime.tasks import end_tasks, in_own_thread
+from tidewheel.runtime.tasks import end_tasks
 
 logger = logging.getLogger("tidewheel.election")
 
 
 class ElectorCallbacks(Protocol):
     """What a `LeaderElector` reports. The methods are called on the loop on which the elector was made."""
+
+    def want(self, shards: frozenset[int], may_label: bool) -> None:
+        """Cache these shards and no others, and then set the elector's `cached`. See `Shards.may_label`."""
 
     def gain(self, terms: list[Term]) -> None:
         """Begin the work of these terms, whose Leases have been acquired."""
@@ -51,6 +53,8 @@ class LeaderElector:
         self, election: ElectionConfig, namespace: str, identity: str, client: RestClient, callbacks: ElectorCallbacks
     ) -> None:
         self.is_leaving = False
+        self.cached: frozenset[int] = frozenset()
+        """The shards that this replica could serve at once. Whoever sets this calls `wake`."""
         self.had_round = asyncio.Event()
         """Set on the operator's loop, once the elector has looked at all the Leases."""
         self._operator_loop = asyncio.get_running_loop()
@@ -63,6 +67,12 @@ class LeaderElector:
         self._terms: dict[int, Term] = {}
         self._reassigned: set[Term] = set()
         self._renew_at = self._acquire_at = 0.0
+        self._wanted: tuple[frozenset[int], bool] | None = None
+        self._announced = self.cached
+        self._able_at = uptime()
+        """When this replica began, or last was able to serve a shard or had none to serve."""
+        self._held_at: dict[int, float] = {}
+        """When each shard was last seen in the hands of another replica."""
         self._log_once = LogOnce(Clock())
 
     async def run(self) -> None:
@@ -106,22 +116,39 @@ class LeaderElector:
         if uptime() >= self._renew_at:
             self._renew_at = uptime() + election.period
             await asyncio.gather(self._renew_replica_lease(), *map(self._renew, self._terms.values()))
+        elif self.cached != self._announced:
+            await self._renew_replica_lease()
         if self.is_leaving:
             await asyncio.gather(self._release_unused(()), self._delete_replica_lease())
-            return
-        now = uptime()
-        holders = self._table.holders(now)
-        assigned = assign(self._table.replicas(now) | {self._identity}, holders)
-        wanted = {shard for shard, replica in enumerate(assigned) if replica == self._identity}
-        for term in {term for shard, term in self._terms.items() if shard not in wanted} - self._reassigned:
+        else:
+            await self._rebalance()
+
+    async def _rebalance(self) -> None:
+        """Hand over, cache and take shards as the plan says."""
+        now, cached = uptime(), self.cached
+        holders, others = self._table.holders(now), self._others()
+        planned = plan(self._identity, cached, others, holders)
+        for term in {term for shard, term in self._terms.items() if shard not in planned.may_keep} - self._reassigned:
             self._reassigned.add(term)
             _call_on(self._operator_loop, self._callbacks.hand_over, term)
-        if self._has_shard_conflict():
-            wanted.clear()
-        free = [shard for shard in wanted - self._terms.keys() if holders[shard] in (None, self._identity)]
+        assigned = frozenset[int]() if self._has_shard_conflict() else planned.assigned
+        if (wanted := (assigned.union(self._terms), None not in others.values())) != self._wanted:
+            self._wanted = wanted
+            _call_on(self._operator_loop, self._callbacks.want, *wanted)
+        if cached or self._terms or not assigned:
+            self._able_at = now
+        self._held_at |= {shard: now for shard, holder in enumerate(holders) if holder not in (None, self._identity)}
+        takeable = assigned & planned.may_take
+        free = [shard for shard in takeable - self._terms.keys() if holders[shard] in (None, self._identity)]
+        # A standby announces nothing, so one that is warm gets a head start instead.
+        cold_since = now - self._election.period / 2
+        free = [shard for shard in free if shard in cached or self._held_at.get(shard, -math.inf) < cold_since]
         free = [shard for shard in free if not self._table.is_disputed(shard, now)]
         deletions = map(self._delete, self._table.dead_replicas(now))
-        await asyncio.gather(self._release_unused(wanted), self._acquire(free), *deletions)
+        await asyncio.gather(self._release_unused(takeable), self._acquire(free), *deletions)
+
+    def _others(self) -> dict[str, frozenset[int] | None]:
+        return {name: cached for name, cached in self._table.replicas(uptime()).items() if name != self._identity}
 
     def _holds(self, shard: int) -> bool:
         lease = self._table.leases.get(self._election.shard_lease(shard))
@@ -177,7 +204,13 @@ class LeaderElector:
 
     async def _renew_replica_lease(self) -> None:
         """Say that we are alive. With one shard nobody needs to know: the first to find it free takes it."""
-        if self._election.shards > 1 and not self.is_leaving:
+        self._announced = self.cached
+        if self._election.shards == 1 or self.is_leaving:
+            return
+        if not self.cached and uptime() - self._able_at > self._election.duration and can_any_serve(self._others()):
+            # Or a shard that is assigned to this replica would lie idle once its holder has gone.
+            await self._delete_replica_lease()
+        else:
             await self._write(self._election.replica_lease(self._identity), self._identity)
 
     async def _delete_replica_lease(self) -> None:
@@ -193,7 +226,8 @@ class LeaderElector:
         # The watch may have brought a new holder since this write was decided on, and with it a version that fits.
         if self._table.is_held_by_other(name, self._identity, now := uptime()):
             return False
-        body, path = self._table.next_body(name, holder, datetime.now(UTC), now), LEASES.path(self._namespace, name)
+        body = self._table.next_body(name, holder, datetime.now(UTC), now, self._announced)
+        path = LEASES.path(self._namespace, name)
         is_new = "resourceVersion" not in body["metadata"]
         method, target = ("POST", LEASES.path(self._namespace)) if is_new else ("PUT", path)
         try:
@@ -258,49 +292,3 @@ class LeaderElector:
 def _call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:
     with suppress(RuntimeError):  # The loop has been closed.
         loop.call_soon_threadsafe(function, *arguments)
-
-
-class _CrossThreadCredentials:
-    """The operator's credentials, which are renewed on its loop. While that is blocked, the last ones serve."""
-
-    def __init__(self, source: CredentialSource, first: Credentials) -> None:
-        self._source, self._last = source, first
-        self._loop = asyncio.get_running_loop()
-        self._asked: Future[Credentials] | None = None
-
-    async def get(self) -> Credentials:
-        if self._asked is None or self._asked.done():
-            self._asked = asyncio.run_coroutine_threadsafe(self._source.get(), self._loop)
-            self._asked.add_done_callback(self._take)
-        return self._last
-
-    def reject(self, credentials: Credentials) -> None:
-        self._loop.call_soon_threadsafe(self._source.reject, credentials)
-
-    def _take(self, asked: Future[Credentials]) -> None:
-        if not asked.cancelled() and asked.exception() is None and asked.result().endpoint.session is None:
-            self._last = asked.result()
-
-
-class ElectorThread:
-    """Runs an elector on a thread and a connection of its own, so that no handler or backlog can delay a renewal."""
-
-    def __init__(self, election: ElectionConfig, client: RestClient, credentials: Credentials) -> None:
-        self._shares_loop = credentials.endpoint.session is not None
-        source = client.source if self._shares_loop else _CrossThreadCredentials(client.source, credentials)
-        # One request that hangs must leave time for another before the deadline.
-        timeout = election.deadline * 0.4
-        self.client = RestClient(source, Limits(silence=max(2.0, timeout * 2), connect=timeout, request=timeout))
-        self.client.on_request = client.on_request
-
-    async def run(self, elector: LeaderElector) -> None:
-        async def run() -> None:
-            async with self.client:
-                await elector.run()
-
-        if self._shares_loop:
-            text = "The login handler gave a session of its own, so a handler that blocks the loop can cost the Leases."
-            logger.warning(text)
-            await run()
-        else:
-            await in_own_thread(lambda: asyncio.run(run()), "leases")

@@ -4,12 +4,13 @@ A Lease expires by our own clock, from the last change that we saw. The times wr
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from tidewheel.objects.codec import Json
 from tidewheel.objects.records import is_older
-from tidewheel.runtime.election.config import LABEL, SHARDS, UNATTENDED, ElectionConfig
+from tidewheel.runtime.election.config import CACHED, LABEL, SHARDS, UNATTENDED, ElectionConfig
 
 
 @dataclass(slots=True)
@@ -35,6 +36,12 @@ class Lease:
         return str((self.body["metadata"].get("annotations") or {}).get(SHARDS, 1))
 
     @property
+    def cached(self) -> frozenset[int] | None:
+        """The shards that a replica could serve at once. None if it does not say, as release 0.1.0 does not."""
+        text = (self.body["metadata"].get("annotations") or {}).get(CACHED)
+        return None if text is None else frozenset(map(int, re.findall("[0-9]{1,3}", text)))
+
+    @property
     def expires_at(self) -> float:
         return self.changed_at + float((self.body.get("spec") or {}).get("leaseDurationSeconds") or 0)
 
@@ -52,7 +59,7 @@ class LeaseTable:
         self._replica_prefix = election.replica_lease("")
 
     def observe(self, body: Json, now: float, *, is_current: bool = False) -> bool:
-        """Store a Lease, and say whether its holder has changed. One that `is_current` counts even if it is older."""
+        """Store a Lease, and say whether it was more than renewed. One that `is_current` counts even if older."""
         meta = body["metadata"]
         if meta["name"] != self._election.name and (meta.get("labels") or {}).get(LABEL) != self._election.name:
             return False
@@ -70,7 +77,7 @@ class LeaseTable:
         if known is not None:
             is_erased = went_back and known.holder not in (None, lease.holder)
             lease.disputed_until = known.expires_at if is_erased else known.disputed_until
-        return not lease.was_renewed
+        return not lease.was_renewed or (known is not None and known.cached != lease.cached)
 
     def remove(self, name: str) -> None:
         """Note that a Lease has been deleted."""
@@ -92,10 +99,10 @@ class LeaseTable:
         leases = (self.leases.get(self._election.shard_lease(shard)) for shard in range(self._election.shards))
         return tuple(lease.live_holder(now) if lease else None for lease in leases)
 
-    def replicas(self, now: float) -> frozenset[str]:
-        """Return the live replicas that have the same number of shards as we do."""
+    def replicas(self, now: float) -> dict[str, frozenset[int] | None]:
+        """Return the live replicas that have the same number of shards as we do, each with `Lease.cached`."""
         own = filter(self._has_our_shard_count, self._replica_leases())
-        return frozenset(filter(None, (lease.live_holder(now) for lease in own)))
+        return {holder: lease.cached for lease in own if (holder := lease.live_holder(now))}
 
     def dead_replicas(self, now: float) -> list[Lease]:
         """Return the replicas' own Leases that have expired."""
@@ -114,15 +121,17 @@ class LeaseTable:
         lease = self.leases.get(self._election.shard_lease(shard))
         return lease is not None and now < lease.disputed_until
 
-    def next_body(self, name: str, holder: str | None, date: datetime, now: float) -> Json:
-        """Return the Lease to write for this holder, guarded by the version that we know."""
+    def next_body(self, name: str, holder: str | None, date: datetime, now: float, cached: Iterable[int] = ()) -> Json:
+        """Return the Lease to write for this holder, guarded by the version that we know. A replica's has `cached`."""
         known, election = self.leases.get(name), self._election
         meta: Json = dict(known.body["metadata"]) if known and known.exists else {"name": name}
         meta.pop("managedFields", None)
         meta["labels"] = {**(meta.get("labels") or {}), LABEL: election.name}
         meta["annotations"] = {**(meta.get("annotations") or {}), SHARDS: str(election.shards)}
         meta["annotations"].pop(UNATTENDED, None)
-        if known and not name.startswith(self._replica_prefix) and (unattended := round(now - known.handled_until, 1)):
+        if name.startswith(self._replica_prefix):
+            meta["annotations"][CACHED] = ",".join(map(str, sorted(cached)))
+        elif known and (unattended := round(now - known.handled_until, 1)):
             meta["annotations"][UNATTENDED] = str(unattended)
         spec = dict(known.body.get("spec") or {}) if known else {}
         stamp = date.strftime("%Y-%m-%dT%H:%M:%S.%fZ")

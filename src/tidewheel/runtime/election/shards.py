@@ -19,10 +19,14 @@ class Shards:
         """The seconds for which a shard may lie between two replicas."""
         self.terms: dict[int, Term] = {}
         """The term of each shard whose Lease this replica holds."""
+        self.wanted: frozenset[int] = frozenset()
+        """The shards to cache: those that it holds, and those that it is to take once they are cached."""
+        self.may_label = False
+        """False while a replica of release 0.1.0 runs, whose handlers would take a shard label for an update."""
 
-    def shard(self, record: Record, name: str | None = None) -> int:
-        """Return the shard of an object, or of the object with this name in the same namespace."""
-        return 0 if self.count == 1 else shard_of(key_of(record, name), self.count)
+    def shard(self, record: Record) -> int:
+        """Return the shard of an object."""
+        return 0 if self.count == 1 else shard_of(key_of(record), self.count)
 
     def open_term(self, shard: int) -> Term | None:
         """Return the shard's term if this replica may start work in it."""

@@ -20,7 +20,7 @@ from typing import Any
 
 from tidewheel.client.watch import Snapshot, WatchEvent
 from tidewheel.objects.codec import Json
-from tidewheel.runtime.cache.informers import Informer
+from tidewheel.runtime.cache.informer import Informer
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.import_hook import ImportHook
 from tidewheel.runtime.queue import WorkQueue
