@@ -1,4 +1,4 @@
-"""A typed reconciler with N parents, each with two ConfigMaps.
+"""A typed reconciler with N parents, each with two ConfigMaps, against release 0.1.0.
 
 A unit is the median time of a bare merge patch to the same server. A child's return is timed from sending its deletion
 until a watch shows its successor. The cache's memory is how much more the restarted operator has resident than one
@@ -11,15 +11,15 @@ import json
 import statistics
 import time
 
-from benchmarks.harness import TIDEWHEEL, Figure, at_least, at_most, widgets
+from benchmarks.harness import BASELINE, TIDEWHEEL, Figure, at_least, at_most, less, widgets
 from tidewheel.testing.proxy import Proxy
 
 OBJECTS = 5000
-RUNS = (TIDEWHEEL,)
+RUNS = (TIDEWHEEL, BASELINE)
 FIGURES = (
     Figure("backlog_seconds", "Backlog: wall s"),
-    Figure("backlog_cpu_seconds", "Backlog: CPU s"),
-    Figure("restart_cpu_seconds", "Restart: CPU s"),
+    Figure("backlog_cpu_seconds", "Backlog: CPU s", less(1.5)),
+    Figure("restart_cpu_seconds", "Restart: CPU s", less(2)),
     Figure("restart_writes", "Restart: writes", at_most(0)),
     Figure("idle_requests", "Idle minute: requests other than watches", at_most(0)),
     Figure("unit_ms", "One unit, ms"),
@@ -69,6 +69,14 @@ async def repair(api, count):
     return statistics.median(times)
 
 
+async def idle_requests(proxy):
+    # For 10 s after it lists the CRDs, the operator looks at discovery again, which trails them.
+    await asyncio.sleep(12)
+    before = len(proxy.requests(watch=False))
+    await asyncio.sleep(60)
+    return len(proxy.requests(watch=False)) - before
+
+
 async def measure(bench):
     api, figures = bench.api, {}
     await widgets.define(api)
@@ -93,11 +101,8 @@ async def measure(bench):
             await operator.idle()
             figures["restart_cpu_seconds"] = operator.cpu()
             figures["memory_ratio"] = (operator.resident_mb() - empty_mb) / json_mb
-            # For 10 s after it lists the CRDs, the operator looks at discovery again, which trails them.
-            await asyncio.sleep(12)
-            before = len(proxy.requests(watch=False))
-            await asyncio.sleep(60)
-            figures["idle_requests"] = len(proxy.requests(watch=False)) - before
+            if bench.run.commit is None:
+                figures["idle_requests"] = await idle_requests(proxy)
             figures["restart_writes"] = len(proxy.requests(where=lambda request: request.method != "GET"))
 
     async with bench.operator("parents", BENCH_SPINNING=1) as operator:

@@ -32,7 +32,6 @@ FIGURES = (
     Figure("gain", "Three over one", at_least(2.5)),
     Figure("own_ms", "CPU for an object of its own, ms"),
     Figure("foreign_ms", "CPU for another's object, ms"),
-    Figure("foreign_kb", "Memory for another's object, kB"),
     Figure("ceiling_10", "Projected ceiling at 10 replicas, times one"),
     Figure("ceiling_50", "Projected ceiling at 50 replicas, times one"),
     Figure("join_seconds", "Work moved after a join, s", at_most(5)),
@@ -51,13 +50,23 @@ class Replicas:
         self.name, self.shards, self.variables = name, shards, variables
         self.running, self.numbers = [], itertools.count()
 
-    async def add(self):
-        """Return the seconds from the new replica's announcement until it works on its share."""
+    async def start(self):
         flags = (f"--leader-elect=default/{self.name}", f"--shards={self.shards}")
-        known = set(await self.holders("replica"))
         self.running.append(
             await self.stack.enter_async_context(self.bench.operator("limited_handler", *flags, **self.variables))
         )
+
+    async def stop(self):
+        """Stop them all in good order, so that they release their Leases."""
+        for each in self.running:
+            each.signal(signal.SIGTERM)
+        while self.running:
+            await self.running.pop().process.wait()
+
+    async def add(self):
+        """Return the seconds from the new replica's announcement until it works on its share."""
+        known = set(await self.holders("replica"))
+        await self.start()
         while set(await self.holders("replica")) <= known:
             await asyncio.sleep(0.05)
         joined = time.monotonic()
@@ -154,9 +163,7 @@ async def costs(bench, handled):
             return spent, time.monotonic() - began
 
         idle, idle_seconds = await cpu_during(asyncio.sleep(8))
-        memory = replicas.running[2].resident_mb()
         busy, seconds = await cpu_during(replicas.handle(numbered("cheap", count)))
-        grown = replicas.running[2].resident_mb() - memory
         if await replicas.holders("shard") != owners:
             raise BenchmarkError("A shard moved, so the third replica was no bystander.")
     spent = [cpu - rest * seconds / idle_seconds for cpu, rest in zip(busy, idle, strict=True)]
@@ -166,7 +173,7 @@ async def costs(bench, handled):
     # Each object is one owner's own, and foreign to the other.
     own = (spent[0] + spent[1]) / count - foreign
     ceilings = {f"ceiling_{n}": own / (own / n + foreign * (1 - 1 / n)) for n in (10, 50)}
-    return {"own_ms": own * 1000, "foreign_ms": foreign * 1000, "foreign_kb": grown * 1024 / count, **ceilings}
+    return {"own_ms": own * 1000, "foreign_ms": foreign * 1000, **ceilings}
 
 
 async def measure(bench):

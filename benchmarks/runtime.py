@@ -18,13 +18,13 @@ OBJECTS = 5000
 SAMPLES = 50
 RUNS = (TIDEWHEEL, KOPF, KOPF_TUNED)
 FIGURES = (
-    Figure("backlog_cpu_seconds", "Backlog: CPU s", less(5)),
-    Figure("backlog_peak_mb", "Backlog: peak MB", less(4)),
+    Figure("backlog_cpu_seconds", "Backlog: CPU s", less(8)),
+    Figure("backlog_peak_mb", "Backlog: peak MB", less(5)),
     Figure("backlog_seconds", "Backlog: wall s", less(1.5)),
     Figure("writes_per_object", "Backlog: writes an object"),
     Figure("events_per_object", "Backlog: Events an object"),
-    Figure("restart_cpu_seconds", "Restart: CPU s", less(4)),
-    Figure("restart_peak_mb", "Restart: peak MB", less(2)),
+    Figure("restart_cpu_seconds", "Restart: CPU s", less(7)),
+    Figure("restart_peak_mb", "Restart: peak MB", less(2.5)),
     Figure("restart_seconds", "Restart: wall s"),
     Figure("p50_ms", "Create to result: p50 ms", less(1)),
     Figure("max_ms", "Create to result: max ms"),

@@ -4,8 +4,6 @@ It is the restart of the `runtime` benchmark, except that the objects are create
 and have no status. The run fails if the operator writes to any of them.
 """
 
-import json
-
 from benchmarks.harness import BenchmarkError, Figure, Run, grows_at_most, widgets
 from benchmarks.runtime import restart
 
@@ -19,16 +17,9 @@ FIGURES = (
 )
 
 
-def handled_widget(name):
-    body = widgets.widget(name)
-    essence = {"spec": body["spec"], "metadata": {"labels": body["metadata"]["labels"]}}
-    body["metadata"]["annotations"] = {widgets.HANDLED: json.dumps(essence, separators=(",", ":")) + "\n"}
-    return body
-
-
 async def measure(bench):
     await widgets.define(bench.api)
-    await widgets.create(bench.api, bench.objects, handled_widget)
+    await widgets.create(bench.api, bench.objects, lambda name: widgets.as_handled(widgets.widget(name)))
     before = await widgets.writes(bench.api)
     figures = await restart(bench, bench.objects)
     if made := (await widgets.writes(bench.api) - before)["widgets"]:

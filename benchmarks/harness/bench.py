@@ -1,10 +1,12 @@
 """One run of one benchmark, on a cluster that nothing else has used."""
 
 import asyncio
+import compileall
 import os
 import ssl
+import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import aiohttp
@@ -12,7 +14,8 @@ import aiohttp
 from benchmarks.harness.process import BenchmarkError, running
 from tidewheel.local import Cluster, isolate
 
-_OPERATORS = Path(__file__).parent.parent / "operators"
+_ROOT = Path(__file__).parents[2]
+_OPERATORS = _ROOT / "benchmarks/operators"
 _POD_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 
 
@@ -26,9 +29,13 @@ class Run:
     env: dict = field(default_factory=dict)
     scale: int = 1
     """Multiplies the number of objects."""
+    commit: str | None = None
+    """The commit of this repository whose source runs in place of the working tree's."""
 
 
 TIDEWHEEL = Run("Tidewheel", "tidewheel")
+BASELINE = Run("2c6295c", "tidewheel", commit="2c6295c")
+"""Release 0.1.0, on the same interpreter and libraries."""
 KOPF = Run("Kopf", "kopf")
 KOPF_TUNED = Run("Kopf tuned", "kopf", {"BENCH_TUNED": "1"})
 
@@ -64,6 +71,16 @@ def session(cluster, connections):
     )
 
 
+def _source_of(commit, folder):
+    """Put a commit's source in the folder, with its bytecode, and return where to import it from."""
+    archive = subprocess.run(["git", "-C", _ROOT, "archive", commit, "src"], capture_output=True)
+    if archive.returncode:
+        raise BenchmarkError(f"The baseline needs a clone that has the commit {commit}. {archive.stderr.decode()}")
+    subprocess.run(["tar", "--extract", "--directory", folder], input=archive.stdout, check=True)
+    compileall.compile_dir(folder / "src", quiet=1)
+    return folder / "src"
+
+
 async def on_fresh_cluster(measure, run, objects, timeout):
     if run.runtime == "kopf" and _POD_TOKEN.exists():
         raise BenchmarkError(
@@ -71,6 +88,8 @@ async def on_fresh_cluster(measure, run, objects, timeout):
         )
     with Cluster() as cluster:
         isolate(cluster)
+        if run.commit is not None:
+            run = replace(run, env={**run.env, "PYTHONPATH": str(_source_of(run.commit, cluster.folder))})
         try:
             async with session(cluster, 16) as api, asyncio.timeout(timeout):
                 return await measure(Bench(run, objects * run.scale, cluster, api))

@@ -37,6 +37,13 @@ def widget(name):
     }
 
 
+def as_handled(body):
+    """Give a widget the mark of having been handled as it is."""
+    essence = {"spec": body["spec"], "metadata": {"labels": body["metadata"]["labels"]}}
+    body["metadata"]["annotations"] = {HANDLED: json.dumps(essence, separators=(",", ":")) + "\n"}
+    return body
+
+
 async def post(api, body, path=PATH, **params):
     async with api.post(path, json=body, params=params) as response:
         await response.read()

@@ -19,6 +19,7 @@ from tidewheel.objects.codec import Json
 from tidewheel.objects.patches import create_merge_patch
 from tidewheel.objects.records import Record, is_older
 from tidewheel.objects.resources import ApiResource
+from tidewheel.objects.shard_labels import body_without_shard_labels
 from tidewheel.runtime.engine import Engine
 from tidewheel.runtime.writes import ObjectGone
 
@@ -187,7 +188,7 @@ def _has_content(record: Record, wanted: Json) -> bool:
 
 def _user_fields(record: Record) -> Json:
     """What a person can change about an object, as opposed to what controllers report."""
-    body = record.body()
+    body = body_without_shard_labels(record)
     body.pop("status", None)
     body["metadata"] = [body["metadata"].get(key) for key in ("labels", "annotations", "deletionTimestamp")]
     return body
