@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from tidewheel.client.fence import has_lost_lease, is_winding_down
-from tidewheel.kopf._api.bodies import Body, annotations_of
+from tidewheel.kopf._api.bodies import Body
 from tidewheel.kopf._api.context import handled_body
 from tidewheel.kopf._api.indexes import set_entries
 from tidewheel.kopf._api.patches import Patch, add_result
@@ -18,6 +18,7 @@ from tidewheel.kopf._controller.batches import Mutation, UnusablePatch, WriteBat
 from tidewheel.kopf._controller.cycle import HandlingCycle
 from tidewheel.kopf._controller.kinds import KindHandlers
 from tidewheel.kopf._controller.releaser import FinalizerReleaser
+from tidewheel.kopf._controller.restart import is_handled
 from tidewheel.kopf._controller.state import ObjectState
 from tidewheel.kopf._controller.writer import PatchWriter
 from tidewheel.kopf._invocation import Progress, handler_kwargs
@@ -26,7 +27,6 @@ from tidewheel.kopf._operator import Operator
 from tidewheel.kopf._registry.filters import Kwargs
 from tidewheel.kopf._registry.handlers import BackgroundHandler, ObjectHandler, distinct
 from tidewheel.kopf._settings import endless_delays, has_default_storages
-from tidewheel.kopf._storage.conventions import DEFAULT_PREFIX
 from tidewheel.objects.records import Record, is_older
 from tidewheel.objects.shard_labels import body_without_shard_labels
 from tidewheel.runtime.queue import WorkQueue
@@ -187,17 +187,7 @@ class HandlerReconciler:
         persistence = self.operator.settings.persistence
         if not self.kind.can_skip_resume or record.deleting or state.writes or self._releaser:
             return False
-        body = Body(record)
-        held = persistence.finalizer in (body["metadata"].get("finalizers") or ())
-        own = sum(name.startswith(DEFAULT_PREFIX) for name in annotations_of(body))
-        # With the essence as our only annotation, and nothing of ours in the status, there is no progress record.
-        if held != self.kind.needs_finalizer or own != 1 or "kopf" in body.status:
-            return False
-        try:
-            storage = persistence.diffbase_storage
-            return has_default_storages(persistence) and storage.fetch(body=body) == storage.build(body=body)
-        except (ValueError, RecursionError):
-            return False
+        return has_default_storages(persistence) and is_handled(record, persistence, self.kind.needs_finalizer)
 
     async def _handle(self, state: ObjectState, record: Record, kwargs: Kwargs) -> None:
         """Start and stop daemons and timers. Then either change the finalizer or run the change handlers."""

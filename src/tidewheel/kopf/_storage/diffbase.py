@@ -14,8 +14,8 @@ from tidewheel.kopf._storage.progress import NamedField
 from tidewheel.objects.codec import decode_json, encode_json, plain_copy
 from tidewheel.objects.paths import get_path, remove_path, set_path
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_INESSENTIAL = ("apiVersion", "kind", "metadata", "status")
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+INESSENTIAL = ("apiVersion", "kind", "metadata", "status")
 _MISSING = object()
 
 
@@ -31,17 +31,17 @@ class DiffBaseStorage(EssenceCleaner, abc.ABC):
     def build(self, *, body: Body, extra_fields: Iterable[FieldSpec] | None = None) -> BodyEssence:
         """Return the part of the body whose changes are updates, as a copy."""
         whole = copy_of(body)
-        essence = {key: value for key, value in whole.items() if key not in _INESSENTIAL}
+        essence = {key: value for key, value in whole.items() if key not in INESSENTIAL}
         metadata = whole.get("metadata") or {}
         essence["metadata"] = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
         if annotations := annotations_of(essence):
-            self.remove_annotations(essence, {_LAST_APPLIED, *kopf_annotations(annotations)})
+            self.remove_annotations(essence, {LAST_APPLIED, *kopf_annotations(annotations)})
         # A field that a handler names brings back even those annotations, unless one holds a Secret's data.
         for path in map(parse_field, extra_fields or ()):
             if path and (value := get_path(whole, path, _MISSING)) is not _MISSING:
                 set_path(essence, path, plain_copy(value))
         if whole.get("kind") == "Secret":
-            self.remove_annotations(essence, {_LAST_APPLIED})
+            self.remove_annotations(essence, {LAST_APPLIED})
         for path in filter(None, map(parse_field, self.ignored_fields)):
             remove_path(essence, path)
         self.remove_empty_stanzas(essence)

@@ -135,6 +135,7 @@ class Informers:
             if informer.filter is not None and informer.filter.need is not Need.ALL_OBJECTS:
                 informer.drop_unwanted_shards()
                 self._reopen(informer)
+        _release_free_memory()
 
     def require(self, informer: Informer, need: Need) -> None:
         """Have the informer serve at least this need from now on. It is not `synced` until it does."""
@@ -287,6 +288,14 @@ class Informers:
         text = f"{error} Tidewheel keeps trying."
         self._log_once(logger, logging.WARNING if isinstance(error, NotFound) else logging.ERROR, text)
         return text
+
+
+def _release_free_memory() -> None:
+    """Give freed memory back to the system. The objects of a shard lie between others, so glibc would keep it all."""
+    with suppress(ImportError, OSError, AttributeError, TypeError):
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _has_labels(record: Record, selector: str | None) -> bool:
