@@ -65,6 +65,7 @@ nav:
           - guides/tracing.md
           - guides/deploying.md
           - guides/replicas.md
+          - guides/sizing.md
       - Environments:
           - guides/environments.md
           - guides/claiming.md
