@@ -61,6 +61,10 @@ def test_only_an_object_that_is_as_it_was_handled_needs_no_cycle(before, change,
     assert check(before, change) == is_skipped
 
 
+def test_a_replica_set_that_a_deployment_has_adopted_needs_a_cycle():
+    assert not check({"kind": "ReplicaSet"}, {"metadata": {"ownerReferences": [{"kind": "Deployment"}]}})
+
+
 def test_a_change_of_the_operator_needs_a_cycle():
     assert not check({}, {}, needs_finalizer=True)
     assert not check({}, {}, ignored_fields=["spec.size"])

@@ -37,6 +37,9 @@ def is_handled(record: Record, persistence: PersistenceSettings, needs_finalizer
         is_held = persistence.finalizer in metadata.finalizers
         if stored is None or storage.ignored_fields or is_held != needs_finalizer:
             return False
+        # Its owner decides which annotation holds its essence.
+        if bytes(sections.get("kind", b"")) == b'"ReplicaSet"':
+            return False
         for name in kopf_annotations(annotations) if annotations else ():
             if name.startswith(DEFAULT_PREFIX):
                 return False
