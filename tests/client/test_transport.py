@@ -3,20 +3,25 @@
 import asyncio
 import gzip
 import socket
+import traceback
 from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 
+import aiohttp
 import pytest
+import uvloop
 
 from tests.support import eventually_async
 from tidewheel.client.api import Limits, RestClient
-from tidewheel.client.auth.credentials import Credentials, Endpoint
+from tidewheel.client.auth.credentials import ClusterConfig, Credentials, Endpoint
+from tidewheel.client.auth.renewal import build_headers
 from tidewheel.client.errors import ApiError, Unreachable
 from tidewheel.client.transport import connection
 
 OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = OK + b"Content-Length: 5\r\n\r\nhello"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
-ZIPPED = gzip.compress(b"hello")
+ZIPPED = gzip.compress(b"he") + gzip.compress(b"") + gzip.compress(b"llo")
 CLOSE = object()
 
 
@@ -120,12 +125,106 @@ async def test_a_redirect_is_not_followed():
         assert len(server.heads) == 1
 
 
-@pytest.mark.parametrize(("path", "value"), [("/a b", ""), ("/a\r\nB: c", ""), ("/", "a\r\nB: c"), ("/", "a\nB: c")])
-async def test_text_cannot_break_out_of_a_path_or_a_header(path, value):
+@pytest.mark.parametrize("value", ["a\r\nB: c", "a\nB: c"])
+async def test_text_cannot_break_out_of_a_header(value):
     async with serving() as (server, client):
         with pytest.raises(ValueError, match="can have no"):
-            await client.send("GET", path, None, {"A": value})
-        assert server.writers == []
+            await client.send("GET", "/", None, {"A": value})
+        await eventually_async(lambda: server.ended)
+        assert server.heads == []
+
+
+async def test_what_a_path_cannot_have_is_quoted():
+    async with serving(HELLO) as (server, client):
+        await client.request("GET", "/ä b%2F\r\nB:c", params={"a": "b"})
+    assert server.heads[0].startswith(b"GET /%C3%A4%20b%2F%0D%0AB:c?a=b HTTP/1.1\r\n")
+
+
+async def test_the_body_of_a_get_is_not_taken_for_the_next_request():
+    async with serving(HELLO) as (server, client):
+        await client.request("GET", "/", body={})
+    assert b"\r\nContent-Length: 2\r\n" in server.heads[0]
+
+
+async def test_a_request_timeout_of_zero_is_none():
+    async def late(writer):
+        await asyncio.sleep(0.01)
+        writer.write(HELLO)
+
+    async with serving(late, request=0) as (_, client):
+        assert await client.request("GET", "/") == b"hello"
+
+
+@pytest.mark.parametrize("end", [lambda idle: idle.tcp.close(), lambda idle: setattr(idle, "_ends_at", 0)])
+async def test_an_idle_connection_is_not_used_between_its_end_and_the_next_turn_of_the_loop(end):
+    async with serving(HELLO, HELLO) as (server, client):
+        await client.request("POST", "/")
+        end(*client._transport._idle)
+        assert await client.request("POST", "/") == b"hello"
+        assert len(server.writers) == 2
+
+
+async def test_a_websocket_shares_its_connection_with_no_request_even_if_it_is_refused():
+    async with serving(HELLO, HELLO.replace(b"200 OK", b"500 No"), HELLO) as (server, client):
+        await client.request("POST", "/")
+        with pytest.raises(ApiError, match="500"):
+            await client.upgrade("/", [], ["a"])
+        await eventually_async(lambda: server.ended)
+        assert await client.request("POST", "/") == b"hello"
+        assert (len(server.writers), server.ended) == (2, 1)
+
+
+async def test_a_server_that_ends_its_side_without_reading_the_request_is_not_waited_for():
+    async def refuse(writer):
+        writer.transport.pause_reading()
+        writer.write(b"HTTP/1.0 413 Too large\r\n\r\n")
+        writer.write_eof()
+        await is_over.wait()
+
+    is_over = asyncio.Event()
+    async with serving(refuse, reply=10) as (_, client):
+        with pytest.raises(ApiError, match="413"):
+            await client.send("POST", "/", data=bytes(2**25))
+        is_over.set()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "reply"), [("http", b"SSH-2.0\r\n\r\n"), ("https", b"SSH-2.0\r\n\r\n"), ("https", b"")]
+)
+async def test_no_variable_of_a_failed_request_shows_the_token_or_the_password_of_the_proxy(scheme, reply):
+    def through(proxy):
+        return Endpoint(f"{scheme}://far.invalid", proxy=proxy.replace("//", "//ann:hunter2@"))
+
+    async with serving(reply, endpoint=through, connect=10 if reply else 0.2) as (server, client):
+        headers = build_headers(ClusterConfig(origin="", server="", token="hunter2"))
+        server.credentials = replace(server.credentials, headers=headers)
+        with pytest.raises(Unreachable) as caught:
+            await client.request("POST", "/")
+    report = traceback.TracebackException.from_exception(caught.value, capture_locals=True)
+    assert "hunter2" not in "".join(report.format())
+
+
+async def test_a_host_name_that_cannot_be_one_is_explained():
+    async with serving(endpoint=lambda _: Endpoint("https://a..invalid")) as (_, client):
+        with pytest.raises(Unreachable, match="not valid"):
+            await client.request("GET", "/")
+
+
+async def test_the_session_of_a_login_handler_keeps_its_middleware_and_may_be_closed_under_a_stream():
+    async def sign(request, send):
+        request.headers["Signed"] = "yes"
+        return await send(request)
+
+    async with (
+        aiohttp.ClientSession(middlewares=[sign]) as session,
+        serving(HELLO, CHUNKED, endpoint=lambda url: Endpoint(url, session=session)) as (server, client),
+    ):
+        await client.send("PATCH", "/", once=True)
+        assert b"\r\nSigned: yes\r\n" in server.heads[0]
+        await anext(batches := client.stream("/", {}))
+        await session.close()
+        with pytest.raises(Unreachable):
+            await anext(batches)
 
 
 async def test_a_reply_that_trickles_for_ever_is_given_up():
@@ -194,3 +293,20 @@ async def test_a_handshake_that_hangs_is_given_up():
     async with serving(endpoint=lambda url: Endpoint(url.replace("http", "https")), connect=0.2) as (_, client):
         with pytest.raises(Unreachable, match="no answer in time"):
             await client.request("GET", "/")
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_load_balancer_that_hangs_up_at_once_is_an_unreachable_server(run, scheme):
+    async def ask():
+        asyncio.get_running_loop().add_reader(listener.fileno(), lambda: listener.accept()[0].close())
+        server = Server([])
+        server.credentials = Credentials(Endpoint(f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"))
+        async with RestClient(server) as client:
+            with pytest.raises(Unreachable) as caught:
+                await client.request("POST", "/")
+            assert "in time" not in str(caught.value)
+            assert not client._transport._busy
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        run(ask())

@@ -262,7 +262,7 @@ class RestClient:
         headers = {**self._headers, **credentials.headers, **(headers or {})}
         end_trace = None if self.trace is None or purpose == "watch" else self.trace(method, server, path, headers)
         target, is_deferrable = f"{path}?{query}" if query else path, purpose in ("watch", "backlog")
-        request = Request(method, target, headers.items(), data, timeouts, once, is_deferrable)
+        request = Request(method, target, headers.items(), data, timeouts, once, is_deferrable, purpose == "upgrade")
         try:
             response = await transport.open(request)
             code, is_handed_on = response.code, False
@@ -286,7 +286,8 @@ class RestClient:
             elif isinstance(error, Silent | Broken):
                 # Whatever has ended one connection has probably ended the idle ones too.
                 transport.close_idle()
-            raise Unreachable(_explain(error, credentials)) from error
+            # The transport's frames may have a proxy's password among their variables, which error trackers show.
+            raise Unreachable(_explain(error, credentials)) from error.with_traceback(None)
         finally:
             if code is None and self.on_request is not None:
                 self.on_request(method, server.raw_authority, None)

@@ -7,8 +7,10 @@ operator's largest cost, and the general clients take from two to twenty times t
 import asyncio
 import math
 import re
+import string
 import zlib
 from collections.abc import Callable, Mapping
+from urllib.parse import quote
 
 import httptools
 
@@ -21,12 +23,12 @@ _GZIP = 16 + zlib.MAX_WBITS
 _is_target = re.compile(r"[!-~]+").fullmatch
 
 
-def encode_request(request: Request) -> bytes:
-    """Return the bytes of a request. Raises `ValueError` for text that would break out of its place."""
-    if not _is_target(request.target):
-        raise ValueError("The path of a request can have no spaces, control characters or letters beyond ASCII.")
-    lines = [f"{request.method} {request.target} HTTP/1.1", *map(": ".join, request.headers)]
-    if request.method not in ("GET", "CONNECT"):
+def _encode(request: Request) -> bytes:
+    """Return the bytes of a request. Raises `ValueError` for a header that would break out of its place."""
+    # A path may hold a mistyped apiVersion, to which the server should answer 404.
+    target = request.target if _is_target(request.target) else quote(request.target, safe=string.punctuation)
+    lines = [f"{request.method} {target} HTTP/1.1", *map(": ".join, request.headers)]
+    if request.body or request.method not in ("GET", "CONNECT"):
         lines.append(f"Content-Length: {len(request.body or b'')}")
     head = "\r\n".join(lines)
     if not head.count("\n") == head.count("\r") == len(lines) - 1:
@@ -63,15 +65,15 @@ class Connection(asyncio.Protocol):
         self._silence = self._ends_at = self._silent_at = self._check_at = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
-    def send(self, request: Request, encoded: bytes) -> None:
-        """Send a request, as `encode_request` gives it."""
+    def send(self, request: Request) -> None:
+        """Send a request. Its bytes hold the token, so they are in no variable that a traceback could show."""
         self.code, self._is_complete, self._is_reusable = 0, False, False
         self._parts.clear()  # What a proxy has added to its reply to CONNECT must not pass for the server's.
         _, silence, total = request.timeouts
         self._silence = math.inf if silence is None else silence
-        self._ends_at = math.inf if total is None else self._loop.time() + total
+        self._ends_at = self._loop.time() + (total or math.inf)
         self._parser = httptools.HttpResponseParser(self)
-        self.write(encoded)
+        self.write(_encode(request))
 
     async def read_headers(self) -> None:
         """Wait until `code` and `headers` are those of the reply."""
@@ -109,6 +111,10 @@ class Connection(asyncio.Protocol):
         else:
             self.abort()
 
+    def is_stale(self) -> bool:
+        """Whether this idle connection is closing or has expired, though the loop has had no turn to say so."""
+        return self.tcp.is_closing() or self._loop.time() >= self._ends_at
+
     def abort(self, failure: TransportError | None = None) -> None:
         """Close at once, since a TLS shutdown could take 30 s. A reader first gets what has arrived."""
         if self.failure is None:
@@ -135,6 +141,10 @@ class Connection(asyncio.Protocol):
         if error is None and self.failure is None and self.code >= 200 and not is_delimited:
             self.on_message_complete()
         self.abort(Broken(str(error or "") or "the server closed it"))
+
+    def eof_received(self) -> None:
+        # The loop would first wait for the server to read all that we have written, which it may never do.
+        self._loop.call_soon(self.connection_lost, None)
 
     def data_received(self, data: bytes) -> None:
         self._silent_at = self._loop.time() + self._silence
@@ -175,7 +185,7 @@ class Connection(asyncio.Protocol):
             self._wake_reader()
 
     def on_body(self, data: bytes) -> None:
-        if data := data if self._decompressor is None else self._decompressor.decompress(data):
+        if data := data if self._decompressor is None else self._decompress(self._decompressor, data):
             self._parts.append(data)
             self._unread += len(data)
             if self._unread > _MOST_UNREAD and not self._is_full:
@@ -188,6 +198,15 @@ class Connection(asyncio.Protocol):
             self._is_complete, self._is_reusable = True, self._parser.should_keep_alive()
             self._parser = self._decompressor = None
             self._wake_reader()
+
+    def _decompress(self, member: "zlib._Decompress", data: bytes) -> bytes:
+        """Decompress gzip, which may have many members. The API server begins one at each flush of a watch."""
+        parts = [member.decompress(data)]
+        while member.eof:
+            data, member = member.unused_data, zlib.decompressobj(_GZIP)
+            parts.append(member.decompress(data))
+        self._decompressor = member
+        return b"".join(parts)
 
     def _update_reading(self) -> None:
         # Below TLS, which would otherwise go on reading into a buffer of its own.

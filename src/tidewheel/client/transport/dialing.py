@@ -12,7 +12,7 @@ from yarl import URL
 
 from tidewheel.client.auth.credentials import Endpoint
 from tidewheel.client.network import host_and_port
-from tidewheel.client.transport.connection import Connection, encode_request
+from tidewheel.client.transport.connection import Connection
 from tidewheel.client.transport.messages import ConnectFailed, Request, Timeouts, TransportError, Untrusted
 
 # A dead peer is noticed after 10 + 3 * 5 seconds. macOS calls the first of these TCP_KEEPALIVE.
@@ -25,19 +25,20 @@ _NEXT_ADDRESS_AFTER = 0.25
 
 async def dial(connection: Connection, endpoint: Endpoint, seconds: float) -> None:
     """Connect within so many seconds, or raise `ConnectFailed`."""
-    server, proxy = URL(endpoint.server, encoded=True), URL(endpoint.proxy) if endpoint.proxy else None
+    server = URL(endpoint.server, encoded=True)
     try:
         async with asyncio.timeout(seconds):
-            await (_attach(connection, await _connect(server)) if proxy is None else _via(connection, endpoint, proxy))
+            await (_via(connection, endpoint) if endpoint.proxy else _attach(connection, await _connect(server)))
             if server.scheme == "https":
                 await _start_tls(connection, endpoint, endpoint.server_name or server.raw_host)
     except BaseException as error:
         if hasattr(connection, "tcp"):
             connection.abort()
+        # The causes are left out, since their tracebacks have the proxy's password among their variables.
         if isinstance(error, ssl.SSLCertVerificationError):
-            raise Untrusted(error.verify_message) from error
-        if isinstance(error, OSError):
-            raise ConnectFailed(_cause(error)) from error
+            raise Untrusted(error.verify_message) from None
+        if isinstance(error, OSError | UnicodeError):
+            raise ConnectFailed(_cause(error)) from None
         raise
 
 
@@ -54,9 +55,9 @@ def set_tcp_options(connected: socket.socket, options: dict[str, int]) -> None:
             connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-async def _via(connection: Connection, endpoint: Endpoint, proxy: URL) -> None:
+async def _via(connection: Connection, endpoint: Endpoint) -> None:
     """Connect through a proxy, which is left to resolve the server's name."""
-    server = URL(endpoint.server, encoded=True)
+    server, proxy = URL(endpoint.server, encoded=True), URL(endpoint.proxy or "")
     try:
         if proxy.scheme.startswith("socks"):
             await _attach(connection, await _connect_by_socks(proxy, server))
@@ -66,12 +67,11 @@ async def _via(connection: Connection, endpoint: Endpoint, proxy: URL) -> None:
             await _start_tls(connection, endpoint, proxy.raw_host)
         if server.scheme == "https":
             target = host_and_port(server.raw_host or "", server.port or 443)
-            request = Request("CONNECT", target, [("Host", target), *proxy_headers(proxy)], None, Timeouts(0))
-            connection.send(request, encode_request(request))
+            connection.send(Request("CONNECT", target, [("Host", target), *proxy_headers(proxy)], None, Timeouts(0)))
             await connection.read_headers()
             if connection.code // 100 != 2:
                 raise ConnectFailed(f"it answered {connection.code}")
-    except (OSError, TransportError) as error:
+    except (OSError, UnicodeError, TransportError) as error:
         address = host_and_port(proxy.raw_host or "", proxy.port or 1080)
         raise ConnectFailed(f"the proxy at {address} failed: {_cause(error)}") from None
 
@@ -112,7 +112,10 @@ async def _attach(connection: Connection, connected: socket.socket) -> None:
 async def _start_tls(connection: Connection, endpoint: Endpoint, name: str | None) -> None:
     # As with kubectl, a proxy is verified by the cluster's authority.
     context, loop = endpoint.tls or ssl.create_default_context(), asyncio.get_running_loop()
-    secured = await loop.start_tls(connection.transport, connection, context, server_hostname=name and name.rstrip("."))
+    secured, name = None, name and name.rstrip(".")
+    # A load balancer without a server may have hung up already. uvloop would then raise, and asyncio would wait.
+    if not connection.tcp.is_closing():
+        secured = await loop.start_tls(connection.transport, connection, context, server_hostname=name)
     if secured is None or connection.failure is not None:
         raise ConnectFailed("it closed the connection")
     connection.transport = secured
@@ -121,7 +124,10 @@ async def _start_tls(connection: Connection, endpoint: Endpoint, name: str | Non
 def _cause(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time"
-    if isinstance(error, ssl.SSLError | socket.gaierror):
-        return str(getattr(error, "verify_message", None) or error.strerror or error)
+    if isinstance(error, UnicodeError):
+        return "a host name or a login is not valid"
+    # On Windows, the `errno` of a refused connection is that of an invalid argument.
+    if isinstance(error, ssl.SSLError | socket.gaierror) or getattr(error, "winerror", None):
+        return str(getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error)
     number = getattr(error, "errno", None)
     return os.strerror(number) if number else str(error) or type(error).__name__

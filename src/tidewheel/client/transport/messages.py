@@ -14,6 +14,7 @@ class Timeouts(NamedTuple):
     silence: float | None = None
     """For how long a reader may wait without a byte arriving. A 101 ends this limit."""
     total: float | None = None
+    """Zero also stands for no limit, as it does in Kopf's settings."""
 
 
 class Request(NamedTuple):
@@ -28,6 +29,8 @@ class Request(NamedTuple):
     """Whether it must not be sent again even if its connection turns out to be closed."""
     is_deferrable: bool = False
     """Whether a `ReplyBatcher` may leave its reply unread for a moment."""
+    is_upgrade: bool = False
+    """Whether it asks for a WebSocket."""
 
 
 class Response(Protocol):

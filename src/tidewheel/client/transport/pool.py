@@ -6,7 +6,7 @@ from yarl import URL
 
 from tidewheel.client.auth.credentials import Endpoint
 from tidewheel.client.transport.batching import ReplyBatcher
-from tidewheel.client.transport.connection import Connection, encode_request
+from tidewheel.client.transport.connection import Connection
 from tidewheel.client.transport.dialing import dial, proxy_headers, set_tcp_options
 from tidewheel.client.transport.messages import Request, Response
 
@@ -44,26 +44,23 @@ class ConnectionPool:
         self._is_closed = False
 
     async def open(self, request: Request) -> Connection:
-        method, target, headers, body, timeouts, _, is_deferrable = request
-        encoded = encode_request(Request(method, self._root + target, (*self._headers, *headers), body, timeouts))
-        if self._idle:
-            # The one used last, so that those of a past burst are left to expire.
-            connection = self._idle.popitem()[0]
+        method, target, headers, body, timeouts, _, is_deferrable, is_upgrade = request
+        if is_upgrade:
+            # It stays out of the pool even if it is refused, since the API server then closes it without saying so.
+            await dial(connection := Connection(Connection.abort), self._endpoint, timeouts.connect)
+            # This limit would end the connection of a command that is slow to read its input.
+            set_tcp_options(connection.tcp.get_extra_info("socket"), {"TCP_USER_TIMEOUT": 0})
         else:
-            await dial(connection := Connection(self._release), self._endpoint, timeouts.connect)
-        self._busy.add(connection)
+            self._busy.add(connection := self._take_idle() or await self._dial(timeouts.connect))
         if is_deferrable:
             self._batcher.add(connection)
         try:
-            connection.send(request, encoded)
+            connection.send(Request(method, self._root + target, (*self._headers, *headers), body, timeouts))
             await connection.read_headers()
         except BaseException:
             connection.abort()
+            self._release(connection)  # A new one may have closed before it was added.
             raise
-        if connection.code == 101:
-            self._busy.discard(connection)
-            # This limit would end the connection of a command that is slow to read its input.
-            set_tcp_options(connection.tcp.get_extra_info("socket"), {"TCP_USER_TIMEOUT": 0})
         return connection
 
     def close_idle(self) -> None:
@@ -77,6 +74,18 @@ class ConnectionPool:
     def close(self) -> None:
         self._is_closed = True
         self.close_idle()
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            # The one used last, so that those of a past burst are left to expire.
+            if not (connection := self._idle.popitem()[0]).is_stale():
+                return connection
+            connection.abort()
+        return None
+
+    async def _dial(self, seconds: float) -> Connection:
+        await dial(connection := Connection(self._release), self._endpoint, seconds)
+        return connection
 
     def _release(self, connection: Connection) -> None:
         self._busy.discard(connection)

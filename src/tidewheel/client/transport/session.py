@@ -30,7 +30,8 @@ class SessionTransport:
                 timeout=aiohttp.ClientTimeout(total=request.timeouts.total, connect=request.timeouts.connect),
                 allow_redirects=False,
                 raise_for_status=False,
-                middlewares=(_send_once,) if request.once else None,
+                # These replace the session's own, which may be what authenticates it.
+                middlewares=(_send_once, *getattr(self._session, "_middlewares", ())) if request.once else None,
             )
         return _SessionResponse(response, request.timeouts.silence, self._open)
 
@@ -64,7 +65,10 @@ class _SessionResponse:
 
     async def read(self) -> bytes:
         async with _limited(self._silence):
-            return await self._content.readany()
+            try:
+                return await self._content.readany()
+            except RuntimeError:  # The session has been closed since the last read.
+                raise Broken("it has been closed") from None
 
     def write(self, data: bytes) -> None:
         if self._protocol.transport is not None:
