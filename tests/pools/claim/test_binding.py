@@ -150,6 +150,17 @@ def test_a_claim_that_was_ready_at_once_is_not_while_its_next_change_is_under_wa
         assert pools.ready()["status"]["resources"][0]["state"]["spec"] == {"size": size}
 
 
+def test_only_the_first_update_of_a_claims_resource_goes_without_the_handles_record(pools):
+    pools.provider()
+    warm = pools.handle(provider={"name": pools.name()})
+    pools.filled(1)
+    pools.claim()
+    confirmed = pools.ready()["status"]["observedInputs"]
+    pools.things.patch(pools.thing()["metadata"]["name"], {"spec": {"size": 2}})
+    assert eventually(lambda: pools.handles.get(warm)["status"]["observedInputs"]) == confirmed
+    assert pools.thing()["spec"] == {"size": 1}
+
+
 def test_a_resource_that_its_claims_annotations_make_unready_gives_no_ready_claim(pools, proxy):
     pools.provider(readinessCheck=f"'{pools.key('resource-claim-name')}' not in metadata.annotations")
     pools.handle(provider={"name": pools.name()})
@@ -191,6 +202,23 @@ def test_a_pools_first_create_that_lands_after_the_deletion_leaks_nothing(pools,
     create.lift()
     eventually(lambda: request.status == 201)
     eventually(lambda: not pools.things.list())
+
+
+def test_a_pools_handle_whose_resource_may_not_be_read_can_be_deleted_or_put_right(pools, proxy):
+    refusal = proxy.answer(403, path=f"/{pools.namespace}/configmaps")
+    try:
+        pools.provider(override=pools.override(apiVersion="v1", kind="ConfigMap"))
+        pool = pools.pool(2)
+        deleted, kept = eventually(lambda: [pools.own_handles()[each]["metadata"]["name"] for each in (0, 1)])
+        for name in (deleted, kept):
+            pools.says(pools.handles, name, "False", "RequestFailed")
+        pools.handles.delete(deleted)
+        pools.gone(pools.handles, deleted)
+        pools.providers.patch(pools.name(), {"spec": {"override": pools.override()}})
+        assert kept in pools.filled(2)
+        pools.pools.delete(pool)
+    finally:
+        refusal.lift()
 
 
 def test_many_claims_that_wait_for_the_same_are_all_served(pools):

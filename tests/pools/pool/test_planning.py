@@ -42,12 +42,16 @@ def test_a_first_intent_serves_only_its_maker_and_only_once_and_holds_up_all_oth
     new = ours.issue(handle(entry(reference=REFERENCE)), NOON)
     theirs, none = FirstIntents().take(new)
     shown, intent = ours.take(new)
-    assert (none, open_intents(shown["status"], NOON), ours.take(new)) == (None, {}, (theirs, None))
+    assert (none, shown, ours.take(new)) == (None, theirs, (theirs, None))
+    assert list(open_intents(shown["status"], NOON)) == [intent.token]
     assert [intent.covers(REFERENCE, at(seconds=later)) for later in (3, 4)] == [True, False]
     assert not intent.covers({**REFERENCE, "name": "other"}, NOON)
     assert [bool(open_intents(theirs["status"], at(seconds=later))) for later in (0, 13, 14)] == [True, True, False]
     withdrawn, _ = ours.take({**new, "status": {"creating": {}}})
     assert (open_intents(withdrawn["status"], NOON), removed_references(withdrawn, [])) == ({}, [REFERENCE])
+    # If it still counted for a handle that has lost its entries, each write of the status would cause the next.
+    emptied = {**new, "status": {"resources": []}}
+    assert ours.take(emptied) == (emptied, None)
 
 
 @pytest.mark.parametrize("text", ["", "{", "1", '["a", 1, []]', '["a", "2030-01-31T12:00:00Z", [1]]', "[1, 2, [{}]]"])

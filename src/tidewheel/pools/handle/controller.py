@@ -222,10 +222,10 @@ class HandleReconciler:
         return with_spec(handle, resources=(current[: len(stored)] if is_held_back else current) or None)
 
     async def _finalize(self) -> None:
-        store, (handle, _) = self._store, self._ctx.shared(FirstIntents).take(self._handle)
+        store, (handle, unused) = self._store, self._ctx.shared(FirstIntents).take(self._handle)
         if not has_finalizer(handle, self._settings):
             return
-        is_done, failure = not open_intents(status_of(handle), store.now), None
+        is_done, failure = unused is not None or not open_intents(status_of(handle), store.now), None
         references = references_of(handle)
         unlisted = [(None, each) for each in removed_references(handle, references)]
         for index, reference in reversed([*enumerate(references), *unlisted]):

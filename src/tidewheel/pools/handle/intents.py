@@ -18,8 +18,8 @@ from typing import NamedTuple
 from tidewheel.helpers import Json, encode_json, format_timestamp, omit_none, timestamp_or_none
 from tidewheel.pools.api.annotations import FIRST_INTENT, annotation, with_annotations
 from tidewheel.pools.api.conditions import NotReady
-from tidewheel.pools.api.fields import FIRST_VERSION_FIELD
-from tidewheel.pools.api.references import check_reference, references_of, resource_statuses
+from tidewheel.pools.api.fields import FIRST_VERSION_FIELD, status_of
+from tidewheel.pools.api.references import check_reference, references_of
 
 CREATING = "creating"
 """In a handle's status: the intents, which are the times of creations that may be under way."""
@@ -78,17 +78,17 @@ class FirstIntents:
 
     def take(self, handle: Json) -> tuple[Json, FirstIntent | None]:
         """The handle with the status that its first intent stands for, and that intent if the caller may use it."""
-        if resource_statuses(handle) or (intent := _first_intent_of(handle)) is None:
+        if "resources" in status_of(handle) or (intent := _first_intent_of(handle)) is None:
             return handle, None
-        status = {
+        status: Json = {
             "resources": [{"reference": each} for each in intent.references],
             FIRST_VERSION_FIELD: handle["metadata"]["resourceVersion"],
         }
         if "status" in handle:  # The intent was withdrawn before the resources could be recorded.
             return {**handle, "status": {**handle["status"], **status}}, None
-        if self._unused.pop(intent.token, None) is not None:
-            return {**handle, "status": status}, intent
-        return {**handle, "status": {**status, CREATING: {intent.token: format_timestamp(intent.until)}}}, None
+        # Any write of this status ends what the annotation says, so it must carry the intent on.
+        status[CREATING] = {intent.token: format_timestamp(intent.until)}
+        return {**handle, "status": status}, intent if self._unused.pop(intent.token, None) else None
 
 
 def _first_intent_of(handle: Json) -> FirstIntent | None:

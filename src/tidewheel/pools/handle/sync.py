@@ -83,7 +83,7 @@ class ResourceSync:
         self._created: list[Json] = []
         self._intent = new_token()
         self._first_intent: FirstIntent | None = None
-        self._has_intent = self._may_have_created = False
+        self._has_intent = self._may_have_created = self._has_updated_again = False
 
     async def run(self, problem: NotReady | None, *, is_frozen: bool, first_intent: FirstIntent | None) -> None:
         """Sync each entry. `problem` is why the entries are out of date. If `is_frozen`, only create resources."""
@@ -121,7 +121,8 @@ class ResourceSync:
         claim, stored = self._claim, self._stored
         if claim is None or CREATING in status or not is_implied(status.get(GRANTED), stored):
             return False
-        if not is_as_warm(stored, status):
+        # If the change is undone, a claim whose cache lags could take the resource's old state for its new one.
+        if self._has_updated_again or not is_as_warm(stored, status):
             return False
         confirmation, now = self._ctx.memo(_Confirmation), self._ctx.monotonic()
         if status_of(claim).get(OBSERVED_INPUTS) == status[OBSERVED_INPUTS]:
@@ -296,6 +297,8 @@ class ResourceSync:
     async def _write(self, resource: ManagedResource, desired: Json) -> None:
         if resource.live is not None:
             if not is_deleting(resource.live) and (operations := list(create_json_patch(resource.live, desired))):
+                claim_name = annotation(resource.live, self._store.settings.key("resource-claim-name"))
+                self._has_updated_again |= claim_name is not None
                 resource.live = await self._ctx.patch(resource.live, operations)
         else:
             index, reference = resource.index, resource.reference

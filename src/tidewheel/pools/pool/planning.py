@@ -11,10 +11,11 @@ import tidewheel as tw
 from tidewheel.helpers import Json, omit_none
 from tidewheel.pools.api.conditions import NotReady
 from tidewheel.pools.api.fields import entries_of, guid_of, provider_name, with_spec
-from tidewheel.pools.api.references import kind_of, object_key, reference_to
+from tidewheel.pools.api.references import kind_of, object_key, reference_to, references_of
 from tidewheel.pools.rendering.context import TemplateContext
 from tidewheel.pools.rendering.desired import Requester, check_desired, desired_object, entry_variables, reads_states
 from tidewheel.pools.rendering.links import expand_links
+from tidewheel.pools.state.store import Store
 from tidewheel.pools.templates import RenderClock
 
 _RENDERED = ("override", "template", "vars", "linkedResourceProviders")
@@ -46,6 +47,14 @@ def with_planned_entries(context: TemplateContext, handle: Json, is_namespaced: 
             planned = [omit_none({**entry, "reference": references.get(index)}) for index, entry in enumerate(entries)]
             return with_spec(handle, resources=planned)
     return handle
+
+
+async def has_vacant_references(store: Store, handle: Json) -> bool:
+    """Whether the cache shows that no object is at any of the handle's references."""
+    # A reference never changes, and one that may not be read would keep the handle's finalizer for good.
+    with suppress(NotReady, tw.RequestError):
+        return not any([await store.resource(each) for each in references_of(handle) if each])
+    return False
 
 
 def _references(context: TemplateContext, is_namespaced: Callable[[str], bool]) -> Iterator[Json]:

@@ -13,7 +13,7 @@ from tidewheel.pools.api.conditions import Conditions, NotReady
 from tidewheel.pools.api.fields import is_bound, read_count, status_of
 from tidewheel.pools.handle.intents import FirstIntents
 from tidewheel.pools.pool import replacement, sizing
-from tidewheel.pools.pool.planning import with_planned_entries
+from tidewheel.pools.pool.planning import has_vacant_references, with_planned_entries
 from tidewheel.pools.pool.replacement import PoolBackoff
 from tidewheel.pools.pool.scaling import ScalingSync, scalings_of
 from tidewheel.pools.pool.sizing import BackoffPolicy, NameSequence, PoolPolicy, ScaleDownTimer, TargetSize
@@ -81,7 +81,7 @@ class PoolSync:
         await self._scale_down(self.target.size, policy.scale_down_delay)
 
         handles = list(islice(self._new_handles(self.target.size, scalings, step.replace), allowance))
-        await self._gather(map(self._ctx.create, handles))
+        await self._gather(map(self._create, handles))
 
     def _due_for_discarding(self) -> list[FreeHandle]:
         """The unhealthy handles to delete, at most once a second in case every replacement is unhealthy too."""
@@ -158,9 +158,13 @@ class PoolSync:
             planned += [(next(names), each.scaling, each.name) for each in left]
         for name, scaling_name, replaces in planned:
             handle = new_pool_handle(self._store.template_context(), self.pool, name, scaling_name)
-            handle = with_planned_entries(self._store.template_context(), handle, self._ctx.is_namespaced)
-            handle = self._ctx.shared(FirstIntents).issue(handle, self._ctx.now())
             yield with_annotations(handle, {REVISION: self._revision, REPLACES: replaces})
+
+    async def _create(self, handle: Json) -> None:
+        planned = with_planned_entries(self._store.template_context(), handle, self._ctx.is_namespaced)
+        if await has_vacant_references(self._store, planned):
+            handle = self._ctx.shared(FirstIntents).issue(planned, self._ctx.now())
+        await self._ctx.create(handle)
 
     async def _gather(self, writes: Iterable[Awaitable[object]]) -> None:
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
