@@ -6,10 +6,12 @@ from tests.runtime.election.replicas import names_in
 from tests.support import eventually_async
 from tests.support.values import record
 from tidewheel.client import watch
-from tidewheel.client.watch import WatchEvent
+from tidewheel.client.watch import Snapshot, WatchEvent
 from tidewheel.objects.resources import NAMESPACES, ApiResource, Scope
 from tidewheel.runtime.cache.informer import Informer
+from tidewheel.runtime.cache.informers import Informers
 from tidewheel.runtime.cache.shard_filter import BY_OWNER, Need
+from tidewheel.runtime.election.cache_sync import is_behind
 from tidewheel.runtime.election.config import ElectionConfig
 from tidewheel.runtime.election.shards import Shards
 
@@ -274,3 +276,35 @@ async def test_no_event_is_lost_or_made_up_while_a_further_shard_is_listed(engin
     await eventually_async(lambda: informer.synced and informer.failure is None)
     assert {each.name for each in informer.cache} == {own, kept, reused}
     assert informer.discontinuity is None
+
+
+@pytest.fixture
+def divided():
+    """The informers, the shards, and an informer that has listed the first of two shards and opens no watch."""
+    informers, shards = Informers(None, None, lambda work, _: work.close()), Shards(ElectionConfig(name="e", shards=2))
+    shards.wanted = frozenset([0])
+    informers.divide(shards, lambda *_: None)
+    resource = ApiResource("example.com", "v1", "things")
+    informer = informers.subscribe(resource, Scope(), ShardListener(), key=BY_OWNER, need=Need.OWN_SHARDS)
+    informer.apply_snapshot(Snapshot([], "1"))
+    return informers, shards, informer
+
+
+def test_a_creation_is_visible_just_while_its_shard_is_wanted(divided):
+    informers, shards, informer = divided
+    dropped, gained = (record(*names_in("ns", shard, 2, 1), 5) for shard in range(2))
+    informers.learn_creation(informer.resource, dropped)
+    shards.wanted = frozenset([1])
+    informer.drop_unwanted_shards()
+    informers.learn_creation(informer.resource, gained)
+    informer.add_shards(shards.wanted, [])
+    assert list(informer.cache.all_visible()) == [gained]
+
+
+def test_a_takeover_does_not_wait_for_events_that_a_bookmark_has_passed(divided):
+    _, shards, informer = divided
+    passed, to_come = map(record, names_in("ns", 1, 2, 2), (5, 8))
+    shards.wanted, informer.position.version = frozenset([0, 1]), "7"
+    informer.add_shards(frozenset([1]), [passed, to_come])
+    assert not is_behind(informer.cache, Snapshot([passed], "7"))
+    assert is_behind(informer.cache, Snapshot([passed, to_come], "9"))

@@ -232,3 +232,22 @@ def test_a_label_that_is_forbidden_or_removed_is_not_insisted_on(replica, widget
         widgets.create(name, {})
         eventually(lambda name=name: status(widgets, name) and "cannot be labelled" in operator.log())
     assert len(proxy.requests(where=lambda each: each.status == 403)) == 1
+
+
+def test_a_denied_label_or_a_refused_list_holds_nothing_else_up(replica, widgets, builtin, leases, names, proxy):
+    def announced():
+        return leases.get(f"e-replica-{identity(survivor)}")["metadata"]["annotations"]["tidewheel.dev/cached-shards"]
+
+    leaver, survivor = even(leases, replica(RECONCILER), replica(RECONCILER, kubeconfig=proxy.kubeconfig))
+    own, denial = min(share_of(survivor, leases, names)), 'admission webhook "labels" denied the request'
+    denied = proxy.answer(403, path="/configmaps/", message=denial, where=lambda each: "shard." in str(each.body))
+    widgets.create(own, {})
+    eventually(lambda: status(widgets, own).get("pid"))
+    assert denied.hits
+    assert builtin("configmaps").get(f"{own}-map")
+
+    proxy.answer(403, path="/configmaps$", watch=False)
+    widgets.patch(own, {"spec": {"reads": "absent"}})
+    eventually(lambda: "The watch of v1/ConfigMap is failing" in survivor.log())
+    assert leaver.stop() == 0
+    eventually(lambda: announced() == "0,1,2,3")

@@ -205,14 +205,16 @@ class Applier:
 
     async def _send(self, desired: Json, guard: Json | None, live: Json | None) -> Record:
         """Send the configuration. Raises `InvalidChild` if the server will always reject it."""
+        preferred = [with_expiry_postponed(desired)] if expires(desired) else []
         if self.shard_labels:
-            desired = apply_merge_patch(desired, {"metadata": {"labels": self.shard_labels}})
+            labels = {"metadata": {"labels": self.shard_labels}}
+            preferred.insert(0, apply_merge_patch(preferred[0] if preferred else desired, labels))
         try:
-            if expires(desired):
+            for body in preferred:
                 try:
-                    return await self.writer.apply(self.resource, self.key, with_expiry_postponed(desired), guard)
+                    return await self.writer.apply(self.resource, self.key, body, guard)
                 except ApiError as error:
-                    # A policy may limit a Job's time to live.
+                    # A policy may limit the labels, or a Job's time to live.
                     if error.denial is None:
                         raise
             return await self.writer.apply(self.resource, self.key, desired, guard)

@@ -114,8 +114,10 @@ class Source:
         return {}
 
     async def until_listed(self, namespace: str | None) -> None:
-        """Wait until the namespace is cached."""
+        """Wait until the namespace is cached. Raises `WatchFailing` if its list keeps failing."""
         while self.is_listing(namespace):
+            if self.keeps_failing(namespace):
+                self._require_cached(namespace)
             self._listed.clear()
             with throttled():
                 await self._listed.wait()
@@ -227,6 +229,7 @@ class Source:
         self._synced()
 
     def failed(self, error: RequestError) -> bool:
+        self._listed.set()
         return False
 
     def warn_skipped(self, record: Record, what: str, error: Exception) -> None:

@@ -151,6 +151,9 @@ class Informer:
         """Take in the list of further shards. The watch then goes on from where it was, and so catches up with it."""
         assert self.filter is not None
         self.filter.cached |= shards
+        if is_older(self.cache.position, self.position.version):
+            # A bookmark has taken the watch past these shards' earlier events, so nothing is to wait for those.
+            self.cache.position = self.position.version
         added = self.cache.extend(records if self.compressor else map(decompressed, records))
         was_widening, self.is_widening = self.is_widening, False
         self.synced |= was_widening
@@ -162,10 +165,11 @@ class Informer:
 
     def drop_unwanted_shards(self) -> None:
         """Forget the objects of the shards that are no longer wanted."""
-        if (filter := self.filter) is not None and not filter.cached <= filter.wanted:
-            filter.cached &= filter.wanted
-            for record in [record for record in self.cache if not filter.covers(record, filter.cached)]:
-                self._drop(filter, record)
+        if (filter := self.filter) is not None:
+            filter.cached &= (wanted := filter.wanted)
+            for record in self.cache.all_known():
+                if not filter.covers(record, wanted):
+                    self._drop(filter, record)
 
     def _admit(self, filter: ShardFilter, record: Record, event: str | None) -> bool:
         """Return whether the object's shard is cached. If the object has left those shards, it is dropped."""

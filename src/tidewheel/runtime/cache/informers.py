@@ -155,7 +155,7 @@ class Informers:
         for informer in self._informers_for(resource, record):
             # Only the server can tell whether the object fits a field selector, so that waits for the watch.
             scope, filter = informer.scope, informer.filter
-            is_in_shards = filter is None or filter.covers(record, filter.cached)
+            is_in_shards = filter is None or filter.covers(record, filter.wanted)
             if not scope.fields and not scope.shard and _has_labels(record, scope.labels) and is_in_shards:
                 informer.cache.learn_creation(informer.compress(record))
 

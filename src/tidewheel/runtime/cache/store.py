@@ -44,6 +44,10 @@ class Cache:
             return iter(self)
         return filter(None, map(self.visible, {**self._records, **self._created}))
 
+    def all_known(self) -> list[Record]:
+        """Return what the watch has reported, and our own creations that it has yet to."""
+        return [*self, *self._created.values()]
+
     def track(self, holds: Callable[[Key], object]) -> set[Key]:
         """Return a set that begins with every key, and gains a key whenever what is visible under it changes.
 
@@ -109,7 +113,7 @@ class Cache:
         self._ahead = {key: record for key, record in self._ahead.items() if self._records.get(key) is record}
         for key in list(self._created):
             self._settle_creation(key)
-        self._deleted &= {record.uid for record in (*self, *self._created.values())} if self._deleted else set()
+        self._deleted &= {record.uid for record in self.all_known()} if self._deleted else set()
         for key in (*before, *self._records) if self._trackers else ():
             self._touch(key)
         return list(before.values())
@@ -122,6 +126,7 @@ class Cache:
             if is_older(self.position, record.version):
                 self._ahead[record.key] = record
             self._touch(record.key)
+            self._settle_creation(record.key)
         return added
 
     def forget(self, record: Record) -> None:

@@ -98,7 +98,9 @@ class ShardCoordinator(Runnable):
         """Keep telling the elector which shards this replica could serve at once, until that is all that it wants."""
         for checks in itertools.count(1):
             self._has_been_ready = self._has_been_ready or not self._engine.waiting_for()
-            filters = (each.filter for each in self._engine.informers.running() if each.filter is not None)
+            # A kind that cannot be listed must not keep a dead replica's other kinds from being served.
+            working = (each for each in self._engine.informers.running() if not each.keeps_failing)
+            filters = (each.filter for each in working if each.filter is not None)
             cached = self._shards.wanted.intersection(*(each.cached for each in filters))
             if (cached := cached if self._has_been_ready else frozenset()) != self._elector.cached:
                 self._elector.cached = cached
