@@ -6,6 +6,7 @@ serving everything else.
 """
 
 import asyncio
+import os
 
 from tidewheel.client.transport.connection import Connection
 
@@ -38,7 +39,8 @@ class ReplyBatcher:
 
     def replied(self, seconds: float) -> None:
         """Begin a pause, because a backlog's write took this many seconds and more such writes are waiting."""
-        if self._pause is None and not self._awaited:
+        # On Windows a read stays under way during a pause, so there is nothing to save.
+        if self._pause is None and not self._awaited and os.name != "nt":
             self._pause = asyncio.get_running_loop().call_later(min(seconds * _SHARE, _LONGEST), self._resume)
             for connection in self._connections:
                 connection.defer_reading(True)

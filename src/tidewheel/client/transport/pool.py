@@ -1,5 +1,6 @@
 """The connections to one endpoint."""
 
+import time
 from typing import Protocol
 
 from yarl import URL
@@ -50,8 +51,14 @@ class ConnectionPool:
             await dial(connection := Connection(Connection.abort), self._endpoint, timeouts.connect)
             # This limit would end the connection of a command that is slow to read its input.
             set_tcp_options(connection.tcp.get_extra_info("socket"), {"TCP_USER_TIMEOUT": 0})
+        elif (idle := self._take_idle()) is not None:
+            self._busy.add(connection := idle)
         else:
-            self._busy.add(connection := self._take_idle() or await self._dial(timeouts.connect))
+            began = time.monotonic()
+            await dial(connection := Connection(self._release), self._endpoint, timeouts.connect)
+            self._busy.add(connection)
+            if timeouts.total is not None:
+                timeouts = timeouts._replace(total=timeouts.total - (time.monotonic() - began))
         if is_deferrable:
             self._batcher.add(connection)
         try:
@@ -82,10 +89,6 @@ class ConnectionPool:
                 return connection
             connection.abort()
         return None
-
-    async def _dial(self, seconds: float) -> Connection:
-        await dial(connection := Connection(self._release), self._endpoint, seconds)
-        return connection
 
     def _release(self, connection: Connection) -> None:
         self._busy.discard(connection)
