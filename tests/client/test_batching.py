@@ -1,12 +1,16 @@
 import asyncio
 from unittest import mock
 
+import pytest
+
 from tests.support import eventually_async
 from tidewheel.client.api import MERGE_PATCH, Limits, RestClient
 from tidewheel.client.auth.loading import load_credentials
 from tidewheel.client.limiter import BACKLOG, NORMAL, set_priority
 from tidewheel.client.transport import batching
 from tidewheel.client.transport.connection import Connection
+
+pytestmark = pytest.mark.skipif(not batching.IS_SUPPORTED, reason="only Linux 4.18 and later batch replies")
 
 
 async def write(client, kind, name, priority):

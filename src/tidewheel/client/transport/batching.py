@@ -7,8 +7,13 @@ serving everything else.
 
 import asyncio
 import os
+import re
+import sys
 
 from tidewheel.client.transport.connection import Connection
+
+IS_SUPPORTED = sys.platform == "linux" and [*map(int, re.findall("[0-9]+", os.uname().release)[:2])] >= [4, 18]
+"""Whether the kernel reports the bytes that have arrived once a socket's low-water mark is lowered again."""
 
 _LONGEST = 0.015
 # Of the time that a write takes, so that most requests are still with the server when the pause ends.
@@ -39,8 +44,7 @@ class ReplyBatcher:
 
     def replied(self, seconds: float) -> None:
         """Begin a pause, because a backlog's write took this many seconds and more such writes are waiting."""
-        # On Windows a read stays under way during a pause, so there is nothing to save.
-        if self._pause is None and not self._awaited and os.name != "nt":
+        if self._pause is None and not self._awaited and IS_SUPPORTED:
             self._pause = asyncio.get_running_loop().call_later(min(seconds * _SHARE, _LONGEST), self._resume)
             for connection in self._connections:
                 connection.defer_reading(True)

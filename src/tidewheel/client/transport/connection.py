@@ -10,6 +10,7 @@ import re
 import string
 import zlib
 from collections.abc import Callable, Mapping
+from socket import SO_RCVLOWAT, SOL_SOCKET, socket
 from urllib.parse import quote
 
 import httptools
@@ -17,6 +18,7 @@ import httptools
 from tidewheel.client.transport.messages import Broken, Request, Silent, TransportError
 
 _MOST_UNREAD = 2**20
+_MOST_DEFERRED = 60_000
 # Load balancers forget idle connections without a word, so ours are dropped first.
 _IDLE_SECONDS = 15.0
 _GZIP = 16 + zlib.MAX_WBITS
@@ -42,6 +44,7 @@ class Connection(asyncio.Protocol):
     `on_release` is called when it is ready for another request, and when it has closed.
     """
 
+    socket: socket
     tcp: asyncio.Transport
     transport: asyncio.Transport
     """The outermost layer of TLS, or `tcp` if there is none."""
@@ -88,7 +91,8 @@ class Connection(asyncio.Protocol):
         self._unread = 0
         if self._is_full:
             self._is_full = False
-            self._update_reading()
+            if not self.tcp.is_closing():
+                self.tcp.resume_reading()
         return data
 
     def write(self, data: bytes) -> None:
@@ -128,10 +132,11 @@ class Connection(asyncio.Protocol):
             self._on_release(self)
 
     def defer_reading(self, is_deferred: bool) -> None:
-        """Leave what arrives with the kernel, so that it does not wake the process, or end that."""
-        if is_deferred != self._is_deferred:
+        """Have the kernel keep a small reply to itself, so that it does not wake the process, or end that."""
+        # `pause_reading` would not do: uvloop is still woken by each reply, only to ignore it.
+        if is_deferred != self._is_deferred and not self.tcp.is_closing():
             self._is_deferred = is_deferred
-            self._update_reading()
+            self.socket.setsockopt(SOL_SOCKET, SO_RCVLOWAT, _MOST_DEFERRED if is_deferred else 1)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.tcp = self.transport = transport  # type: ignore[assignment]
@@ -188,9 +193,10 @@ class Connection(asyncio.Protocol):
         if data := data if self._decompressor is None else self._decompress(self._decompressor, data):
             self._parts.append(data)
             self._unread += len(data)
-            if self._unread > _MOST_UNREAD and not self._is_full:
+            if self._unread > _MOST_UNREAD and not self._is_full and not self.tcp.is_closing():
                 self._is_full = True
-                self._update_reading()
+                # Below TLS, which would otherwise go on reading into a buffer of its own.
+                self.tcp.pause_reading()
             self._wake_reader()
 
     def on_message_complete(self) -> None:
@@ -207,11 +213,6 @@ class Connection(asyncio.Protocol):
             parts.append(member.decompress(data))
         self._decompressor = member
         return b"".join(parts)
-
-    def _update_reading(self) -> None:
-        # Below TLS, which would otherwise go on reading into a buffer of its own.
-        if not self.tcp.is_closing():
-            self.tcp.pause_reading() if self._is_full or self._is_deferred else self.tcp.resume_reading()
 
     def _wait(self) -> asyncio.Future[None]:
         if self.failure is not None:

@@ -98,6 +98,7 @@ async def _connect_by_socks(proxy: URL, server: URL) -> socket.socket:
 
 
 async def _attach(connection: Connection, connected: socket.socket) -> None:
+    connection.socket = connected
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     set_tcp_options(connected, {"TCP_NODELAY": 1, **_KEEPALIVE})
     attaching = asyncio.create_task(asyncio.get_running_loop().create_connection(lambda: connection, sock=connected))

@@ -50,7 +50,7 @@ class ConnectionPool:
             # It stays out of the pool even if it is refused, since the API server then closes it without saying so.
             await dial(connection := Connection(Connection.abort), self._endpoint, timeouts.connect)
             # This limit would end the connection of a command that is slow to read its input.
-            set_tcp_options(connection.tcp.get_extra_info("socket"), {"TCP_USER_TIMEOUT": 0})
+            set_tcp_options(connection.socket, {"TCP_USER_TIMEOUT": 0})
         elif (idle := self._take_idle()) is not None:
             self._busy.add(connection := idle)
         else:
