@@ -57,7 +57,7 @@ class ConnectionPool:
             began = time.monotonic()
             await dial(connection := Connection(self._release), self._endpoint, timeouts.connect)
             self._busy.add(connection)
-            if timeouts.total is not None:
+            if timeouts.total:
                 timeouts = timeouts._replace(total=timeouts.total - (time.monotonic() - began))
         if is_deferrable:
             self._batcher.add(connection)
