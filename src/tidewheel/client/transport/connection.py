@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection, which carries one request at a time.
 
 httptools parses the replies. This module adds the timeouts, gzip and flow control. It exists because HTTP is an
-operator's largest cost, and the general clients take from two to twenty times the CPU for a request.
+operator's largest cost, and the general clients take about twice the CPU for a request, or more.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import string
 import zlib
 from collections.abc import Callable, Mapping
 from socket import SO_RCVLOWAT, SOL_SOCKET, socket
+from time import monotonic
 from urllib.parse import quote
 
 import httptools
@@ -74,7 +75,7 @@ class Connection(asyncio.Protocol):
         self._parts.clear()  # What a proxy has added to its reply to CONNECT must not pass for the server's.
         _, silence, total = request.timeouts
         self._silence = math.inf if silence is None else silence
-        self._ends_at = self._loop.time() + (total or math.inf)
+        self._ends_at = monotonic() + (total or math.inf)
         self._parser = httptools.HttpResponseParser(self)
         self.write(_encode(request))
 
@@ -109,7 +110,7 @@ class Connection(asyncio.Protocol):
     def close(self) -> None:
         # A server may answer before it has read the whole request, whose rest would then pass for the next one.
         if self._is_reusable and not self._parts and self.failure is None and not self.tcp.get_write_buffer_size():
-            self._ends_at = self._loop.time() + _IDLE_SECONDS
+            self._ends_at = monotonic() + _IDLE_SECONDS
             self._check_by(self._ends_at)
             self._on_release(self)
         else:
@@ -117,7 +118,7 @@ class Connection(asyncio.Protocol):
 
     def is_stale(self) -> bool:
         """Whether this idle connection is closing or has expired, though the loop has had no turn to say so."""
-        return self.tcp.is_closing() or self._loop.time() >= self._ends_at
+        return self.tcp.is_closing() or monotonic() >= self._ends_at
 
     def abort(self, failure: TransportError | None = None) -> None:
         """Close at once, since a TLS shutdown could take 30 s. A reader first gets what has arrived."""
@@ -152,7 +153,7 @@ class Connection(asyncio.Protocol):
         self._loop.call_soon(self.connection_lost, None)
 
     def data_received(self, data: bytes) -> None:
-        self._silent_at = self._loop.time() + self._silence
+        self._silent_at = monotonic() + self._silence
         if self.code == 101:
             self.on_body(data)
         elif self._parser is None:
@@ -217,7 +218,7 @@ class Connection(asyncio.Protocol):
     def _wait(self) -> asyncio.Future[None]:
         if self.failure is not None:
             raise self.failure
-        self._silent_at = self._loop.time() + self._silence
+        self._silent_at = monotonic() + self._silence
         self._check_by(min(self._silent_at, self._ends_at))
         self._reader = self._loop.create_future()
         return self._reader
@@ -231,10 +232,12 @@ class Connection(asyncio.Protocol):
         if deadline < self._check_at:
             if self._timer is not None:
                 self._timer.cancel()
-            self._check_at, self._timer = deadline, self._loop.call_at(deadline, self._check_timeouts)
+            # Not the loop's own time, which with uvloop stands still while a handler blocks the loop.
+            self._check_at = deadline
+            self._timer = self._loop.call_later(max(deadline - monotonic(), 0.001), self._check_timeouts)
 
     def _check_timeouts(self) -> None:
-        now, self._check_at = self._loop.time(), math.inf
+        now, self._check_at = monotonic(), math.inf
         silent_at = math.inf if self._reader is None or self._reader.done() else self._silent_at
         if now >= silent_at:
             self.abort(Silent())
