@@ -1,7 +1,7 @@
 """Batches the replies to a backlog's writes, to save CPU.
 
 While a backlog waits for the API server, replies and watch events arrive one by one, and each wakes the process with
-cold CPU caches. So after each round of work, those connections are left unread for a few milliseconds. The loop goes on
+cold CPU caches. So after each round of work, those connections are left unread for up to 40 ms. The loop goes on
 serving everything else.
 """
 
@@ -15,9 +15,9 @@ from tidewheel.client.transport.connection import Connection
 IS_SUPPORTED = sys.platform == "linux" and [*map(int, re.findall("[0-9]+", os.uname().release)[:2])] >= [4, 18]
 """Whether the kernel reports the bytes that have arrived once a socket's low-water mark is lowered again."""
 
-_LONGEST = 0.015
-# Of the time that a write takes, so that most requests are still with the server when the pause ends.
-_SHARE = 0.4
+_LONGEST = 0.04
+# Of the time that a write takes, so that some requests are still with the server when the pause ends.
+_SHARE = 0.7
 
 
 class ReplyBatcher:
