@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection, which carries one request at a time.
 
 httptools parses the replies. This module adds the timeouts, gzip and flow control. It exists because HTTP is an
-operator's largest cost, and the general clients take about twice the CPU for a request, or more.
+operator's largest cost, and the general clients take at least 60% more CPU for a request.
 """
 
 import asyncio
