@@ -131,11 +131,12 @@ class Informers:
 
     def follow_shards(self) -> None:
         """Bring the caches in line with the shards that are wanted now."""
-        for informer in self.running():
-            if informer.filter is not None and informer.filter.need is not Need.ALL_OBJECTS:
-                informer.drop_unwanted_shards()
-                self._reopen(informer)
-        _release_free_memory()
+        divided = [each for each in self.running() if each.filter and each.filter.need is not Need.ALL_OBJECTS]
+        for informer in divided:
+            informer.drop_unwanted_shards()
+            self._reopen(informer)
+        if divided:
+            _release_free_memory()
 
     def require(self, informer: Informer, need: Need) -> None:
         """Have the informer serve at least this need from now on. It is not `synced` until it does."""
