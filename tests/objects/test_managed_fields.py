@@ -1,8 +1,10 @@
 import pytest
 
-from tidewheel.objects.managed_fields import FieldManager, ManagedFields, format_path, without_field
+from tidewheel.objects.codec import decode_json
+from tidewheel.objects.managed_fields import FieldManager, ManagedFields, format_path, is_intact, without_field
 
 WEB, UDP, TCP = 'k:{"name":"web"}', 'k:{"port":53,"protocol":"UDP"}', 'k:{"port":53,"protocol":"TCP"}'
+OURS, THEIRS = {"manager": "us", "operation": "Apply"}, {"manager": "them", "operation": "Update"}
 LABEL = {"f:labels": {"f:a": {}}}
 
 
@@ -47,6 +49,32 @@ def test_lost_fields_and_who_holds_them(wanted, live, ours, theirs, expected):
     assert {format_path(each.path): each.holder for each in lost} == {
         path: holder and FieldManager(holder) for path, holder in expected.items()
     }
+
+
+@pytest.mark.parametrize(
+    ("wanted", "live", "entries", "expected"),
+    [
+        ({"a": 1}, {"a": 1}, [OURS], True),
+        ({"a": [{"b": 1}], "none": None}, {"a": [{"b": 1, "default": 1}], "default": 1}, [OURS], True),
+        ({"a": 1}, {"a": 1}, [OURS, THEIRS | {"subresource": "status"}], True),
+        ({"a": 1}, {"a": 2}, [OURS], False),
+        ({"a": 1, "zero": 0}, {"a": 1}, [OURS], False),
+        ({"a": 1, "empty": {}}, {"a": 1}, [OURS], False),
+        ({"a": [1, 2]}, {"a": [1]}, [OURS], False),
+        ({"whole": {"a": 1}}, {"whole": {"a": 1, "added": 1}}, [OURS, THEIRS], False),
+        ({"a": 1}, {"a": 1}, [OURS, THEIRS | {"subresource": "scale"}], False),
+        ({"a": 1}, {"a": 1}, [OURS | {"operation": "Update"}], False),
+        ({"a": 1}, {"a": 1}, [OURS | {"manager": "them"}], False),
+        ({"a": 1}, {"a": 1}, [], False),
+    ],
+)
+def test_an_object_is_intact_only_if_it_has_every_value_and_no_other_manager(wanted, live, entries, expected):
+    assert is_intact({"metadata": {"managedFields": entries}, "spec": live}, "us", {"spec": wanted}) is expected
+
+
+def test_an_object_too_deep_to_compare_is_not_taken_for_intact():
+    wanted, live = (decode_json("[" * 9000 + digit + "]" * 9000) for digit in "12")
+    assert not is_intact({"metadata": {"managedFields": [OURS]}, "spec": live}, "us", {"spec": wanted})
 
 
 def test_a_merge_keeps_foreign_parts_and_drops_what_is_given_up():

@@ -46,7 +46,7 @@ class ManagedFields:
         self._theirs: Json = {}
         self._others: list[Json] = []
         for entry in live["metadata"].get("managedFields") or ():
-            if (entry.get("manager"), entry.get("operation"), entry.get("subresource")) == (manager, "Apply", None):
+            if _is_applied_by(entry, manager):
                 self._ours = entry.get("fieldsV1") or {}
             else:
                 self._others.append(entry)
@@ -116,6 +116,18 @@ class ManagedFields:
         return None
 
 
+def is_intact(live: Json, manager: str, applied: Json) -> bool:
+    """Return whether the object surely has lost no applied field. It is a quick test for the usual case.
+
+    That is so if it has each value exactly as it was applied, and other managers have written only to its status.
+    """
+    entries = [each for each in live["metadata"].get("managedFields") or () if each.get("subresource") != "status"]
+    try:
+        return len(entries) == 1 and _is_applied_by(entries[0], manager) and _has_values(live, applied)
+    except RecursionError:
+        return False
+
+
 def format_path(path: FieldPath) -> str:
     """Return the path as people write it, such as `spec.containers[name=web].image`."""
     text = ""
@@ -162,6 +174,22 @@ def contains(live: Any, wanted: Any) -> bool:
         return isinstance(live, dict) and all(contains(live.get(key), item) for key, item in wanted.items())
     if isinstance(wanted, list):
         return isinstance(live, list) and len(live) == len(wanted) and all(map(contains, live, wanted))
+    return bool(live == wanted)
+
+
+def _is_applied_by(entry: Json, manager: str) -> bool:
+    return (entry.get("manager"), entry.get("operation"), entry.get("subresource")) == (manager, "Apply", None)
+
+
+def _has_values(live: Any, wanted: Any) -> bool:
+    """Do as `contains` does, but take no absent field for a zero: someone may have removed it."""
+    if type(wanted) is dict and type(live) is dict:
+        for key, item in wanted.items():
+            if (found := live.get(key)) != item and not _has_values(found, item):
+                return False
+        return True
+    if type(wanted) is list and type(live) is list:
+        return len(live) == len(wanted) and all(map(_has_values, live, wanted))
     return bool(live == wanted)
 
 

@@ -3,6 +3,7 @@ import pytest
 from tests.readiness.verdicts.bodies import body, outcome
 from tidewheel.objects.errors import TidewheelError
 from tidewheel.readiness.verdicts import assess, parse_min_ready
+from tidewheel.readiness.verdicts.builtin_kinds import EXISTS, is_ready_by_existing
 
 CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 ADDRESS = {"ingress": [{"hostname": "example.com"}]}
@@ -177,3 +178,19 @@ class TestFaultsOfOtherWaiters:
     def test_28_percent_of_25_is_7(self):
         states = [assess(apps("Deployment", 25, 25, 25, count), min_ready="28%").state for count in (6, 7)]
         assert states == ["progressing", "ready"]
+
+
+@pytest.mark.parametrize(
+    ("group", "kind", "fields", "expected"),
+    [
+        ("", "ConfigMap", {}, True),
+        ("rbac.authorization.k8s.io", "Role", {}, True),
+        ("", "ConfigMap", {"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}, False),
+        ("", "Node", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}, False),
+        ("apps", "Deployment", {}, False),
+        ("example.com", "ConfigMap", {}, False),
+    ],
+)
+def test_the_quick_test_for_kinds_with_no_status_agrees_with_the_verdict(group, kind, fields, expected):
+    subject = {"apiVersion": f"{group}/v1".lstrip("/"), "kind": kind, "metadata": {"name": "it"}, **fields}
+    assert is_ready_by_existing(group, kind, subject) is (assess(subject) == EXISTS) is expected

@@ -74,6 +74,19 @@ def test_a_controller_that_insists_keeps_its_field_and_a_person_does_not(widgets
     assert maps.get("it")["data"] == {"a": "new", "b": "changed"}
 
 
+def test_edits_that_leave_every_other_value_as_it_was_are_undone(widgets, builtin, run_operator):
+    accounts, services = builtin("serviceaccounts"), builtin("services")
+    run_operator(listing("v1/ServiceAccount", "v1/Service"))
+    account = child("v1/ServiceAccount", automountServiceAccountToken=False)
+    set_children(widgets, account, child("v1/Service", spec={"selector": {"app": "it"}, "ports": [{"port": 80}]}))
+
+    # Whoever only removes a field gets no entry in managedFields.
+    edit(accounts, "it", {"automountServiceAccountToken": None}, "kubectl-edit")
+    eventually(lambda: accounts.get("it").get("automountServiceAccountToken") is False)
+    edit(services, "it", {"spec": {"selector": {"added": "yes"}}}, "kubectl-edit")
+    eventually(lambda: services.get("it")["spec"]["selector"] == {"app": "it"})
+
+
 def test_replicas_are_never_reset_under_an_autoscaler(widgets, builtin, run_operator):
     deployments = builtin("deployments", "apps/v1")
 

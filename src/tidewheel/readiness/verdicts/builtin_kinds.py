@@ -5,6 +5,9 @@ Before it calls a rule, `assess` has dealt with deletion, with a stale `observed
 
 from collections.abc import Callable
 
+from tidewheel.objects.codec import Json
+from tidewheel.objects.paths import dig
+from tidewheel.objects.resources import BUILTIN_GROUPS
 from tidewheel.readiness.verdicts.pods import assess_pod
 from tidewheel.readiness.verdicts.verdict import Verdict, failed, progressing, ready
 from tidewheel.readiness.verdicts.view import ObjectView, RuleInputs, mapping, mappings, text
@@ -43,7 +46,7 @@ def _job(view: ObjectView, _: RuleInputs) -> Verdict:
 
 
 def _service(view: ObjectView, _: RuleInputs) -> Verdict:
-    return _by_address(view) if view.spec.get("type") == "LoadBalancer" else ready("Exists", "it exists")
+    return _by_address(view) if view.spec.get("type") == "LoadBalancer" else EXISTS
 
 
 def _by_address(view: ObjectView) -> Verdict:
@@ -80,9 +83,17 @@ RULES: dict[tuple[str | None, str], Callable[[ObjectView, RuleInputs], Verdict]]
 }
 """The rule for each API group and kind. The group must be one of `BUILTIN_GROUPS`."""
 
+EXISTS = ready("Exists", "it exists")
+
 
 def assess_builtin(view: ObjectView, inputs: RuleInputs) -> Verdict:
     """Apply the kind's rule. A kind with none is judged by its Ready condition, or is ready once it exists."""
     if rule := RULES.get((view.group, view.kind)):
         return rule(view, inputs)
-    return _by_condition(view, "Ready") if "Ready" in view.conditions else ready("Exists", "it exists")
+    return _by_condition(view, "Ready") if "Ready" in view.conditions else EXISTS
+
+
+def is_ready_by_existing(group: str, kind: str | None, body: Json) -> bool:
+    """Return whether the verdict is surely `EXISTS`. It is a quick test for ConfigMaps, Secrets and the like."""
+    has_no_rule = group in BUILTIN_GROUPS and bool(kind) and (group, kind) not in RULES
+    return has_no_rule and "status" not in body and not dig(body, "metadata", "deletionTimestamp")

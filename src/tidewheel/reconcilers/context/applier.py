@@ -40,8 +40,6 @@ class Applier:
     desired: Json
     shard_labels: dict[str, str]
     """Labels that go with each write, and are no reason for one."""
-    unchanged_body: Json | None = None
-    """The child's decoded body, if `update` found nothing to send."""
     delay: float = 0.0
     """The seconds until repairs that have been put off are due."""
     yielded: list[str] = field(default_factory=list)
@@ -61,7 +59,6 @@ class Applier:
         Without `by_version`, the UID alone guards the write.
         """
         live, desired = whole_body(record), self.desired
-        self.unchanged_body = live
         stored, wanted = live["metadata"].get("annotations") or {}, desired["metadata"]["annotations"]
         is_changed = (stored.get(APPLIED), stored.get(PRUNE)) != (wanted[APPLIED], wanted.get(PRUNE))
         if not is_changed and expires(desired) and has_finished(live):
@@ -86,7 +83,6 @@ class Applier:
         sent = self._with_replicas(desired, live, fields)
         if self.resource.group not in BUILTIN_GROUPS:
             sent = fields.preserve_others(sent)
-        self.unchanged_body = None
         written = await self._send_change(record, live, fields, sent, by_version)
         if not is_changed:
             still_lost = ManagedFields(written.body(), self.writer.field_manager).lost_fields(desired)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tidewheel.client.errors import ApiError, Conflict, Forbidden
 from tidewheel.objects.codec import Json, encode_json
 from tidewheel.objects.compression import PartialRecord, whole_body
+from tidewheel.objects.managed_fields import is_intact
 from tidewheel.objects.patches import apply_merge_patch
 from tidewheel.objects.records import Key, Record, annotations_of, labels_of
 from tidewheel.readiness import Verdict
@@ -22,7 +23,9 @@ from tidewheel.reconcilers.children.metadata import (
     PARENT,
     PRUNE,
     RECONCILER,
+    RETAIN,
     UNLESS_READ,
+    YIELDED,
     Parent,
     is_prunable,
     is_retained,
@@ -118,16 +121,18 @@ class Children:
             self._state.pruned = tuple(each for each in self._state.pruned if each != hash(identity))
         if type(record := source.peek(key)) is PartialRecord:
             record = await source.fetch(key)
-        intent, applier = hash((digest, how.prune, how.retain)) or 1, None
+        intent, applier, live = hash((digest, how.prune, how.retain)) or 1, None, None
         remembered = self._last_hashes.get(version := version_hash(record)) if record else None
         if is_remote and not self.ownership.remote.has(source, key):
             remembered = None
-        if record is None or remembered not in (intent, -intent) or identity in self.seen_absent:
+        if record is None or identity in self.seen_absent:
             record, applier = await self._sync(source, key, body, digest, how, record)
         elif remembered == intent:
             self.hashes.extend((version, intent))
             return record
-        is_ready = await self._assess(source, record, applier.unchanged_body if applier else None)
+        elif remembered != -intent and (is_remote or not (live := self._if_intact(source, record, body, digest, how))):
+            record, applier = await self._sync(source, key, body, digest, how, record)
+        is_ready = await self._assess(source, record, live)
         if applier is not None and (applier.yielded or applier.disputed):
             name = self.ownership.name(source, record)
             self.yielded += (f"{name}: {text}." for text in applier.yielded)
@@ -282,6 +287,18 @@ class Children:
         elif verdict.state != "ready":
             self.unready.append((self.ownership.name(source, record), verdict))
         return verdict.state == "ready"
+
+    def _if_intact(self, source: Source, record: Record, body: Json, digest: str, how: Intent) -> Json | None:
+        """Return the child's decoded body if it is this parent's and just as it was applied, so `_sync` is needless."""
+        if not digest or how.retain or record.deleting or digest.encode() not in record.raw:
+            return None
+        live, parent = whole_body(record), self._parent
+        stored = live["metadata"].get("annotations") or {}
+        wanted = (f"{parent.reconciler}:{digest}", prune_annotation(source.kind, how.prune, record).get(PRUNE))
+        if (stored.get(APPLIED), stored.get(PRUNE)) != wanted or RETAIN in stored or YIELDED in stored:
+            return None
+        applied = parent.as_child(body, record.namespace)
+        return live if is_intact(live, self._current.writer.field_manager, applied) else None
 
     async def _sync(
         self, source: Source, key: Key, body: Json, digest: str, how: Intent, record: Record | None
