@@ -1,5 +1,8 @@
 import asyncio
+import gc
+import weakref
 from collections import Counter
+from contextvars import ContextVar
 
 import pytest
 from hypothesis import given
@@ -112,6 +115,26 @@ async def test_a_handlers_own_cancellation_does_not_lose_the_key(queue, handler,
     await add(queue, "a")
     await clock.advance(1)
     assert handler.calls == ["a", "a"]
+
+
+async def test_what_a_run_leaves_in_its_context_is_freed_without_the_garbage_collector(timers):
+    variable, alive = ContextVar("variable"), weakref.WeakSet()
+
+    async def handle(key):
+        variable.set(left := Handler())
+        alive.add(left)
+        await go.wait()
+
+    queue, go = WorkQueue(handle, timers), asyncio.Event()
+    await add(queue, "a")
+    assert len(alive) == 1
+    gc.disable()
+    try:
+        go.set()
+        await settle()
+        assert not alive
+    finally:
+        gc.enable()
 
 
 async def test_a_thousand_slow_handlers_overlap(queue, handler):
