@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import sys
 import weakref
 from collections import Counter
 from contextvars import ContextVar
@@ -135,6 +136,22 @@ async def test_what_a_run_leaves_in_its_context_is_freed_without_the_garbage_col
         assert not alive
     finally:
         gc.enable()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Eager tasks came with Python 3.12.")
+async def test_a_key_that_ends_before_its_task_is_returned_runs_again(timers, handler):
+    async def handle(key):
+        await handler(key)
+        if len(handler.calls) == 1:
+            eager.add(key)
+
+    loop, eager = asyncio.get_running_loop(), WorkQueue(handle, timers)
+    loop.set_task_factory(asyncio.eager_task_factory)
+    try:
+        await add(eager, "a")
+    finally:
+        loop.set_task_factory(None)
+    assert handler.calls == ["a", "a"]
 
 
 async def test_a_thousand_slow_handlers_overlap(queue, handler):

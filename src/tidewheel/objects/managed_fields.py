@@ -65,6 +65,10 @@ class ManagedFields:
         if content["metadata"].get("ownerReferences") == self._live["metadata"].get("ownerReferences"):
             # The server stores these as they are sent, so equal ones need no closer look.
             content["metadata"].pop("ownerReferences", None)
+        if not self._known:
+            # Someone has cleared `managedFields`. The server keeps none until the next apply, so only values can tell.
+            differing = [key for key, wanted in content.items() if not contains(self._live.get(key), wanted)]
+            return [LostField((f"f:{key}",), content[key], self._live.get(key), None) for key in differing]
         found = _lost((), self._ours, self._known, content, self._live)
         return [LostField(path, wanted, live, self._holder(path)) for path, wanted, live in found]
 
@@ -120,6 +124,8 @@ def is_intact(live: Json, manager: str, applied: Json) -> bool:
     """Return whether the object surely has lost no applied field. It is a quick test for the usual case.
 
     That is so if it has each value exactly as it was applied, and other managers have written only to its status.
+    Values alone would not tell, since another manager may have added a key to a selector or to some other map that is
+    managed as a whole.
     """
     entries = [each for each in live["metadata"].get("managedFields") or () if each.get("subresource") != "status"]
     try:
@@ -182,7 +188,7 @@ def _is_applied_by(entry: Json, manager: str) -> bool:
 
 
 def _has_values(live: Any, wanted: Any) -> bool:
-    """Do as `contains` does, but take no absent field for a zero: someone may have removed it."""
+    """Do as `contains` does, except that an absent field never matches a zero, since it may have been removed."""
     if type(wanted) is dict and type(live) is dict:
         for key, item in wanted.items():
             if (found := live.get(key)) != item and not _has_values(found, item):

@@ -169,8 +169,9 @@ class WorkQueue(Generic[K]):
             logger.exception("Work on %s failed, and will be tried again in %.3g s.", key, delay)
             self.add_after(key, delay, run.priority)
         finally:
-            # The task's context refers to `run`. That cycle would keep all that is in the context until a collection.
-            del self._running[key], run.task
+            del self._running[key]
+            # `run` refers to the task, and so to this context. That cycle would keep all of it until a collection.
+            current_work.set(None)
             self._progressed_at = self._timers.clock.monotonic()
             if run.again is not None:
                 self.add(key, run.again)

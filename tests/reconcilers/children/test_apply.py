@@ -19,6 +19,9 @@ from tests.reconcilers.operators import (
 from tests.support import eventually
 from tidewheel.objects.managed_fields import contains
 from tidewheel.objects.patches import apply_merge_patch
+from tidewheel.objects.records import Record
+from tidewheel.reconcilers.children.metadata import RECONCILER, Parent
+from tidewheel.typed.kinds import Kind
 
 ROLE = "rbac.authorization.k8s.io/v1/ClusterRole"
 WORKLOADS = ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/DaemonSet")
@@ -85,6 +88,22 @@ def test_edits_that_leave_every_other_value_as_it_was_are_undone(widgets, builti
     eventually(lambda: accounts.get("it").get("automountServiceAccountToken") is False)
     edit(services, "it", {"spec": {"selector": {"added": "yes"}}}, "kubectl-edit")
     eventually(lambda: services.get("it")["spec"]["selector"] == {"app": "it"})
+
+
+def test_an_edit_that_clears_the_managed_fields_is_undone(widgets, builtin, run_operator):
+    maps = builtin("configmaps")
+    run_operator(listing("v1/ConfigMap"))
+    set_children(widgets, child("v1/ConfigMap", data={"a": "ours"}))
+    for value in ("once", "twice"):
+        edit(maps, "it", {"metadata": {"managedFields": [{}]}, "data": {"a": value}}, "kubectl-edit")
+        eventually(lambda: maps.get("it")["data"] == {"a": "ours"})
+
+
+def test_a_job_whose_labels_are_all_null_gets_those_of_its_template():
+    parent = Parent("it", Kind("example.com/v1", "Widget"), Record("default", "w", "uid", "1", False, b"{}"))
+    job = child("batch/v1/Job", spec={"template": {"metadata": {"labels": {"app": "it"}}}})
+    job["metadata"]["labels"] = {"team": None}
+    assert parent.as_child(job, "default")["metadata"]["labels"] == {"app": "it", RECONCILER: "it"}
 
 
 def test_replicas_are_never_reset_under_an_autoscaler(widgets, builtin, run_operator):

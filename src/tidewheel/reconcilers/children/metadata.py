@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from tidewheel.objects.codec import Json, canonical_json, copy_without_nulls
+from tidewheel.objects.codec import Json, canonical_json, copy_without_nulls, omit_none
 from tidewheel.objects.paths import dig
 from tidewheel.objects.records import Key, Owner, Record, annotations_of, controller_of, labels_of
 from tidewheel.objects.resources import BUILTIN_GROUPS
@@ -174,7 +174,7 @@ class Parent(NamedTuple):
         """Return the body with the owner reference, the label and the annotation that make it this parent's."""
         metadata = body.get("metadata") or {}
         labels = metadata.get("labels") or {}
-        if not labels and body["kind"] in _LABELLED_BY_TEMPLATE:
+        if body["kind"] in _LABELLED_BY_TEMPLATE and not omit_none(labels):
             # The server gives these kinds their template's labels, but only if they have none at all.
             labels = dig(body, "spec", "template", "metadata", "labels") or {}
         own: Json = {

@@ -121,18 +121,20 @@ class Children:
             self._state.pruned = tuple(each for each in self._state.pruned if each != hash(identity))
         if type(record := source.peek(key)) is PartialRecord:
             record = await source.fetch(key)
-        intent, applier, live = hash((digest, how.prune, how.retain)) or 1, None, None
-        remembered = self._last_hashes.get(version := version_hash(record)) if record else None
+        intent, applier = hash((digest, how.prune, how.retain)) or 1, None
+        found = None if identity in self.seen_absent else record
+        remembered = self._last_hashes.get(version := version_hash(found)) if found else None
         if is_remote and not self.ownership.remote.has(source, key):
             remembered = None
-        if record is None or identity in self.seen_absent:
-            record, applier = await self._sync(source, key, body, digest, how, record)
-        elif remembered == intent:
+        if found is not None and remembered == intent:
             self.hashes.extend((version, intent))
-            return record
-        elif remembered != -intent and (is_remote or not (live := self._if_intact(source, record, body, digest, how))):
+            return found
+        live = whole_body(found) if found else {}
+        if found is not None and (remembered == -intent or self._is_intact(source, found, live, body, digest, how)):
+            record = found
+        else:
             record, applier = await self._sync(source, key, body, digest, how, record)
-        is_ready = await self._assess(source, record, live)
+        is_ready = await self._assess(source, record, live if record is found else None)
         if applier is not None and (applier.yielded or applier.disputed):
             name = self.ownership.name(source, record)
             self.yielded += (f"{name}: {text}." for text in applier.yielded)
@@ -288,17 +290,18 @@ class Children:
             self.unready.append((self.ownership.name(source, record), verdict))
         return verdict.state == "ready"
 
-    def _if_intact(self, source: Source, record: Record, body: Json, digest: str, how: Intent) -> Json | None:
-        """Return the child's decoded body if it is this parent's and just as it was applied, so `_sync` is needless."""
-        if not digest or how.retain or record.deleting or digest.encode() not in record.raw:
-            return None
-        live, parent = whole_body(record), self._parent
-        stored = live["metadata"].get("annotations") or {}
+    def _is_intact(self, source: Source, record: Record, live: Json, body: Json, digest: str, how: Intent) -> bool:
+        """Return whether `_sync` would surely do nothing. It is a quick test for the usual child.
+
+        The owner reference in `as_child` shows that the child is this parent's. Remote and retained ones have none.
+        """
+        parent, stored = self._parent, live["metadata"].get("annotations") or {}
+        if not digest or record.deleting or how.retain or RETAIN in stored or parent.is_remote(record.namespace):
+            return False
         wanted = (f"{parent.reconciler}:{digest}", prune_annotation(source.kind, how.prune, record).get(PRUNE))
-        if (stored.get(APPLIED), stored.get(PRUNE)) != wanted or RETAIN in stored or YIELDED in stored:
-            return None
-        applied = parent.as_child(body, record.namespace)
-        return live if is_intact(live, self._current.writer.field_manager, applied) else None
+        if (stored.get(APPLIED), stored.get(PRUNE)) != wanted or YIELDED in stored:
+            return False
+        return is_intact(live, self._current.writer.field_manager, parent.as_child(body, record.namespace))
 
     async def _sync(
         self, source: Source, key: Key, body: Json, digest: str, how: Intent, record: Record | None
