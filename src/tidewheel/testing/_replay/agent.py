@@ -105,6 +105,9 @@ class Agent:
             return _busy("it is paused")
         if unlisted := [each.resource for each in informers if not each.synced and each.resource.plural in plurals]:
             return _busy(f"it has yet to list {unlisted[0]}")
+        # Objects wait outside the queues until a watch has recovered.
+        if failing := [each.resource for each in informers if each.failure and not each.keeps_failing]:
+            return _busy(f"its watch of {failing[0]} has yet to recover")
         if any(map(len, self._queues)):
             return _busy("a handler or a write is under way")
         due = min((queue.next_due() for queue in self._queues), default=math.inf)
