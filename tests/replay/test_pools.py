@@ -48,11 +48,11 @@ def a_cold_claim(client):
 
 def replay(tw_replay, scenario, seed):
     env = {"OPERATOR_DOMAIN": DOMAIN, "OPERATOR_NAMESPACE": "{namespace}"}
-    crds, measured_times = (
-        [loose_crd("Thing", "things")],
-        ["*.status.provisioningSeconds", "*.status.claims", "*.tidewheel.dev/waited"],
-    )
-    tw_replay(scenario, "tidewheel.pools", crds=crds, env=env, ignore=measured_times, sample=3, seed=seed)
+    measured_times = ["*.status.provisioningSeconds", "*.status.claims", "*.tidewheel.dev/waited"]
+    # A pool that cannot read the kind of the resources just then creates the handle without a first intent.
+    way_of_creation = ["*.tidewheel.dev/first-intent", "*.tidewheel.dev/first-version", "*.status.firstVersion"]
+    crds, ignored = [loose_crd("Thing", "things")], measured_times + way_of_creation
+    tw_replay(scenario, "tidewheel.pools", crds=crds, env=env, ignore=ignored, sample=3, seed=seed)
 
 
 def test_a_pool_and_a_warm_claim(tw_replay):

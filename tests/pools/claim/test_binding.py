@@ -186,6 +186,23 @@ def test_a_replica_that_has_yet_to_see_a_binding_leaves_its_annotations_on_the_r
         held.lift()
 
 
+def test_a_pool_whose_status_arrives_before_another_operators_handle_makes_no_second_one(pools, proxy):
+    pools.provider()
+    pool = pools.pool(0)
+    name = handle_name(pools.says(pools.pools, pool, "True")["metadata"]["uid"], 0)
+    labels = {pools.key("resource-pool-name"): pool, pools.key("resource-pool-namespace"): pools.home}
+    held = proxy.hold_events(path="/resourcehandles")
+    try:
+        spec = {"provider": {"name": pools.name()}, "resourcePool": pools.ref("Pool", pool)}
+        pools.handles.create(name, spec, labels=labels)
+        pools.pools.patch(pool, {"status": {"issued": 1}}, "status")
+        pools.pools.patch(pool, {"spec": {"minAvailable": 1}})
+        eventually(lambda: pools.pools.get(pool)["status"]["observedGeneration"] == 2)
+    finally:
+        held.lift()
+    assert pools.filled(1) == [name]
+
+
 def test_a_pools_first_create_that_lands_after_the_deletion_leaks_nothing(pools, operator, proxy):
     pools.provider()
     create = proxy.hold_request(method="POST", path="/things$", where=concerns(pools))

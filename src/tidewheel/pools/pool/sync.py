@@ -10,7 +10,8 @@ import tidewheel as tw
 from tidewheel.helpers import ConditionValue, Json, omit_none
 from tidewheel.pools.api.annotations import REPLACES, REVISION, with_annotations
 from tidewheel.pools.api.conditions import Conditions, NotReady
-from tidewheel.pools.api.fields import is_bound, read_count, status_of
+from tidewheel.pools.api.fields import handle_name, is_bound, read_count, status_of
+from tidewheel.pools.api.settings import HANDLE
 from tidewheel.pools.handle.intents import FirstIntents
 from tidewheel.pools.pool import replacement, sizing
 from tidewheel.pools.pool.planning import has_vacant_references, with_planned_entries
@@ -30,6 +31,8 @@ class _SyncState:
     last_discard = -math.inf
     issued = 0
     """How many names have been used. This is ahead of the status, which is not written at once."""
+    unconfirmed: str | None = None
+    """The last name that another operator has used, until the cache is known to be as recent as that."""
 
 
 class PoolSync:
@@ -49,8 +52,10 @@ class PoolSync:
 
     def sequence(self) -> NameSequence:
         """The pool's names for new handles, from the first that is unused."""
-        issued = max(self._state.issued, read_count(status_of(self.pool), "issued"))
-        sequence = NameSequence(self.pool["metadata"]["uid"], issued).advanced(self._store.handle_index())
+        uid, stored = self.pool["metadata"]["uid"], read_count(status_of(self.pool), "issued")
+        if stored > self._state.issued:
+            self._state.unconfirmed = handle_name(uid, stored - 1)
+        sequence = NameSequence(uid, max(self._state.issued, stored)).advanced(self._store.handle_index())
         self._state.issued = sequence.issued
         return sequence
 
@@ -81,7 +86,18 @@ class PoolSync:
         await self._scale_down(self.target.size, policy.scale_down_delay)
 
         handles = list(islice(self._new_handles(self.target.size, scalings, step.replace), allowance))
-        await self._gather(map(self._create, handles))
+        if handles and await self._is_cache_behind():
+            self._ctx.requeue_after(_CONFLICT_RETRY)
+        else:
+            await self._gather(map(self._create, handles))
+
+    async def _is_cache_behind(self) -> bool:
+        """Whether the pool's status has arrived before the handles that it counts, so that too many would be made."""
+        name = self._state.unconfirmed
+        if name is not None and name not in self._store.handle_index() and await self._store.read(HANDLE, name):
+            return True
+        self._state.unconfirmed = None
+        return False
 
     def _due_for_discarding(self) -> list[FreeHandle]:
         """The unhealthy handles to delete, at most once a second in case every replacement is unhealthy too."""
