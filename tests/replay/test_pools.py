@@ -46,18 +46,19 @@ def a_cold_claim(client):
     eventually(lambda: not client.list(CLAIM) and not client.list(HANDLE) and not client.list(THING))
 
 
-def replay(tw_replay, scenario, seed):
+def replay(tw_replay, scenario, seed, *may_differ):
     env = {"OPERATOR_DOMAIN": DOMAIN, "OPERATOR_NAMESPACE": "{namespace}"}
     measured_times = ["*.status.provisioningSeconds", "*.status.claims", "*.tidewheel.dev/waited"]
     # A pool that cannot read the kind of the resources just then creates the handle without a first intent.
     way_of_creation = ["*.tidewheel.dev/first-intent", "*.tidewheel.dev/first-version", "*.status.firstVersion"]
-    crds, ignored = [loose_crd("Thing", "things")], measured_times + way_of_creation
+    crds, ignored = [loose_crd("Thing", "things")], [*measured_times, *way_of_creation, *may_differ]
     tw_replay(scenario, "tidewheel.pools", crds=crds, env=env, ignore=ignored, sample=3, seed=seed)
 
 
 def test_a_pool_and_a_warm_claim(tw_replay):
-    replay(tw_replay, a_warm_claim, seed=890)
+    # Either the claim or its handle records that the resources have the claim's values, whichever is sure of it first.
+    replay(tw_replay, a_warm_claim, 890, "*.status.observedInputs", "ResourceHandle.status.granted")
 
 
 def test_a_cold_claim_that_is_updated(tw_replay):
-    replay(tw_replay, a_cold_claim, seed=171)
+    replay(tw_replay, a_cold_claim, 171)
