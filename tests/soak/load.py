@@ -9,8 +9,11 @@ import urllib3
 from tests.support import ApiError
 from tests.support.pools import conditions
 
-TIMEOUT = 150
-"""Seconds after which a step counts as stuck. Outages may follow each other."""
+TIMEOUT = 300
+"""Seconds after which a step counts as stuck.
+
+Outages may follow each other, and the 60 s that a dead runner keeps its run begin again whenever the shard moves.
+"""
 
 OPERATOR = """
 import asyncio, os
