@@ -19,6 +19,15 @@ def has_ended(process):
         return True
 
 
+def names_of(processes):
+    """The names of those `psutil.Process` that still exist. Any of them may have ended since it was listed."""
+    names = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            names.append(process.name())
+    return names
+
+
 class Process:
     """A child process in a group of its own, with its output in a file. Leaving its `with` block kills it.
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support import eventually
-from tests.support.processes import has_ended
+from tests.support.processes import has_ended, names_of
 from tests.support.sources import operator_source
 from tests.support.stored import settled
 
@@ -170,6 +170,6 @@ def test_local_confines_the_operator_and_dies_with_it(run_operator, proxy):
 
     process = psutil.Process(operator.pid)
     children = process.children(recursive=True)
-    assert "kube-apiserver" in {child.name() for child in children}
+    assert "kube-apiserver" in names_of(children)
     process.kill()
     eventually(lambda: all(map(has_ended, children)))

@@ -11,6 +11,7 @@ import pytest
 
 from tests.client.auth.fixtures import Clock, account_token, config, entry, script, whoami, write
 from tests.support import eventually, eventually_async
+from tests.support.processes import has_ended
 from tidewheel.client.api import RestClient
 from tidewheel.client.auth.credentials import CredentialsError
 from tidewheel.client.auth.loading import load_credentials
@@ -219,11 +220,4 @@ async def test_a_cancelled_run_leaves_no_process(plugin, turns):
     processes = [psutil.Process(int(pid)) for pid in eventually(pids.read_text).split()]
     request.cancel()
     await asyncio.wait([request])
-    assert await eventually_async(lambda: not any(map(is_alive, processes)))
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    assert await eventually_async(lambda: all(map(has_ended, processes)))

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.lifecycle.runner.fake_api import DROP, HANG, FakeApi, Runner, assignment, environment, tasks_of
 from tests.support import eventually
-from tests.support.processes import has_ended
+from tests.support.processes import has_ended, names_of
 from tidewheel.lifecycle.protocol import GRACE_SECONDS, HEARTBEAT_SECONDS, read_assignment
 from tidewheel.lifecycle.runner._client import RunLease
 from tidewheel.lifecycle.settings import Settings
@@ -226,7 +226,7 @@ def test_sigkill_of_the_runner_ends_every_process_of_a_playbook(own_server, tmp_
     with Runner(own_server.url, tmp_path) as runner:
         own_server.offer(assignment({"tasks": [{"shell": f"(setsid sleep 600 &); touch {started}; sleep 600"}]}))
         eventually(started.exists, timeout=60)
-        eventually(lambda: [process.name() for process in runner.descendants()].count("sleep") == 2)
+        eventually(lambda: names_of(runner.descendants()).count("sleep") == 2)
         descendants = runner.descendants()
         os.killpg(runner.process.pid, signal.SIGKILL)
         eventually(lambda: all(map(has_ended, descendants)))
