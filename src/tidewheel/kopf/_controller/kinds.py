@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tidewheel.client.discovery import nearest_name
 from tidewheel.kopf._controller.essence import EssenceStore
-from tidewheel.kopf._registry.arguments import needs_old_values
+from tidewheel.kopf._registry.arguments import needs_old_values, takes_the_event
 from tidewheel.kopf._registry.filters import Filters
 from tidewheel.kopf._registry.handlers import (
     BackgroundHandler,
@@ -54,6 +54,11 @@ class KindHandlers:
     def needs_old_values(self) -> bool:
         """Whether a follow-up update has to know the state on which a handler finished."""
         return any(each.follows_edits and needs_old_values(each) for each in self.changing)
+
+    @cached_property
+    def needs_raw_events(self) -> bool:
+        """Whether an event handler may read `event`, whose object must then be a plain dict, as in Kopf."""
+        return any(map(takes_the_event, self.watching))
 
 
 def handlers_by_kind(

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from tidewheel.client.fence import has_lost_lease, is_winding_down
-from tidewheel.kopf._api.bodies import Body
+from tidewheel.kopf._api import context
+from tidewheel.kopf._api.bodies import Body, content_of
 from tidewheel.kopf._api.context import handled_body
 from tidewheel.kopf._api.indexes import set_entries
 from tidewheel.kopf._api.patches import Patch, add_result
@@ -143,9 +144,12 @@ class HandlerReconciler:
             if patch:
                 await self.write_patch(state, patch)
                 patch = Patch()
-            raw = body_without_shard_labels(record)
-            kwargs = self._kwargs(state, record, Body(raw), patch, local=True)
-            kwargs["event"], kwargs["type"] = {"type": event_type, "object": raw}, event_type
+            # Unless a handler takes the raw event, the object is decoded only when something reads it.
+            is_raw = self.kind.needs_raw_events or context.is_cause_read
+            body = Body(body_without_shard_labels(record) if is_raw else record)
+            kwargs = self._kwargs(state, record, body, patch, local=True)
+            kwargs["event"] = {"type": event_type, "object": content_of(body) if is_raw else body}
+            kwargs["type"] = event_type
             handled_body.set(kwargs["body"])
             results = []
             for handler in _matching(self.kind.watching, kwargs):

@@ -56,6 +56,14 @@ def takes_the_object(fn: Callable[..., Any]) -> bool:
     return not _NOT_ABOUT_THE_OBJECT.issuperset(_arguments(fn))
 
 
+def takes_the_event(handler: handlers.EventHandler) -> bool:
+    """Whether the handler or one of its filters may read `event`. A callable with no bytecode may."""
+    filters = handler.filters
+    tests = (filters.when, filters.value, *(filters.labels or {}).values(), *(filters.annotations or {}).values())
+    functions = filter(callable, (handler.fn, *tests))
+    return any(not any(_functions(fn)) or not {"event", _ANY}.isdisjoint(_arguments(fn)) for fn in functions)
+
+
 def takes_an_index(handler: handlers.WebhookHandler, registry: handlers.OperatorRegistry) -> bool:
     """Whether the handler or its `when` filter can read an index."""
     names = {_ANY, *(each.id for each in handlers.registered(registry, handlers.IndexHandler))}
