@@ -1,7 +1,10 @@
 import pytest
 
 from tests.readiness.verdicts.bodies import body, outcome
+from tidewheel.objects.codec import encode_json
 from tidewheel.objects.errors import TidewheelError
+from tidewheel.objects.records import parse_record
+from tidewheel.objects.resources import ApiResource
 from tidewheel.readiness.verdicts import assess, parse_min_ready
 from tidewheel.readiness.verdicts.builtin_kinds import EXISTS, is_ready_by_existing
 
@@ -193,4 +196,5 @@ class TestFaultsOfOtherWaiters:
 )
 def test_the_quick_test_for_kinds_with_no_status_agrees_with_the_verdict(group, kind, fields, expected):
     subject = {"apiVersion": f"{group}/v1".lstrip("/"), "kind": kind, "metadata": {"name": "it"}, **fields}
-    assert is_ready_by_existing(group, kind, subject) is (assess(subject) == EXISTS) is expected
+    record = parse_record(encode_json(subject), ApiResource(group, "v1", "things", kind))
+    assert is_ready_by_existing(group, kind, record) is (assess(subject) == EXISTS) is expected

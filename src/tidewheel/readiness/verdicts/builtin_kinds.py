@@ -5,8 +5,7 @@ Before it calls a rule, `assess` has dealt with deletion, with a stale `observed
 
 from collections.abc import Callable
 
-from tidewheel.objects.codec import Json
-from tidewheel.objects.paths import dig
+from tidewheel.objects.records import Record
 from tidewheel.objects.resources import BUILTIN_GROUPS
 from tidewheel.readiness.verdicts.pods import assess_pod
 from tidewheel.readiness.verdicts.verdict import Verdict, failed, progressing, ready
@@ -93,7 +92,7 @@ def assess_builtin(view: ObjectView, inputs: RuleInputs) -> Verdict:
     return _by_condition(view, "Ready") if "Ready" in view.conditions else EXISTS
 
 
-def is_ready_by_existing(group: str, kind: str | None, body: Json) -> bool:
+def is_ready_by_existing(group: str, kind: str, record: Record) -> bool:
     """Return whether the verdict is surely `EXISTS`. It is a quick test for ConfigMaps, Secrets and the like."""
-    has_no_rule = group in BUILTIN_GROUPS and bool(kind) and (group, kind) not in RULES
-    return has_no_rule and "status" not in body and not dig(body, "metadata", "deletionTimestamp")
+    has_no_rule = group in BUILTIN_GROUPS and (group, kind) not in RULES
+    return has_no_rule and not record.deleting and b'"status"' not in record.raw

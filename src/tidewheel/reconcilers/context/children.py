@@ -16,6 +16,7 @@ from tidewheel.objects.managed_fields import is_intact
 from tidewheel.objects.patches import apply_merge_patch
 from tidewheel.objects.records import Key, Record, annotations_of, labels_of
 from tidewheel.readiness import Verdict
+from tidewheel.readiness.verdicts.builtin_kinds import is_ready_by_existing
 from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS
 from tidewheel.reconcilers.children.jobs import JOBS, FinishedJobs, expires
 from tidewheel.reconcilers.children.metadata import (
@@ -281,8 +282,10 @@ class Children:
 
     async def _assess(self, source: Source, record: Record, body: Json | None = None) -> bool:
         """Return whether the child is ready, and note it if not. `body` is the record's, if that is at hand."""
-        body = body or (whole_body(record) if source.group_kind in UPTIME_KINDS else record.body())
         current, readiness = self._current, self._watches.shared.readiness
+        if current.spec.rules is None and is_ready_by_existing(source.kind.group, source.kind.kind, record):
+            return True
+        body = body or (whole_body(record) if source.group_kind in UPTIME_KINDS else record.body())
         verdict = await readiness.assess(source.resource, body, current.spec.rules, current.requeue_after)
         if verdict.reason == "NotBound" and source.group_kind == "/PersistentVolumeClaim":
             self.unbound_claims.append(record)

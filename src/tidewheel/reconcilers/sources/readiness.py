@@ -9,7 +9,6 @@ from tidewheel.objects.paths import dig
 from tidewheel.objects.resources import BUILTIN_GROUPS, CRDS, STORAGE_CLASSES, ApiResource, Scope
 from tidewheel.objects.selectors import name_selector
 from tidewheel.readiness import Rules, Verdict, assess
-from tidewheel.readiness.verdicts.builtin_kinds import EXISTS, is_ready_by_existing
 from tidewheel.readiness.verdicts.uptime import UPTIME_KINDS, UptimeRule, configured_uptime
 from tidewheel.readiness.verdicts.user_rules import apply_rule
 from tidewheel.readiness.verdicts.view import ObjectView
@@ -34,8 +33,6 @@ class ReadinessChecker:
         The body of a pod or a workload needs its `managedFields`, which show when it last changed.
         """
         crd = None
-        if rules is None and resource is not None and is_ready_by_existing(resource.group, resource.kind, body):
-            return EXISTS
         if resource is not None and resource.group not in BUILTIN_GROUPS:
             crd = await self._get(CRDS, resource.qualified_name)
         has_status = resource is None or "status" in resource.subresources
