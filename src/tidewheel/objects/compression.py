@@ -1,18 +1,18 @@
 """Smaller forms of a record, for caches.
 
 A compressed record's `raw` lacks the `managedFields`, which are a third of a typical object and are seldom read. They
-are kept compressed against those of the kind's first object, which they nearly repeat. A partial record has only some
-metadata.
+are kept compressed against those of the kind's first object, which they nearly repeat. LZ4 does that in a fifth of
+zlib's time. A partial record has only some metadata.
 """
 
-import zlib
-
+import lz4.block
 import msgspec
 
 from tidewheel.objects.codec import Json, decode_json, decode_with, encode_json
 from tidewheel.objects.records import Record
 
-_WINDOW = -12
+# Each compression reads the whole sample, so its size is limited.
+_SAMPLE_BYTES = 4096
 _KEY = b'"managedFields":'
 
 
@@ -46,9 +46,7 @@ class RecordCompressor:
         before, found, after = record.raw.partition(b"," + _KEY + managed)
         if not found:
             return record
-        self._sample = sample = self._sample or managed[-(2**-_WINDOW) :]
-        compressor = zlib.compressobj(wbits=_WINDOW, memLevel=4, zdict=sample)
-        small = compressor.compress(managed) + compressor.flush()
+        self._sample = sample = self._sample or managed[-_SAMPLE_BYTES:]
         return CompressedRecord(
             record.namespace,
             record.name,
@@ -56,7 +54,7 @@ class RecordCompressor:
             record.version,
             record.deleting,
             before + after,
-            managed=small,
+            managed=lz4.block.compress(managed, dict=sample),
             sample=sample,
         )
 
@@ -73,8 +71,7 @@ def whole_body(record: Record) -> Json:
     """Decode the object with its `managedFields`, whether or not they are compressed."""
     body = record.body()
     if isinstance(record, CompressedRecord):
-        managed = zlib.decompressobj(_WINDOW, record.sample).decompress(record.managed)
-        body["metadata"]["managedFields"] = decode_json(managed)
+        body["metadata"]["managedFields"] = decode_json(lz4.block.decompress(record.managed, dict=record.sample))
     return body
 
 
