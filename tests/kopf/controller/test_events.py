@@ -1,6 +1,7 @@
 """An event's object is decoded only for a handler that reads it."""
 
 import functools
+from types import FunctionType
 from unittest.mock import Mock
 
 import pytest
@@ -20,6 +21,26 @@ def raw(event, **_):
     return event
 
 
+class Proxy:
+    """A decorator that passes for the function that it wraps, as wrapt's do."""
+
+    __class__ = FunctionType
+
+    def __init__(self, fn):
+        self.__wrapped__ = fn
+
+    def __getattr__(self, name):
+        return getattr(self.__wrapped__, name)
+
+    def __call__(self, **kwargs):
+        return kwargs["event"], self.__wrapped__(**kwargs)
+
+
+class Handlers:
+    def named(self, name, **_):
+        return name
+
+
 @pytest.mark.parametrize(
     ("fn", "filters", "expected"),
     [
@@ -27,7 +48,10 @@ def raw(event, **_):
         (lambda body, type, **kwargs: body, {}, False),
         (functools.partial(named, extra=1), {}, False),
         (named, {"when": named, "labels": {"a": "b", "c": kopf.PRESENT}}, False),
+        (Handlers().named, {}, False),
         (raw, {}, True),
+        (Proxy(named), {}, True),
+        (lambda name, **kwargs: named(**vars()), {}, True),
         (lambda **kwargs: named(**kwargs), {}, True),
         (lambda **kwargs: lambda: kwargs, {}, True),
         (Mock(), {}, True),
@@ -46,10 +70,10 @@ def test_whether_a_handler_takes_the_event(fn, filters, expected):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "event", "is_dict"),
-    [("event, **_", "event", True), ("**kwargs", "kwargs['event']", True), ("**_", "locals()['_']['event']", False)],
+    ("arguments", "event"),
+    [("event, **_", "event"), ("**kwargs", "kwargs['event']"), ("**_", "locals()['_']['event']")],
 )
-def test_the_event_has_its_object_however_it_is_reached(widgets, run_operator, arguments, event, is_dict):
+def test_the_event_has_a_plain_dict_however_it_is_reached(widgets, run_operator, arguments, event):
     source = f"""
     @kopf.on.event(GROUP, "v1", "widgets")
     def heard({arguments}):
@@ -58,4 +82,4 @@ def test_the_event_has_its_object_however_it_is_reached(widgets, run_operator, a
     """
     widgets.create("a", {"size": 1})
     operator = run_operator(operator_source(source))
-    assert eventually(lambda: operator.calls("heard"))[0] == {"spec": {"size": 1}, "is_dict": is_dict}
+    assert eventually(lambda: operator.calls("heard"))[0] == {"spec": {"size": 1}, "is_dict": True}

@@ -14,6 +14,7 @@ from tidewheel.kopf._registry.filters import MetaFilterToken
 _ANY = "**"
 _OLD_VALUES = frozenset({"old", "diff"})
 _SUBHANDLER_CALLS = frozenset({"execute", "register", "subhandler"})
+_REFLECTION = frozenset({"eval", "exec", "f_locals", "getargvalues", "locals", "vars"})
 _NOT_ABOUT_THE_OBJECT = frozenset({"logger", "param", "reason", "resource", "retry", "runtime", "started"})
 
 
@@ -57,11 +58,11 @@ def takes_the_object(fn: Callable[..., Any]) -> bool:
 
 
 def takes_the_event(handler: handlers.EventHandler) -> bool:
-    """Whether the handler or one of its filters may read `event`. A callable with no bytecode may."""
+    """Whether the handler or one of its filters may read `event`."""
     filters = handler.filters
     tests = (filters.when, filters.value, *(filters.labels or {}).values(), *(filters.annotations or {}).values())
     functions = filter(callable, (handler.fn, *tests))
-    return any(not any(_functions(fn)) or not {"event", _ANY}.isdisjoint(_arguments(fn)) for fn in functions)
+    return any(not _is_transparent(fn) or not {"event", _ANY}.isdisjoint(_arguments(fn)) for fn in functions)
 
 
 def takes_an_index(handler: handlers.WebhookHandler, registry: handlers.OperatorRegistry) -> bool:
@@ -74,6 +75,14 @@ def takes_an_index(handler: handlers.WebhookHandler, registry: handlers.Operator
 def reviews_take_indexes(registry: handlers.OperatorRegistry) -> bool:
     """Whether any admission handler can read an index."""
     return any(takes_an_index(handler, registry) for handler in handlers.registered(registry, handlers.WebhookHandler))
+
+
+def _is_transparent(fn: Callable[..., Any]) -> bool:
+    """Whether its bytecode shows every use of its arguments."""
+    # Only types are asked, since a proxy such as wrapt's passes for the function that it wraps.
+    layers = [each.__func__ if type(each) is MethodType else each for each in handlers.wrapped_functions(fn)]
+    names = {name for each in _functions(fn) for code in _with_nested(each.__code__) for name in code.co_names}
+    return all(type(each) in (FunctionType, partial) for each in layers) and names.isdisjoint(_REFLECTION)
 
 
 def _arguments(fn: Callable[..., Any]) -> Iterator[str]:
