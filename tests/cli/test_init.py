@@ -26,7 +26,9 @@ def run(folder, *arguments):
 
 
 def files_in(folder):
-    return {each.relative_to(folder) for each in folder.rglob("*") if each.is_file() and each.suffix != ".pyc"}
+    # Another worker may be writing bytecode, which has a temporary name at first.
+    paths = (each for each in folder.rglob("*") if "__pycache__" not in each.parts)
+    return {each.relative_to(folder) for each in paths if each.is_file()}
 
 
 def test_a_new_project_passes_its_tests_and_checks_and_brings_its_own_tidewheel(tmp_path):

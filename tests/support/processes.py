@@ -19,6 +19,15 @@ def has_ended(process):
         return True
 
 
+def by_name(pids):
+    """A `psutil.Process` for each name whose process still exists."""
+    processes = {}
+    for name, pid in pids.items():
+        with suppress(psutil.NoSuchProcess):
+            processes[name] = psutil.Process(pid)
+    return processes
+
+
 def names_of(processes):
     """The names of those `psutil.Process` that still exist. Any of them may have ended since it was listed."""
     names = []

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.lifecycle.runner.fake_api import DROP, HANG, FakeApi, Runner, assignment, environment, tasks_of
 from tests.support import eventually
-from tests.support.processes import has_ended, names_of
+from tests.support.processes import by_name, has_ended, names_of
 from tidewheel.lifecycle.protocol import GRACE_SECONDS, HEARTBEAT_SECONDS, read_assignment
 from tidewheel.lifecycle.runner._client import RunLease
 from tidewheel.lifecycle.settings import Settings
@@ -36,7 +36,7 @@ class Held:
         self.offer = server.offer(assignment({"function": "hold", "vars": {"out": str(self._out)}}, **terms))
         self.path = f"/run/{self.offer['run']['metadata']['name']}"
         eventually(self._out.exists)
-        self.processes = {name: psutil.Process(pid) for name, pid in json.loads(self._out.read_text()).items()}
+        self.processes = by_name(json.loads(self._out.read_text()))
 
     def release(self):
         Path(f"{self._out}.gate").touch()
@@ -126,9 +126,9 @@ def test_a_handler_that_ignores_sigterm_is_killed(server, tmp_path):
     code = "signal.signal(signal.SIGTERM, signal.SIG_IGN); tell(run, os.getpid()); time.sleep(600)"
     out = tmp_path / "out"
     server.offer(assignment({"function": "evaluate", "vars": {"code": code, "out": str(out)}}, leaseSeconds=1.5))
-    process = psutil.Process(json.loads(eventually(lambda: out.exists() and out.read_text())))
+    processes = by_name({"handler": json.loads(eventually(lambda: out.exists() and out.read_text()))})
     server.script["heartbeat"].always = DROP
-    eventually(lambda: has_ended(process))
+    eventually(lambda: all(map(has_ended, processes.values())))
 
 
 def test_the_lease_holds_while_the_runner_is_stopped(server, runner, hold):
