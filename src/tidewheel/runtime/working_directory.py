@@ -17,8 +17,8 @@ from tidewheel.objects.errors import TidewheelError
 
 LIBRARIES = frozenset(
     "aiohappyeyeballs aiohttp ansible click cronsim cryptography httptools jinja2 jmespath jsonschema_rs kopf "  # noqa: SIM905
-    "kubernetes kubernetes_asyncio msgspec opentelemetry prometheus_client pydantic pykube pyngrok pytest python_socks "
-    "rattler regex requests rich tidewheel tzdata urllib3 uvloop wsproto yaml yarl".split()
+    "kubernetes kubernetes_asyncio lz4 msgspec opentelemetry prometheus_client pydantic pykube pyngrok pytest "
+    "python_socks rattler regex requests rich tidewheel tzdata urllib3 uvloop wsproto yaml yarl".split()
 )
 """The packages that Tidewheel may import."""
 
