@@ -53,9 +53,9 @@ async def forget(gadget, ctx):
     record("cleaned", name=gadget["metadata"]["name"])
 
 @kopf.index(os.environ["OPERATOR_DOMAIN"], "v1", "resourcehandles")
-async def bindings(name, spec, **_):
+async def bindings(name, uid, spec, **_):
     if "resourceClaim" in spec:
-        record("bound", handle=name, claim=spec["resourceClaim"]["name"])
+        record("bound", handle=name, uid=uid, claim=spec["resourceClaim"]["name"])
 
 @handler
 def step(run):
@@ -167,7 +167,8 @@ def check_records(calls, names):
     assert cleaned == {*names["widget"], *names["gadget"]}
     pairs = {(call["handle"], call["claim"]) for call in calls if call.name == "bound"}
     assert sorted(claim for _, claim in pairs) == sorted(names["claim"])
-    assert len({handle for handle, _ in pairs}) == len(pairs)
+    assert len({call["uid"] for call in calls if call.name == "bound"}) == len(pairs), "A handle was bound twice."
+    assert len({handle for handle, _ in pairs}) == len(pairs), "Two handles had one name."
     runs = defaultdict(list)
     for call in (call for call in calls if call.name == "ran"):
         runs[call["subject"], call["step"]].append(call["run"])

@@ -64,6 +64,7 @@ def declare(settings: Settings) -> None:
         watches=[providers, claim, handles, tw.Watch(pool, namespace=namespace, keys=orphaned_handles)],
         uses={
             handle: ["delete"],
+            pool: ["status:patch"],
             "v1/Namespace": ["get", "list", "watch"],
             "storage.k8s.io/v1/StorageClass": ["list"],
             USER: ["get"],

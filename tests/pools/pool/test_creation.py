@@ -9,6 +9,7 @@ from tests.pools.bodies import SETTINGS, D, entry, handle
 from tidewheel.pools.api.fields import handle_name
 from tidewheel.pools.pool.sizing import BATCH_SIZE, NameSequence, creation_limit, shortage, unhealthy_handles
 from tidewheel.pools.state.handle_index import HandleIndex
+from tidewheel.testing.proxy import Proxy
 
 READY, UNKNOWN, SICK = {"ready": True}, {"resources": []}, {"healthy": False, "ready": False}
 
@@ -56,3 +57,25 @@ def test_names_look_generated_and_are_never_used_twice():
     sequence = NameSequence("uid", 1).advanced({names[1], names[3]})
     assert list(islice(sequence.free_names({names[3]}), 2)) == [names[2], names[4]]
     assert list(sequence.free_names((), 3)) == [names[2]]
+
+
+@pytest.mark.parametrize("serial", [2, 5])
+def test_a_name_stays_used_if_its_handle_goes_before_the_pool_has_counted_it(alone, start, cluster, serial):
+    """The pool's operator was killed in the middle of a batch, before it wrote the pool's status."""
+    alone.provider()
+    pool = alone.pool(0)
+    alone.pools.patch(pool, {"status": {"issued": 2, "provisioningSeconds": 7}}, "status")
+    name = handle_name(alone.pools.get(pool)["metadata"]["uid"], serial)
+    spec = {"provider": {"name": alone.name()}, "resourcePool": alone.ref("Pool", pool)}
+    alone.handles.create(name, spec, finalizers=[alone.site.domain])
+    alone.handles.delete(name)
+    with Proxy(cluster) as proxy:
+        held = proxy.hold_request(method="PATCH", path=f"/resourcepools/{pool}$", times=None)
+        operator = start(proxy.kubeconfig)
+        alone.gone(alone.handles, name)
+        operator.kill()
+        held.discard()
+    assert alone.pools.get(pool)["status"] == {"issued": serial + 1, "provisioningSeconds": 7}
+    alone.pools.patch(pool, {"spec": {"minAvailable": 4}})
+    start()
+    assert name not in alone.filled(4)

@@ -7,7 +7,16 @@ from tidewheel.helpers import Json, backoff, dig, omit_none, parse_interval, par
 from tidewheel.pools.api import bindings
 from tidewheel.pools.api.annotations import BINDING, FIRST_VERSION, POOLED, UNCLAIMED, annotation, with_annotations
 from tidewheel.pools.api.conditions import NotReady, as_not_ready, request_failed
-from tidewheel.pools.api.fields import accepted_values, entries_of, is_bound, pool_of, status_of, with_spec
+from tidewheel.pools.api.fields import (
+    accepted_values,
+    entries_of,
+    handle_name,
+    is_bound,
+    pool_of,
+    read_count,
+    status_of,
+    with_spec,
+)
 from tidewheel.pools.api.finalizers import add_finalizer, has_finalizer, is_deleting, remove_finalizer
 from tidewheel.pools.api.references import is_object_name, references_of, removed_references, resource_statuses
 from tidewheel.pools.api.settings import CLAIM, POOL
@@ -22,6 +31,7 @@ from tidewheel.pools.rendering.links import ExpandedEntry, expand_links, limitin
 from tidewheel.pools.state.store import RestoreGracePeriod, Store
 
 _YIELD, _MAX_YIELD = 0.2, 2.0
+_MAX_UNCOUNTED = 256
 
 
 class _Delays:
@@ -239,7 +249,28 @@ class HandleReconciler:
             delays.failed_removals += 1
             raise tw.Pending(str(failure), retry_after=backoff(delays.failed_removals, 0.25, 5))
         if is_done:
+            await self._count_name_in_pool()
             # The write is guarded by version, so that no intent and no reference was added since we looked.
             await store.remove_finalizer(handle)
         else:
             self._ctx.requeue_after(1)
+
+    async def _count_name_in_pool(self) -> None:
+        """Have the pool's status count the handle's name, of which nothing else will tell once the handle has gone.
+
+        A pool writes that count late, so after a crash it would otherwise give the name to another handle.
+        """
+        store, name = self._store, self._handle["metadata"]["name"]
+        pool_name = pool_of(self._handle, self._settings)
+        pool = self._ctx.get(self._settings.kind(POOL), pool_name) if pool_name and pool_name in store.pools() else None
+        if pool is None or store.is_ignored(pool):
+            return
+        uid, issued = pool["metadata"]["uid"], read_count(status_of(pool), "issued")
+        serial = next((each for each in range(issued, issued + _MAX_UNCOUNTED) if handle_name(uid, each) == name), None)
+        try:
+            if serial is not None:
+                await store.update_status(pool, {**status_of(pool), "issued": serial + 1})
+        except tw.ApiError as error:
+            # A refusal may last, and must not hold up the deletion.
+            if error.code not in (400, 403, 404, 422):
+                raise
