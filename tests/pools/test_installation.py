@@ -10,7 +10,7 @@ from tests.support import ApiError, eventually
 from tests.support.kinds import CRDS
 from tests.support.pools import Pools
 from tidewheel.objects.times import format_timestamp
-from tidewheel.pools.api.fields import handle_name
+from tidewheel.pools.api.handle_names import handle_name
 
 OFTEN = dict.fromkeys(["MANAGE_CLAIMS_INTERVAL", "MANAGE_HANDLES_INTERVAL", "MANAGE_POOLS_INTERVAL"], 0.1)
 HEALTH = {"Healthy": ".status.healthy", "Ready": ".status.ready"}

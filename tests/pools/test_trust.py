@@ -155,7 +155,8 @@ def test_a_status_that_was_written_by_hand_is_put_right(pools, odd):
     pools.scalings.create(scaling, {"resourcePool": {"name": pool}, "count": 0})
     pools.claim()
     pools.ready()
-    junk = dict.fromkeys(["conditions", "creating", "issued", "discarded", "discarding", "observedInputs"], odd)
+    fields = ["conditions", "creating", "issued", "issuedAhead", "discarded", "discarding", "observedInputs"]
+    junk = dict.fromkeys(fields, odd)
     objects = [(pools.handles, pools.handle_of()["metadata"]["name"]), (pools.handles, *pools.filled(1))]
     for kind, name in [*objects, (pools.claims, "c"), (pools.pools, pool), (pools.scalings, scaling)]:
         entries = {"resources": [{}, {}]} if kind in (pools.handles, pools.claims) else {}

@@ -53,9 +53,10 @@ async def forget(gadget, ctx):
     record("cleaned", name=gadget["metadata"]["name"])
 
 @kopf.index(os.environ["OPERATOR_DOMAIN"], "v1", "resourcehandles")
-async def bindings(name, uid, spec, **_):
+async def bindings(name, uid, spec, annotations, **_):
     if "resourceClaim" in spec:
-        record("bound", handle=name, uid=uid, claim=spec["resourceClaim"]["name"])
+        serial = annotations.get("tidewheel.dev/serial")
+        record("bound", handle=name, uid=uid, serial=serial, claim=spec["resourceClaim"]["name"])
 
 @handler
 def step(run):
@@ -165,10 +166,12 @@ def check_records(calls, names):
     """`names` are those of the objects that were made, by kind. Returns how many runs were executed again."""
     cleaned = {call["name"] for call in calls if call.name == "cleaned"}
     assert cleaned == {*names["widget"], *names["gadget"]}
-    pairs = {(call["handle"], call["claim"]) for call in calls if call.name == "bound"}
-    assert sorted(claim for _, claim in pairs) == sorted(names["claim"])
-    assert len({call["uid"] for call in calls if call.name == "bound"}) == len(pairs), "A handle was bound twice."
-    assert len({handle for handle, _ in pairs}) == len(pairs), "Two handles had one name."
+    bindings = {(call["uid"], call["serial"], call["claim"]) for call in calls if call.name == "bound"}
+    assert sorted(claim for _, _, claim in bindings) == sorted(names["claim"])
+    assert len({uid for uid, _, _ in bindings}) == len(bindings), "A handle was bound twice."
+    # Among a thousand names, two are the same by chance in one run of thirty. Their serials still differ.
+    serials = [serial for _, serial, _ in bindings if serial is not None]
+    assert len(set(serials)) == len(serials) > 0, "The pool used a serial twice."
     runs = defaultdict(list)
     for call in (call for call in calls if call.name == "ran"):
         runs[call["subject"], call["step"]].append(call["run"])

@@ -24,7 +24,9 @@ def declare(settings: Settings) -> None:
     """Register the CRDs and the reconcilers."""
     installation, namespace = Installation(settings), settings.namespace
     provider, claim, handle, pool, scaling = map(settings.kind, (PROVIDER, CLAIM, HANDLE, POOL, SCALING))
-    providers, handles, pools = (tw.Watch(kind, namespace=namespace) for kind in (provider, handle, pool))
+    providers, handles, pools, scalings = (
+        tw.Watch(kind, namespace=namespace) for kind in (provider, handle, pool, scaling)
+    )
     for crd in crds(settings):
         tw.declare_crd(crd)
 
@@ -61,10 +63,11 @@ def declare(settings: Settings) -> None:
         handle,
         name="resourcehandle",
         namespace=namespace,
-        watches=[providers, claim, handles, tw.Watch(pool, namespace=namespace, keys=orphaned_handles)],
+        watches=[providers, claim, handles, scalings, tw.Watch(pool, namespace=namespace, keys=orphaned_handles)],
         uses={
             handle: ["delete"],
             pool: ["status:patch"],
+            scaling: ["status:patch"],
             "v1/Namespace": ["get", "list", "watch"],
             "storage.k8s.io/v1/StorageClass": ["list"],
             USER: ["get"],

@@ -6,7 +6,7 @@ from tests.pools.bodies import claim, entry, handle, provider, template_context
 from tests.support import eventually
 from tests.support.pools import Pools, conditions
 from tidewheel.pools.api.annotations import FIRST_INTENT, RESERVED_HANDLE
-from tidewheel.pools.api.fields import handle_name
+from tidewheel.pools.api.handle_names import handle_name
 from tidewheel.pools.claim.binder import bind_free_handle
 from tidewheel.pools.claim.request import evaluate_claim
 from tidewheel.pools.state.indexes import ProviderIndex

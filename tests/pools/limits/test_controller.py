@@ -13,7 +13,7 @@ from tests.support import eventually
 from tests.support.pools import Pools, conditions
 from tests.support.seeds import seeds
 from tidewheel.pools.api.annotations import RESERVED_HANDLE
-from tidewheel.pools.api.fields import handle_name
+from tidewheel.pools.api.handle_names import handle_name
 from tidewheel.testing.proxy import Proxy
 
 WRITES = ("POST", "PATCH", "DELETE")

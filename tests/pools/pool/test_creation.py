@@ -6,9 +6,11 @@ from itertools import islice
 import pytest
 
 from tests.pools.bodies import SETTINGS, D, entry, handle
-from tidewheel.pools.api.fields import handle_name
-from tidewheel.pools.pool.sizing import BATCH_SIZE, NameSequence, creation_limit, shortage, unhealthy_handles
+from tidewheel.pools.api.annotations import SERIAL
+from tidewheel.pools.api.handle_names import NameSequence, handle_name, serial_of
+from tidewheel.pools.pool.sizing import BATCH_SIZE, creation_limit, shortage, unhealthy_handles
 from tidewheel.pools.state.handle_index import HandleIndex
+from tidewheel.testing import eventually
 from tidewheel.testing.proxy import Proxy
 
 READY, UNKNOWN, SICK = {"ready": True}, {"resources": []}, {"healthy": False, "ready": False}
@@ -55,27 +57,83 @@ def test_names_look_generated_and_are_never_used_twice():
     names = [handle_name("uid", serial) for serial in range(5)]
     assert all(re.fullmatch("guid-[a-z0-9]{5}", name) for name in names)
     sequence = NameSequence("uid", 1).advanced({names[1], names[3]})
-    assert list(islice(sequence.free_names({names[3]}), 2)) == [names[2], names[4]]
-    assert list(sequence.free_names((), 3)) == [names[2]]
+    assert list(islice(sequence.unused({names[3]}), 2)) == [(names[2], 2), (names[4], 4)]
+    assert list(sequence.unused((), 3)) == [(names[2], 2)]
 
 
-@pytest.mark.parametrize("serial", [2, 5])
-def test_a_name_stays_used_if_its_handle_goes_before_the_pool_has_counted_it(alone, start, cluster, serial):
-    """The pool's operator was killed in the middle of a batch, before it wrote the pool's status."""
+@pytest.mark.parametrize(
+    ("status", "existing", "recorded", "unused"),
+    [
+        ({}, [], {"issued": 0}, [0, 1, 2]),
+        ({"issued": 1, "issuedAhead": [2, 4]}, [], {"issued": 1, "issuedAhead": [2, 4]}, [1, 3, 5]),
+        ({"issued": 1, "issuedAhead": [2, 4]}, [1], {"issued": 3, "issuedAhead": [4]}, [3, 5, 6]),
+        ({"issued": 1, "issuedAhead": [2, 4]}, [1, 3, 6], {"issued": 5}, [5, 7, 8]),
+        ({"issued": 2, "issuedAhead": [0, -1, "3", True, {}]}, [], {"issued": 2}, [2, 3, 4]),
+        ({"issued": "2", "issuedAhead": "3"}, [], {"issued": 0}, [0, 1, 2]),
+        ({"count": 4}, [], {"count": 4, "issued": 4}, [4, 5, 6]),
+    ],
+)
+def test_a_serial_is_used_if_the_status_says_so_or_a_handle_has_its_name(status, existing, recorded, unused):
+    names = {handle_name("uid", serial) for serial in existing}
+    sequence = NameSequence.of({"metadata": {"uid": "uid"}, "status": status}).advanced(names)
+    assert sequence.recorded_in(status) == recorded
+    assert [name.serial for name in islice(sequence.unused(names), 3)] == unused
+
+
+@pytest.mark.parametrize(("text", "serial"), [("0", 0), ("907", 907), ("-1", None), ("²", None), ("9" * 5000, None)])
+def test_a_serial_that_was_edited_into_something_else_is_none(text, serial):
+    assert serial_of({"metadata": {"annotations": {SERIAL: text}}}) == serial
+
+
+def serials(pools):
+    return sorted(map(serial_of, pools.free_handles()))
+
+
+def lose_handle(pools, start, cluster, owner, serial, labels=None):
+    """Have a handle go that its owner has not counted, as when the operator was killed in the middle of a batch."""
+    name = handle_name(owner["metadata"]["uid"], serial)
+    spec = {"provider": {"name": pools.name()}, "resourcePool": pools.ref("Pool", pools.name("pool"))}
+    pools.handles.create(name, spec, finalizers=[pools.site.domain], annotations={SERIAL: str(serial)}, labels=labels)
+    pools.handles.delete(name)
+    with Proxy(cluster) as proxy:
+        # The pool's reconcile gets no further than writing its finalizer.
+        held = proxy.hold_request(method="PATCH", path=f"/resourcepools/{pools.name('pool')}$", times=None)
+        operator = start(proxy.kubeconfig)
+        pools.gone(pools.handles, name)
+        operator.kill()
+        held.discard()
+
+
+@pytest.mark.parametrize(
+    ("serial", "recorded", "made"),
+    [
+        (2, {"issued": 3}, [3, 4, 5]),
+        (4, {"issued": 2, "issuedAhead": [4]}, [2, 3, 5]),
+        (900, {"issued": 2, "issuedAhead": [900]}, [2, 3, 4]),
+    ],
+)
+def test_a_name_stays_used_if_its_handle_goes_before_the_pool_has_counted_it(
+    alone, start, cluster, serial, recorded, made
+):
     alone.provider()
     pool = alone.pool(0)
     alone.pools.patch(pool, {"status": {"issued": 2, "provisioningSeconds": 7}}, "status")
-    name = handle_name(alone.pools.get(pool)["metadata"]["uid"], serial)
-    spec = {"provider": {"name": alone.name()}, "resourcePool": alone.ref("Pool", pool)}
-    alone.handles.create(name, spec, finalizers=[alone.site.domain])
-    alone.handles.delete(name)
-    with Proxy(cluster) as proxy:
-        held = proxy.hold_request(method="PATCH", path=f"/resourcepools/{pool}$", times=None)
-        operator = start(proxy.kubeconfig)
-        alone.gone(alone.handles, name)
-        operator.kill()
-        held.discard()
-    assert alone.pools.get(pool)["status"] == {"issued": serial + 1, "provisioningSeconds": 7}
-    alone.pools.patch(pool, {"spec": {"minAvailable": 4}})
+    lose_handle(alone, start, cluster, alone.pools.get(pool), serial)
+    assert alone.pools.get(pool)["status"] == {**recorded, "provisioningSeconds": 7}
+    alone.pools.patch(pool, {"spec": {"minAvailable": 3}})
     start()
-    assert name not in alone.filled(4)
+    alone.filled(3)
+    assert serials(alone) == made
+
+
+@pytest.mark.parametrize(("serial", "made"), [(0, [1, 2, 3]), (2, [0, 1, 3])])
+def test_a_scaling_makes_its_count_once_if_a_handle_goes_before_it_was_counted(alone, start, cluster, serial, made):
+    alone.provider()
+    pool, name = alone.pool(0), alone.name("more")
+    alone.scalings.create(name, {"resourcePool": {"name": pool}, "count": 4})
+    labels = {alone.key("resource-pool-scaling-name"): name}
+    lose_handle(alone, start, cluster, alone.scalings.get(name), serial, labels)
+    start()
+    status = eventually(lambda: (found := alone.scalings.get(name)["status"])["state"] == "done" and found)
+    assert (status["count"], status["issued"], status.get("issuedAhead")) == (4, 4, None)
+    assert serials(alone) == made

@@ -1,9 +1,8 @@
-"""Small accessors for the fields of providers, claims and handles, and the names of handles."""
+"""Small accessors for the fields of providers, claims and handles."""
 
-import re
 from typing import Any
 
-from tidewheel.helpers import Json, derived_suffix, omit_none
+from tidewheel.helpers import Json, omit_none
 from tidewheel.pools.api.settings import Settings
 
 FIRST_VERSION_FIELD = "firstVersion"
@@ -98,14 +97,10 @@ def pool_of(handle: Json, settings: Settings) -> str | None:
     return name
 
 
-def handle_name(owner_uid: str, serial: int) -> str:
-    """The name of the nth handle of a claim, pool or scaling. It is derived, so a retry makes no second handle."""
-    return f"guid-{derived_suffix(owner_uid, serial)}"
-
-
-def is_handle_name(text: str) -> bool:
-    """Whether a handle could have this name."""
-    return re.fullmatch(r"guid-[-a-z0-9]{1,58}", text) is not None
+def scaling_of(handle: Json, settings: Settings) -> str | None:
+    """The name of the scaling that asked for the handle, if one did."""
+    name: str | None = (handle["metadata"].get("labels") or {}).get(settings.key("resource-pool-scaling-name"))
+    return name
 
 
 def with_spec(body: Json, **fields: Any) -> Json:

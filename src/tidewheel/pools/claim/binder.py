@@ -19,6 +19,7 @@ from tidewheel.pools.api import annotations, fields
 from tidewheel.pools.api.bindings import belongs_to, with_binding, with_claim_labels
 from tidewheel.pools.api.conditions import NotReady, as_not_ready
 from tidewheel.pools.api.finalizers import add_finalizer, is_deleting
+from tidewheel.pools.api.handle_names import handle_name, is_handle_name
 from tidewheel.pools.api.references import resource_statuses
 from tidewheel.pools.api.settings import CLAIM, HANDLE
 from tidewheel.pools.api.tickets import with_providers
@@ -41,12 +42,12 @@ _MAX_CANDIDATES = 8
 def reserved_name(claim: Json) -> str | None:
     """The name of the handle that the claim has reserved."""
     name = (annotations.annotation(claim, annotations.RESERVED_HANDLE) or "").partition("@")[0]
-    return name if fields.is_handle_name(name) else None
+    return name if is_handle_name(name) else None
 
 
 def new_handle_names(claim: Json) -> list[str]:
     """The names that a handle which is made for this claim may have."""
-    return [fields.handle_name(claim["metadata"]["uid"], serial) for serial in range(_MAX_NEW_NAMES)]
+    return [handle_name(claim["metadata"]["uid"], serial) for serial in range(_MAX_NEW_NAMES)]
 
 
 class Binder:

@@ -7,19 +7,11 @@ from tidewheel.helpers import Json, backoff, dig, omit_none, parse_interval, par
 from tidewheel.pools.api import bindings
 from tidewheel.pools.api.annotations import BINDING, FIRST_VERSION, POOLED, UNCLAIMED, annotation, with_annotations
 from tidewheel.pools.api.conditions import NotReady, as_not_ready, request_failed
-from tidewheel.pools.api.fields import (
-    accepted_values,
-    entries_of,
-    handle_name,
-    is_bound,
-    pool_of,
-    read_count,
-    status_of,
-    with_spec,
-)
+from tidewheel.pools.api.fields import accepted_values, entries_of, is_bound, pool_of, scaling_of, status_of, with_spec
 from tidewheel.pools.api.finalizers import add_finalizer, has_finalizer, is_deleting, remove_finalizer
+from tidewheel.pools.api.handle_names import NameSequence, handle_name, serial_of
 from tidewheel.pools.api.references import is_object_name, references_of, removed_references, resource_statuses
-from tidewheel.pools.api.settings import CLAIM, POOL
+from tidewheel.pools.api.settings import CLAIM, POOL, SCALING
 from tidewheel.pools.handle.intents import FirstIntents, open_intents
 from tidewheel.pools.handle.resources import finalize_resource
 from tidewheel.pools.handle.sync import ResourceSync
@@ -31,7 +23,6 @@ from tidewheel.pools.rendering.links import ExpandedEntry, expand_links, limitin
 from tidewheel.pools.state.store import RestoreGracePeriod, Store
 
 _YIELD, _MAX_YIELD = 0.2, 2.0
-_MAX_UNCOUNTED = 256
 
 
 class _Delays:
@@ -77,6 +68,7 @@ class HandleReconciler:
         if status and bindings.GRANTED not in status and (grant := bindings.grant_of(handle)):
             # So far the binding has stood for the grant.
             handle = await self._store.update_status(handle, {**status, bindings.GRANTED: grant})
+        await self._record_name()
         released = with_annotations(remove_finalizer(handle, self._settings), {BINDING: None, POOLED: None})
         await self._store.update(handle, released)
 
@@ -249,28 +241,32 @@ class HandleReconciler:
             delays.failed_removals += 1
             raise tw.Pending(str(failure), retry_after=backoff(delays.failed_removals, 0.25, 5))
         if is_done:
-            await self._count_name_in_pool()
+            await self._record_name()
             # The write is guarded by version, so that no intent and no reference was added since we looked.
             await store.remove_finalizer(handle)
         else:
             self._ctx.requeue_after(1)
 
-    async def _count_name_in_pool(self) -> None:
-        """Have the pool's status count the handle's name, of which nothing else will tell once the handle has gone.
+    async def _record_name(self) -> None:
+        """Record the handle's name as used in the status of its pool or scaling, before the handle can go.
 
-        A pool writes that count late, so after a crash it would otherwise give the name to another handle.
+        Those are written late, so after a crash they would otherwise make another handle of the same name.
         """
-        store, name = self._store, self._handle["metadata"]["name"]
-        pool_name = pool_of(self._handle, self._settings)
-        pool = self._ctx.get(self._settings.kind(POOL), pool_name) if pool_name and pool_name in store.pools() else None
-        if pool is None or store.is_ignored(pool):
+        store, handle, settings = self._store, self._handle, self._settings
+        if (serial := serial_of(handle)) is None:
             return
-        uid, issued = pool["metadata"]["uid"], read_count(status_of(pool), "issued")
-        serial = next((each for each in range(issued, issued + _MAX_UNCOUNTED) if handle_name(uid, each) == name), None)
-        try:
-            if serial is not None:
-                await store.update_status(pool, {**status_of(pool), "issued": serial + 1})
-        except tw.ApiError as error:
-            # A refusal may last, and must not hold up the deletion.
-            if error.code not in (400, 403, 404, 422):
-                raise
+        for kind, name in ((SCALING, scaling_of(handle, settings)), (POOL, pool_of(handle, settings))):
+            owner = self._ctx.get(settings.kind(kind), name) if name else None
+            if owner is None or is_deleting(owner) or store.is_ignored(owner):
+                continue
+            names = NameSequence.of(owner)
+            if serial < names.issued or handle_name(names.uid, serial) != handle["metadata"]["name"]:
+                continue
+            # The other handles are counted too, so that those which go at the same time need no write of their own.
+            status = names.with_used(serial).advanced(store.handle_index()).recorded_in(status_of(owner))
+            try:
+                await store.update_status(owner, status)
+            except tw.ApiError as error:
+                # A refusal may last, and must not hold up the deletion.
+                if error.code not in (400, 403, 404, 422):
+                    raise

@@ -77,7 +77,7 @@ class PoolReconciler:
         size = sync.target.size if sync.target else None
         for state, count in {**counts, "warm": sum(each.is_warm for each in free), "desired": size}.items():
             ctx.measure(_HANDLES, count, pool=self._name, state=state)
-        issued = sync.sequence().issued
+        names = sync.sequence()
         every = _STATUS_EVERY_WHEN_BUSY if store.activity.is_busy(ctx) else _STATUS_EVERY
         every = max(every, _STATUS_EVERY_PER_HANDLE * len(free))
         if (left := self._throttle.last_status + every - ctx.monotonic()) > 0:
@@ -88,7 +88,7 @@ class PoolReconciler:
         stored = status_of(pool)
         # Two operators that remember different claims would otherwise correct each other without end.
         status = {**target, **stored} if target == self._throttle.target else {**stored, **target}
-        status |= {"resourceHandleCount": counts, "resourceHandles": listed, "issued": issued}
+        status = names.recorded_in({**status, "resourceHandleCount": counts, "resourceHandles": listed})
         status["claims"] = store.handle_index().bindings.tally(pool)
         status["selector"] = f"{self._settings.key('resource-pool-name')}={self._name}"
         conditions = {**ready_conditions(problem or _shortfall(sync, free)), **sync.conditions}

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from tidewheel.helpers import Json, dig
 from tidewheel.pools.api.conditions import NotReady, ready_conditions
-from tidewheel.pools.api.fields import handle_name, read_count, status_of
+from tidewheel.pools.api.fields import read_count, status_of
 from tidewheel.pools.api.finalizers import is_deleting
+from tidewheel.pools.api.handle_names import HandleName, NameSequence
 from tidewheel.pools.api.settings import POOL
-from tidewheel.pools.pool.sizing import BATCH_SIZE, NameSequence
+from tidewheel.pools.pool.sizing import BATCH_SIZE
 from tidewheel.pools.rendering.lifespans import time_in
 from tidewheel.pools.state.store import Store
 
@@ -22,19 +23,18 @@ class ScalingSync:
         self.name: str = body["metadata"]["name"]
         self._store, self._body = store, body
         stored = status_of(body)
-        # Without `issued`, it was counted by another implementation.
-        issued = read_count(stored, "issued" if "issued" in stored else "count")
-        self._status = {**stored, "issued": issued, "discarded": read_count(stored, "discarded")}
+        self._status = {**stored, "discarded": read_count(stored, "discarded")}
+        self._names = NameSequence.of(body).advanced(store.handle_index())
         try:
             at = time_in(body["spec"], "at", within="spec")
             self._is_due, self._problem = at is None or store.has_passed(at), None
         except NotReady as problem:
             self._is_due, self._problem = False, problem
 
-    def due_names(self) -> Iterator[str]:
+    def due_names(self) -> Iterator[HandleName]:
         """The names of the handles that are still to be made, once the time has come."""
         end = int(self._body["spec"]["count"] + self._status["discarded"])
-        return self._sequence().free_names(self._store.handle_index(), end) if self._is_due else iter(())
+        return self._names.unused(self._store.handle_index(), end) if self._is_due else iter(())
 
     async def record_discard(self, name: str) -> None:
         """Count an unhealthy handle before it is deleted, so that it is replaced. A repeat is not counted."""
@@ -46,19 +46,17 @@ class ScalingSync:
 
     async def report(self, problem: NotReady | None = None) -> None:
         """Write the scaling's status. `problem` is why the pool can make no handles."""
-        handle_index, sequence, wanted = self._store.handle_index(), self._sequence(), self._body["spec"]["count"]
+        handle_index, wanted = self._store.handle_index(), self._body["spec"]["count"]
+        self._names = names = self._names.advanced(handle_index)
         # A crash may have left gaps, but none further on than one batch.
-        ahead = sum(handle_name(sequence.uid, sequence.issued + step) in handle_index for step in range(BATCH_SIZE))
-        count = max(0, sequence.issued + ahead - self._status["discarded"])
+        end = names.issued + BATCH_SIZE
+        count = max(0, end - len(list(names.unused(handle_index, end))) - self._status["discarded"])
         state = "waiting" if not self._is_due else "done" if count >= wanted else "scaling"
         so_far = NotReady(state.title(), f"{count} of {wanted} handles have been made.", stalled=False)
         unfinished = self._problem or problem or so_far
-        status = {**self._status, "count": count, "state": state, "issued": sequence.issued}
+        status = names.recorded_in({**self._status, "count": count, "state": state})
         self._status = self._store.with_conditions(status, ready_conditions(None if state == "done" else unfinished))
         self._body = await self._store.update_status(self._body, self._status)
-
-    def _sequence(self) -> NameSequence:
-        return NameSequence(self._body["metadata"]["uid"], self._status["issued"]).advanced(self._store.handle_index())
 
 
 def scalings_of(store: Store, pool: str) -> list[ScalingSync]:

@@ -1,20 +1,19 @@
-"""Decides how many free handles a pool keeps, which it deletes first, and the names of new ones.
+"""Decides how many free handles a pool keeps, which it deletes first, and how many it makes at once.
 
 A claim misses when the claims of one provisioning time before it have taken every ready handle. So autoscaling keeps as
 many handles as claims may come within one provisioning time. Times are in seconds since the epoch.
 """
 
 import bisect
-import itertools
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from tidewheel.helpers import Json, parse_interval, timestamp_or_none
 from tidewheel.pools.api.annotations import WANTED_AT, annotation
 from tidewheel.pools.api.conditions import as_not_ready
-from tidewheel.pools.api.fields import handle_name, read_count, status_of
+from tidewheel.pools.api.fields import read_count, status_of
 from tidewheel.pools.state.handle_index import FreeHandle
 from tidewheel.pools.state.history import DemandHistory
 
@@ -158,25 +157,6 @@ def _poisson_size(mean: float) -> int:
         below += math.exp(count * math.log(mean) - mean - math.lgamma(count + 1))
         count += 1
     return count
-
-
-@dataclass(frozen=True)
-class NameSequence:
-    """The names of one owner's handles. Two operators that see the same shortage choose the same names for it."""
-
-    uid: str
-    issued: int
-    """No name before this is used again, even after its handle has gone."""
-
-    def advanced(self, existing: Container[str]) -> "NameSequence":
-        """The sequence from its first name that no handle has."""
-        free = (serial for serial in itertools.count(self.issued) if handle_name(self.uid, serial) not in existing)
-        return NameSequence(self.uid, next(free))
-
-    def free_names(self, existing: Container[str], end: int | None = None) -> Iterator[str]:
-        """The names that no handle has, up to the serial `end`."""
-        serials = itertools.count(self.issued) if end is None else range(self.issued, end)
-        return (name for serial in serials if (name := handle_name(self.uid, serial)) not in existing)
 
 
 def unhealthy_handles(spec: Json, free: Sequence[FreeHandle]) -> list[FreeHandle]:

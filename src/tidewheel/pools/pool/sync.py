@@ -4,20 +4,22 @@ import asyncio
 import math
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import tidewheel as tw
 from tidewheel.helpers import ConditionValue, Json, omit_none
-from tidewheel.pools.api.annotations import REPLACES, REVISION, with_annotations
+from tidewheel.pools.api.annotations import REPLACES, REVISION, SERIAL, with_annotations
 from tidewheel.pools.api.conditions import Conditions, NotReady
-from tidewheel.pools.api.fields import handle_name, is_bound, read_count, status_of
+from tidewheel.pools.api.fields import is_bound, status_of
+from tidewheel.pools.api.handle_names import HandleName, NameSequence, handle_name
 from tidewheel.pools.api.settings import HANDLE
 from tidewheel.pools.handle.intents import FirstIntents
 from tidewheel.pools.pool import replacement, sizing
 from tidewheel.pools.pool.planning import has_vacant_references, with_planned_entries
 from tidewheel.pools.pool.replacement import PoolBackoff
 from tidewheel.pools.pool.scaling import ScalingSync, scalings_of
-from tidewheel.pools.pool.sizing import BackoffPolicy, NameSequence, PoolPolicy, ScaleDownTimer, TargetSize
+from tidewheel.pools.pool.sizing import BackoffPolicy, PoolPolicy, ScaleDownTimer, TargetSize
 from tidewheel.pools.rendering.handles import new_pool_handle, pool_revision
 from tidewheel.pools.state.handle_index import FreeHandle
 from tidewheel.pools.state.store import Store
@@ -52,15 +54,17 @@ class PoolSync:
 
     def sequence(self) -> NameSequence:
         """The pool's names for new handles, from the first that is unused."""
-        uid, stored = self.pool["metadata"]["uid"], read_count(status_of(self.pool), "issued")
-        if stored > self._state.issued:
-            self._state.unconfirmed = handle_name(uid, stored - 1)
-        sequence = NameSequence(uid, max(self._state.issued, stored)).advanced(self._store.handle_index())
+        stored = NameSequence.of(self.pool)
+        if stored.issued > self._state.issued:
+            self._state.unconfirmed = handle_name(stored.uid, stored.issued - 1)
+        sequence = replace(stored, issued=max(self._state.issued, stored.issued)).advanced(self._store.handle_index())
         self._state.issued = sequence.issued
         return sequence
 
     async def run(self) -> None:
         """Resize the pool, and write the status of its scalings."""
+        # A handle that goes during one of the awaits below records its name in a later status than `self.pool` has.
+        self.sequence()
         scalings = scalings_of(self._store, self._name)
         try:
             await self._resize(PoolPolicy.of(self.pool["spec"]), scalings)
@@ -160,10 +164,11 @@ class PoolSync:
     def _new_handles(self, size: int, scalings: list[ScalingSync], outdated: list[FreeHandle]) -> Iterator[Json]:
         """The handles to create: first for the shortage, then for the scalings, then for the refresh."""
         free, is_busy = self.free_handles(), self._store.activity.is_busy(self._ctx)
-        names, spec = self.sequence().free_names(self._store.handle_index()), self.pool["spec"]
+        names, spec = self.sequence().unused(self._store.handle_index()), self.pool["spec"]
         room = sizing.creation_limit(spec, size, free, is_busy)
         missing = min(room, sizing.shortage(size, replacement.without_replacements(free)))
-        planned: list[tuple[str, str | None, str | None]] = [(name, None, None) for name in islice(names, missing)]
+        planned: list[tuple[HandleName, str | None, str | None]] = []
+        planned += [(name, None, None) for name in islice(names, missing)]
         for scaling in scalings:
             planned += [(name, scaling.name, None) for name in islice(scaling.due_names(), room - len(planned))]
         if outdated:
@@ -173,8 +178,8 @@ class PoolSync:
             left = [each for each in outdated if each in free][: max(0, room - len(planned))]
             planned += [(next(names), each.scaling, each.name) for each in left]
         for name, scaling_name, replaces in planned:
-            handle = new_pool_handle(self._store.template_context(), self.pool, name, scaling_name)
-            yield with_annotations(handle, {REVISION: self._revision, REPLACES: replaces})
+            handle = new_pool_handle(self._store.template_context(), self.pool, name.text, scaling_name)
+            yield with_annotations(handle, {SERIAL: str(name.serial), REVISION: self._revision, REPLACES: replaces})
 
     async def _create(self, handle: Json) -> None:
         planned = with_planned_entries(self._store.template_context(), handle, self._ctx.is_namespaced)

@@ -17,7 +17,7 @@ from typing import Any, Self
 from tidewheel.helpers import Json, canonical_json, parse_timestamp
 from tidewheel.pools.api.annotations import FIRST_VERSION, REPLACES, REVISION, annotation
 from tidewheel.pools.api.conditions import NotReady, is_warm, stored_problem
-from tidewheel.pools.api.fields import FIRST_VERSION_FIELD, entries_of, pool_of, provider_name, status_of
+from tidewheel.pools.api.fields import FIRST_VERSION_FIELD, entries_of, pool_of, provider_name, scaling_of, status_of
 from tidewheel.pools.api.finalizers import is_deleting, is_ignored
 from tidewheel.pools.api.settings import Settings
 from tidewheel.pools.rendering.diffs import additions
@@ -70,7 +70,7 @@ class FreeHandle:
         return cls(
             name=meta["name"],
             pool=pool_of(handle, settings),
-            scaling=(meta.get("labels") or {}).get(settings.key("resource-pool-scaling-name")),
+            scaling=scaling_of(handle, settings),
             age=(meta["creationTimestamp"], order, meta["name"]),
             healthy=status.get("healthy"),
             ready=status.get("ready"),
