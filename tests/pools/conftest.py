@@ -47,8 +47,8 @@ def start(cluster, alone, tmp_path):
     """Start an operator for `alone`. Keywords go in its environment."""
     started = []
 
-    def start(kubeconfig=None, **env):
-        folder, scope = tmp_path / f"operator-{len(started)}", ("-n", alone.namespace)
+    def start(kubeconfig=None, *arguments, **env):
+        folder, scope = tmp_path / f"operator-{len(started)}", ("-n", alone.namespace, *arguments)
         started.append(alone.site.operator(folder, kubeconfig or cluster.kubeconfig, alone.home, *scope, **env))
         return started[-1]
 

@@ -50,7 +50,7 @@ def declare(settings: Settings) -> None:
     @tw.reconciler(
         claim,
         name="resourceclaim",
-        watches=[providers, handles, pools],
+        watches=[providers, claim, handles, pools],
         # Handles read the quotas. They are named here so that they are granted wherever claims are served.
         uses={claim: ["delete"], handle: ["create", "patch", "delete"], pool: ["patch"], QUOTA: ["list", "watch"]},
         while_deleting=True,

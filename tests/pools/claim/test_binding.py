@@ -248,6 +248,26 @@ def test_many_claims_that_wait_for_the_same_are_all_served(pools):
     pools.pools.delete(pools.name("pool"))
 
 
+def test_a_claim_does_not_wait_its_turn_in_a_line_that_has_gone(alone, start, tmp_path):
+    (slow := tmp_path / "slow_turns.py").write_text("from tidewheel.pools.claim import waiting\nwaiting._TURN = 1e9\n")
+    start(None, str(slow))
+    alone.provider(disableCreation=True)
+    for name in (names := [f"c{number}" for number in range(26)]):
+        alone.claim(name)
+    for name in names:
+        alone.shows(name, "Bound", "False", "NoHandle")
+    # A change of any handle makes them begin to take turns.
+    alone.handles.create("guid-other", {"provider": {"name": "missing"}})
+    alone.says(alone.handles, "guid-other", "False")
+    survivor = names.pop(12)
+    for name in names:
+        alone.claims.delete(name)
+        alone.gone(alone.claims, name)
+    pool = alone.pool(1)
+    alone.ready(survivor)
+    assert alone.handle_of(survivor)["spec"]["resourcePool"]["name"] == pool
+
+
 def test_a_take_that_lands_late_finds_the_handle_fenced(pools, operator, proxy):
     pools.provider(matchIgnore=None)
     pools.pool(1)

@@ -80,7 +80,7 @@ class Binder:
         if (disabled := self._creation_disabled()) is None:
             new_bound_handle(self._context, self._request, "guid-00000")
         elif not any(_suitable_pools(store, query, _is_refilled)):
-            wait_for_handle(store, query)
+            wait_for_handle(store, self.claim, query)
             raise disabled
 
     async def _resume(self) -> Json | None:
@@ -139,7 +139,7 @@ class Binder:
 
     async def _create_new(self) -> Json:
         if (disabled := self._creation_disabled()) is not None:
-            wait_for_handle(self._store, self._query)
+            wait_for_handle(self._store, self.claim, self._query)
             await _wake_empty_pool(self._store, self._query)
             raise disabled
         handle_index = self._store.handle_index()
