@@ -5,12 +5,16 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import pytest
 
 from tests.support import ApiError, eventually
 from tests.support.admission import refusal, review_of
+from tidewheel import kopf
 from tidewheel.kopf._admission.entries import service_path
+from tidewheel.kopf._registry.arguments import takes_an_index
+from tidewheel.kopf._registry.handlers import WebhookHandler, registered
 
 SELF_MADE = "kopf.WebhookServer(addr='127.0.0.1')"
 
@@ -119,6 +123,27 @@ INDEXED = """
 
             return super().__call__(noting)
 """
+
+
+@pytest.mark.parametrize(
+    ("fn", "filters", "expected"),
+    [
+        (lambda name, **_: name, {}, False),
+        (lambda known, **_: known, {}, True),
+        (lambda **kwargs: kwargs, {}, True),
+        (lambda **_: locals(), {}, True),
+        (Mock(), {}, True),
+        (lambda **_: None, {"when": lambda known, **_: known}, True),
+        (lambda **_: None, {"labels": {"team": lambda value, known, **_: value in known}}, True),
+    ],
+)
+def test_whether_a_review_needs_the_indexes(fn, filters, expected):
+    registry = kopf.OperatorRegistry()
+    kopf.on.validate("pods", id="it", registry=registry, **filters)(fn)
+    [handler] = registered(registry, WebhookHandler)
+    assert not takes_an_index(handler, registry)
+    kopf.index("pods", id="known", registry=registry)(lambda **_: None)
+    assert takes_an_index(handler, registry) == expected
 
 
 def test_a_review_waits_for_the_indexes_and_gives_no_verdict_without_them(run_operator, webhooks, widgets, gate):

@@ -59,22 +59,26 @@ def takes_the_object(fn: Callable[..., Any]) -> bool:
 
 def takes_the_event(handler: handlers.EventHandler) -> bool:
     """Whether the handler or one of its filters may read `event`."""
-    filters = handler.filters
-    tests = (filters.when, filters.value, *(filters.labels or {}).values(), *(filters.annotations or {}).values())
-    functions = filter(callable, (handler.fn, *tests))
-    return any(not _is_transparent(fn) or not {"event", _ANY}.isdisjoint(_arguments(fn)) for fn in functions)
+    return _may_read(handler, {"event"})
 
 
 def takes_an_index(handler: handlers.WebhookHandler, registry: handlers.OperatorRegistry) -> bool:
-    """Whether the handler or its `when` filter can read an index."""
-    names = {_ANY, *(each.id for each in handlers.registered(registry, handlers.IndexHandler))}
-    functions = filter(None, (handler.fn, handler.filters.when))
-    return len(names) > 1 and any(not names.isdisjoint(_arguments(fn)) for fn in functions)
+    """Whether the handler or one of its filters may read an index."""
+    names: set[str] = {each.id for each in handlers.registered(registry, handlers.IndexHandler)}
+    return bool(names) and _may_read(handler, names)
 
 
 def reviews_take_indexes(registry: handlers.OperatorRegistry) -> bool:
     """Whether any admission handler can read an index."""
     return any(takes_an_index(handler, registry) for handler in handlers.registered(registry, handlers.WebhookHandler))
+
+
+def _may_read(handler: handlers.EventHandler | handlers.WebhookHandler, names: set[str]) -> bool:
+    """Whether the handler or a filter takes one of these arguments, or its bytecode cannot show that it does not."""
+    filters = handler.filters
+    tests = (filters.when, filters.value, *(filters.labels or {}).values(), *(filters.annotations or {}).values())
+    functions = filter(callable, (handler.fn, *tests))
+    return any(not _is_transparent(fn) or not {*names, _ANY}.isdisjoint(_arguments(fn)) for fn in functions)
 
 
 def _is_transparent(fn: Callable[..., Any]) -> bool:
