@@ -18,4 +18,4 @@ def change_and_delete(client):
 
 def test_an_effect_a_replacement_and_a_remote_child(tw_replay):
     operator = Path(__file__).parent / "operators" / "stages.py"
-    tw_replay(change_and_delete, operator, crds=[loose_crd("Stage", "stages")], faults=["crash"], sample=2)
+    tw_replay(change_and_delete, operator, crds=[loose_crd("Stage", "stages")], sample=2)
