@@ -87,7 +87,7 @@ def declare(settings: Settings) -> None:
             tw.Watch(handle, namespace=namespace, keys=pools_to_wake),
             tw.Watch(scaling, namespace=namespace, keys=lambda body, _: [body["spec"]["resourcePool"]["name"]]),
         ],
-        uses={handle: ["create", "patch", "delete"], scaling: ["status:patch"]},
+        uses={handle: ["create", "patch", "delete"], scaling: ["get", "status:patch"]},
         while_deleting=True,
         priority=tw.Priority.LOW,
     )

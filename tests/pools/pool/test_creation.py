@@ -89,12 +89,23 @@ def serials(pools):
     return sorted(map(serial_of, pools.free_handles()))
 
 
-def lose_handle(pools, start, cluster, owner, serial, labels=None):
-    """Have a handle go that its owner has not counted, as when the operator was killed in the middle of a batch."""
+def uncounted_handle(pools, owner, serial):
+    """Make a handle that its pool or scaling has not counted, as a crash in the middle of a batch leaves it."""
     name = handle_name(owner["metadata"]["uid"], serial)
     spec = {"provider": {"name": pools.name()}, "resourcePool": pools.ref("Pool", pools.name("pool"))}
+    is_scaling = owner["kind"] == "ResourcePoolScaling"
+    labels = {pools.key("resource-pool-scaling-name"): owner["metadata"]["name"]} if is_scaling else {}
     pools.handles.create(name, spec, finalizers=[pools.site.domain], annotations={SERIAL: str(serial)}, labels=labels)
-    pools.handles.delete(name)
+    return name
+
+
+def finished(pools, scaling):
+    return eventually(lambda: (status := pools.scalings.get(scaling)["status"])["state"] == "done" and status)
+
+
+def lose_handle(pools, start, cluster, owner, serial):
+    """Have an uncounted handle go before its pool is reconciled."""
+    pools.handles.delete(name := uncounted_handle(pools, owner, serial))
     with Proxy(cluster) as proxy:
         # The pool's reconcile gets no further than writing its finalizer.
         held = proxy.hold_request(method="PATCH", path=f"/resourcepools/{pools.name('pool')}$", times=None)
@@ -131,9 +142,75 @@ def test_a_scaling_makes_its_count_once_if_a_handle_goes_before_it_was_counted(a
     alone.provider()
     pool, name = alone.pool(0), alone.name("more")
     alone.scalings.create(name, {"resourcePool": {"name": pool}, "count": 4})
-    labels = {alone.key("resource-pool-scaling-name"): name}
-    lose_handle(alone, start, cluster, alone.scalings.get(name), serial, labels)
+    lose_handle(alone, start, cluster, alone.scalings.get(name), serial)
     start()
-    status = eventually(lambda: (found := alone.scalings.get(name)["status"])["state"] == "done" and found)
+    status = finished(alone, name)
     assert (status["count"], status["issued"], status.get("issuedAhead")) == (4, 4, None)
     assert serials(alone) == made
+
+
+@pytest.mark.parametrize(("of_scaling", "made"), [(True, [0, 1]), (False, [0, 1, 3])])
+def test_a_name_stays_used_if_its_handle_goes_during_the_pools_reconcile(alone, start, cluster, of_scaling, made):
+    alone.provider()
+    alone.provider("sick", healthCheck="false")
+    pool = alone.pool(0 if of_scaling else 3, deleteUnhealthyResourceHandles=True, backOff={"initial": "0s"})
+    alone.scalings.create(name := alone.name("more"), {"resourcePool": {"name": pool}, "count": 3 * of_scaling})
+    going = uncounted_handle(alone, alone.scalings.get(name) if of_scaling else alone.pools.get(pool), 2)
+    spec = {"provider": {"name": alone.name("sick")}, "resourcePool": alone.ref("Pool", pool)}
+    alone.handles.create("guid-sick", spec, finalizers=[alone.site.domain])
+    alone.handles.patch("guid-sick", {"status": {"healthy": False}}, "status")
+    with Proxy(cluster) as proxy:
+        discard = proxy.hold_reply(method="DELETE", path="/guid-sick$")
+        operator = start(proxy.kubeconfig)
+        discard.wait()
+        alone.handles.delete(going)
+        alone.gone(alone.handles, going)
+        discard.lift()
+        finished(alone, name)
+        alone.filled(len(made))
+        operator.kill()
+    assert serials(alone) == made
+
+
+def test_a_scaling_whose_cache_lags_does_not_make_a_handle_again(alone, start, cluster):
+    alone.provider()
+    alone.scalings.create(name := alone.name("more"), {"resourcePool": {"name": alone.pool(0)}, "count": 3})
+    with Proxy(cluster) as proxy:
+        proxy.hold_events(lambda event: "issued" in event["object"].get("status", {}), path="resourcepoolscalings")
+        report = proxy.hold_request(method="PATCH", path="/resourcepoolscalings/.*/status$")
+        lagging = start(proxy.kubeconfig)
+        first = alone.filled(3)[0]
+        other = start()
+        finished(alone, name)
+        alone.handles.delete(first)
+        alone.gone(alone.handles, first)
+        other.kill()
+        report.lift()
+        # The handles for this are made together with any that the scaling asks for, or after them.
+        alone.pools.patch(alone.name("pool"), {"spec": {"minAvailable": 5}})
+        assert first not in alone.filled(5)
+        lagging.kill()
+
+
+def test_a_scaling_makes_its_count_although_another_handle_has_one_of_its_names(alone, start):
+    alone.provider()
+    alone.scalings.create(name := alone.name("more"), {"resourcePool": {"name": alone.pool(0)}, "count": 3})
+    for serial in (1, 6):
+        taken = handle_name(alone.scalings.get(name)["metadata"]["uid"], serial)
+        alone.handles.create(taken, {"provider": {"name": alone.name()}})
+    start()
+    assert finished(alone, name)["count"] == 3
+    assert {serial_of(each) for each in alone.handles.list()} == {None, 0, 2, 3}
+
+
+@pytest.mark.parametrize("code", [403, 409, 500])
+def test_a_handle_goes_although_its_pool_cannot_be_written(alone, start, cluster, code):
+    alone.provider()
+    pool = alone.pool(0)
+    alone.handles.delete(name := uncounted_handle(alone, alone.pools.get(pool), 0))
+    with Proxy(cluster) as proxy:
+        proxy.answer(code, method="PATCH", path="/resourcepools/.*/status$")
+        operator = start(proxy.kubeconfig)
+        alone.gone(alone.handles, name)
+        operator.kill()
+    assert f"ResourcePool {pool} has not counted it" in operator.log()

@@ -23,6 +23,7 @@ from tidewheel.pools.rendering.links import ExpandedEntry, expand_links, limitin
 from tidewheel.pools.state.store import RestoreGracePeriod, Store
 
 _YIELD, _MAX_YIELD = 0.2, 2.0
+_RECORD_ATTEMPTS = 6
 
 
 class _Delays:
@@ -30,7 +31,7 @@ class _Delays:
 
     yielding_since: float | None = None
     """Since when the handle has let claims go first."""
-    failed_removals = 0
+    failed_removals = failed_records = 0
 
 
 class HandleReconciler:
@@ -262,11 +263,12 @@ class HandleReconciler:
             names = NameSequence.of(owner)
             if serial < names.issued or handle_name(names.uid, serial) != handle["metadata"]["name"]:
                 continue
-            # The other handles are counted too, so that those which go at the same time need no write of their own.
-            status = names.with_used(serial).advanced(store.handle_index()).recorded_in(status_of(owner))
             try:
-                await store.update_status(owner, status)
-            except tw.ApiError as error:
-                # A refusal may last, and must not hold up the deletion.
-                if error.code not in (400, 403, 404, 422):
-                    raise
+                await store.update_status(owner, names.with_used(serial).recorded_in(status_of(owner)))
+            except tw.RequestError as error:
+                delays = self._ctx.memo(_Delays)
+                delays.failed_records += 1
+                if delays.failed_records < _RECORD_ATTEMPTS:
+                    raise tw.Pending(str(error), retry_after=backoff(delays.failed_records, 0.1, 5)) from None
+                # The fault may last, and must not hold up the deletion.
+                self._ctx.logger.warning("%s %s has not counted it, and may use its name again. %s", kind, name, error)

@@ -1,16 +1,16 @@
 """ResourcePoolScalings, each of which has a pool make a number of handles once, from a given time on.
 
-The handles' names follow from the scaling's UID, so what has been made can be told from them after any crash.
+The handles' names follow from the scaling's UID, so they and its status show what has been made after any crash.
 """
 
 from collections.abc import Iterator
 
 from tidewheel.helpers import Json, dig
 from tidewheel.pools.api.conditions import NotReady, ready_conditions
-from tidewheel.pools.api.fields import read_count, status_of
+from tidewheel.pools.api.fields import read_count, scaling_of, status_of
 from tidewheel.pools.api.finalizers import is_deleting
-from tidewheel.pools.api.handle_names import HandleName, NameSequence
-from tidewheel.pools.api.settings import POOL
+from tidewheel.pools.api.handle_names import HandleName, NameSequence, serial_of
+from tidewheel.pools.api.settings import POOL, SCALING
 from tidewheel.pools.pool.sizing import BATCH_SIZE
 from tidewheel.pools.rendering.lifespans import time_in
 from tidewheel.pools.state.store import Store
@@ -24,7 +24,8 @@ class ScalingSync:
         self._store, self._body = store, body
         stored = status_of(body)
         self._status = {**stored, "discarded": read_count(stored, "discarded")}
-        self._names = NameSequence.of(body).advanced(store.handle_index())
+        self._names = NameSequence.of(body)
+        self._advance()
         try:
             at = time_in(body["spec"], "at", within="spec")
             self._is_due, self._problem = at is None or store.has_passed(at), None
@@ -36,6 +37,11 @@ class ScalingSync:
         end = int(self._body["spec"]["count"] + self._status["discarded"])
         return self._names.unused(self._store.handle_index(), end) if self._is_due else iter(())
 
+    async def is_outdated(self) -> bool:
+        """Whether the server has other names on record. The cache may show a handle's end before that record."""
+        live = await self._store.read(SCALING, self.name)
+        return live is None or NameSequence.of(live) != NameSequence.of(self._body)
+
     async def record_discard(self, name: str) -> None:
         """Count an unhealthy handle before it is deleted, so that it is replaced. A repeat is not counted."""
         noted = self._status.get("discarding")
@@ -46,17 +52,27 @@ class ScalingSync:
 
     async def report(self, problem: NotReady | None = None) -> None:
         """Write the scaling's status. `problem` is why the pool can make no handles."""
-        handle_index, wanted = self._store.handle_index(), self._body["spec"]["count"]
-        self._names = names = self._names.advanced(handle_index)
+        self._advance()
+        names, wanted = self._names, self._body["spec"]["count"]
         # A crash may have left gaps, but none further on than one batch.
-        end = names.issued + BATCH_SIZE
-        count = max(0, end - len(list(names.unused(handle_index, end))) - self._status["discarded"])
+        uncounted = sum(map(self._has_made, names.unused((), names.issued + BATCH_SIZE)))
+        count = max(0, names.issued + len(names.ahead) + uncounted - self._status["discarded"])
         state = "waiting" if not self._is_due else "done" if count >= wanted else "scaling"
         so_far = NotReady(state.title(), f"{count} of {wanted} handles have been made.", stalled=False)
         unfinished = self._problem or problem or so_far
         status = names.recorded_in({**self._status, "count": count, "state": state})
         self._status = self._store.with_conditions(status, ready_conditions(None if state == "done" else unfinished))
         self._body = await self._store.update_status(self._body, self._status)
+
+    def _advance(self) -> None:
+        """Count the names that handles have. One that another handle has by chance is discarded, and so replaced."""
+        before, self._names = self._names, self._names.advanced(self._store.handle_index())
+        self._status["discarded"] += sum(not self._has_made(name) for name in before.unused((), self._names.issued))
+
+    def _has_made(self, name: HandleName) -> bool:
+        if (handle := self._store.handle(name.text)) is None:
+            return False
+        return scaling_of(handle, self._store.settings) == self.name and serial_of(handle) in (None, name.serial)
 
 
 def scalings_of(store: Store, pool: str) -> list[ScalingSync]:

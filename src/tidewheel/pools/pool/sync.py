@@ -11,9 +11,9 @@ import tidewheel as tw
 from tidewheel.helpers import ConditionValue, Json, omit_none
 from tidewheel.pools.api.annotations import REPLACES, REVISION, SERIAL, with_annotations
 from tidewheel.pools.api.conditions import Conditions, NotReady
-from tidewheel.pools.api.fields import is_bound, status_of
+from tidewheel.pools.api.fields import is_bound, scaling_of, status_of
 from tidewheel.pools.api.handle_names import HandleName, NameSequence, handle_name
-from tidewheel.pools.api.settings import HANDLE
+from tidewheel.pools.api.settings import HANDLE, POOL
 from tidewheel.pools.handle.intents import FirstIntents
 from tidewheel.pools.pool import replacement, sizing
 from tidewheel.pools.pool.planning import has_vacant_references, with_planned_entries
@@ -63,8 +63,6 @@ class PoolSync:
 
     async def run(self) -> None:
         """Resize the pool, and write the status of its scalings."""
-        # A handle that goes during one of the awaits below records its name in a later status than `self.pool` has.
-        self.sequence()
         scalings = scalings_of(self._store, self._name)
         try:
             await self._resize(PoolPolicy.of(self.pool["spec"]), scalings)
@@ -90,7 +88,7 @@ class PoolSync:
         await self._scale_down(self.target.size, policy.scale_down_delay)
 
         handles = list(islice(self._new_handles(self.target.size, scalings, step.replace), allowance))
-        if handles and await self._is_cache_behind():
+        if handles and (await self._is_cache_behind() or await self._are_names_outdated(handles, scalings)):
             self._ctx.requeue_after(_CONFLICT_RETRY)
         else:
             await self._gather(map(self._create, handles))
@@ -102,6 +100,16 @@ class PoolSync:
             return True
         self._state.unconfirmed = None
         return False
+
+    async def _are_names_outdated(self, handles: list[Json], scalings: list[ScalingSync]) -> bool:
+        """Whether a handle may have recorded one of these names and gone, since its pool or scaling was read."""
+        settings = self._store.settings
+        asking = {scaling_of(each, settings) for each in handles}
+        for scaling in scalings:
+            if scaling.name in asking and await scaling.is_outdated():
+                return True
+        latest = self._ctx.get(settings.kind(POOL), self._name)
+        return latest is None or NameSequence.of(latest) != NameSequence.of(self.pool)
 
     def _due_for_discarding(self) -> list[FreeHandle]:
         """The unhealthy handles to delete, at most once a second in case every replacement is unhealthy too."""
