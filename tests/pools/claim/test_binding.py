@@ -259,13 +259,12 @@ def test_a_claim_does_not_wait_its_turn_in_a_line_that_has_gone(alone, start, tm
     # A change of any handle makes them begin to take turns.
     alone.handles.create("guid-other", {"provider": {"name": "missing"}})
     alone.says(alone.handles, "guid-other", "False")
-    survivor = names.pop(12)
-    for name in names:
+    survivors = ["c12", "c13", "c8", "c9"]
+    for name in sorted({*names} - {*survivors}, reverse=True):
         alone.claims.delete(name)
         alone.gone(alone.claims, name)
-    pool = alone.pool(1)
-    alone.ready(survivor)
-    assert alone.handle_of(survivor)["spec"]["resourcePool"]["name"] == pool
+    alone.pool(2)
+    assert len({alone.ready(name)["status"]["resourceHandle"]["name"] for name in survivors}) == 4
 
 
 def test_a_take_that_lands_late_finds_the_handle_fenced(pools, operator, proxy):

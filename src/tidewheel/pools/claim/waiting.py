@@ -2,9 +2,12 @@
 
 Any change of a handle or a pool may end the wait, but one new handle serves only one claim. So many claims that ask for
 the same take turns to look, for as long as handles keep changing. Once they stop, the next change wakes them all.
+The oldest looks at every change, and each of the others looks when the one in front of it is bound or deleted.
 """
 
+import bisect
 import random
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from tidewheel.helpers import Json
@@ -17,35 +20,44 @@ _FEW = 20
 _TURN = 0.01
 """The mean time between two looks by the claims of one line."""
 
-_ClaimKey = tuple[str, str]
+
+class _Place(NamedTuple):
+    """A claim's place in its line, which is in order of age."""
+
+    created: str
+    namespace: str
+    name: str
 
 
 class _Line:
     """The claims that ask for the same. A claim leaves it when its reconciler forgets the claim."""
 
     def __init__(self) -> None:
-        self.waiters: WeakValueDictionary[_ClaimKey, _Waiter] = WeakValueDictionary()
-        self.last: _ClaimKey | None = None
-        """The claim that looked last."""
+        self.waiters: WeakValueDictionary[_Place, _Waiter] = WeakValueDictionary()
+        self._places: list[_Place] = []
+        """In order. A place that was left stays until the claim behind it looks."""
 
-    def join(self, key: _ClaimKey, waiter: "_Waiter") -> _ClaimKey | None:
-        """Add a claim, and return another that is in the line: if possible, the one that joined before it."""
-        before = self.last if self.last is not None and self.last in self.waiters else next(iter(self.waiters), None)
-        self.waiters[key], self.last, waiter.place = waiter, key, (self, key)
-        return before
+    def join(self, place: _Place, waiter: "_Waiter") -> _Place | None:
+        """Add a claim, and return the one in front of it."""
+        self.waiters[place], waiter.place = waiter, (self, place)
+        start, end = bisect.bisect_left(self._places, place), bisect.bisect_right(self._places, place)
+        while start and self._places[start - 1] not in self.waiters:
+            start -= 1
+        self._places[start:end] = [place]
+        return self._places[start - 1] if start else None
 
 
 class _Waiter:
     """What one waiting claim remembers."""
 
-    place: tuple[_Line, _ClaimKey] | None = None
+    place: tuple[_Line, _Place] | None = None
     revision = -1
     """That of the index of handles, when the claim last looked."""
 
     def leave(self) -> None:
         if self.place is not None:
-            (line, key), self.place = self.place, None
-            line.waiters.pop(key, None)
+            (line, place), self.place = self.place, None
+            line.waiters.pop(place, None)
 
 
 class _Lines(WeakValueDictionary[str, _Line]):
@@ -62,12 +74,13 @@ def wait_for_handle(store: Store, claim: Json, query: HandleQuery) -> None:
     ctx, waiter, revision = store.ctx, store.ctx.memo(_Waiter), store.handle_index().revision
     waiter.leave()
     line = ctx.shared(_Lines).setdefault(digest([query.entries, query.pool]), _Line())
-    before = line.join((claim["metadata"]["namespace"], claim["metadata"]["name"]), waiter)
+    meta = claim["metadata"]
+    in_front = line.join(_Place(meta["creationTimestamp"], meta["namespace"], meta["name"]), waiter)
     has_changed, waiter.revision = waiter.revision != revision, revision
-    if before is not None and len(line.waiters) > _FEW and (has_changed or store.activity.chosen):
+    if in_front is not None and len(line.waiters) > _FEW and (has_changed or store.activity.chosen):
         ctx.requeue_after(random.uniform(0, 2 * _TURN * len(line.waiters)))
-        # That delay is too long once the line has shrunk. Having read another claim, this one wakes when that goes.
-        ctx.get(store.settings.kind(CLAIM), before[1], namespace=before[0])
+        # That delay is too long once the line has shrunk. Having read the claim in front, this one wakes with it.
+        ctx.get(store.settings.kind(CLAIM), in_front.name, namespace=in_front.namespace)
         return
     store.handle_index(wake=True)
     store.pools(wake=True)
