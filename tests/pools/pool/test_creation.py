@@ -172,6 +172,21 @@ def test_a_name_stays_used_if_its_handle_goes_during_the_pools_reconcile(alone, 
     assert serials(alone) == made
 
 
+def test_a_whole_batch_of_uncounted_handles_is_recorded_as_it_goes(alone, start, cluster):
+    alone.provider()
+    pool, name = alone.pool(0), alone.name("more")
+    alone.scalings.create(name, {"resourcePool": {"name": pool}, "count": BATCH_SIZE})
+    for serial in range(BATCH_SIZE):
+        alone.handles.delete(uncounted_handle(alone, alone.scalings.get(name), serial))
+    with Proxy(cluster) as proxy:
+        held = proxy.hold_request(method="PATCH", path=f"/resourcepools/{pool}$", times=None)
+        operator = start(proxy.kubeconfig)
+        eventually(lambda: not alone.handles.list())
+        operator.kill()
+        held.discard()
+    assert alone.scalings.get(name)["status"]["issued"] == BATCH_SIZE
+
+
 def test_a_scaling_whose_cache_lags_does_not_make_a_handle_again(alone, start, cluster):
     alone.provider()
     alone.scalings.create(name := alone.name("more"), {"resourcePool": {"name": alone.pool(0)}, "count": 3})

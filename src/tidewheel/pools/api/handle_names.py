@@ -75,4 +75,4 @@ class NameSequence:
 
     def with_used(self, serial: int) -> Self:
         """The sequence with one more serial recorded as used."""
-        return replace(self, ahead=self.ahead | {serial}).advanced(())
+        return replace(self, ahead=self.ahead | {serial})

@@ -32,6 +32,8 @@ class _Delays:
     yielding_since: float | None = None
     """Since when the handle has let claims go first."""
     failed_removals = failed_records = 0
+    conflicting_version: str | None = None
+    """That of its pool or scaling, when the last write to it met a conflict."""
 
 
 class HandleReconciler:
@@ -263,12 +265,21 @@ class HandleReconciler:
             names = NameSequence.of(owner)
             if serial < names.issued or handle_name(names.uid, serial) != handle["metadata"]["name"]:
                 continue
+            # One write can count all of a pool's handles. A scaling must first check that each is its own.
+            names = names.with_used(serial).advanced(store.handle_index() if kind == POOL else ())
             try:
-                await store.update_status(owner, names.with_used(serial).recorded_in(status_of(owner)))
+                await store.update_status(owner, names.recorded_in(status_of(owner)))
             except tw.RequestError as error:
-                delays = self._ctx.memo(_Delays)
-                delays.failed_records += 1
-                if delays.failed_records < _RECORD_ATTEMPTS:
-                    raise tw.Pending(str(error), retry_after=backoff(delays.failed_records, 0.1, 5)) from None
-                # The fault may last, and must not hold up the deletion.
-                self._ctx.logger.warning("%s %s has not counted it, and may use its name again. %s", kind, name, error)
+                self._retry_record(owner, error)
+
+    def _retry_record(self, owner: Json, error: tw.RequestError) -> None:
+        """Raise `Pending`, unless the write keeps failing. A fault that lasts must not hold up the deletion."""
+        delays, meta = self._ctx.memo(_Delays), owner["metadata"]
+        # To lose against the other handles that go at the same time is no fault.
+        if isinstance(error, tw.Conflict) and meta["resourceVersion"] != delays.conflicting_version:
+            delays.conflicting_version, delays.failed_records = meta["resourceVersion"], 0
+        delays.failed_records += 1
+        if delays.failed_records < _RECORD_ATTEMPTS:
+            raise tw.Pending(str(error), retry_after=backoff(delays.failed_records, 0.1, 5)) from None
+        text = "%s %s has not counted it, and may use its name again. %s"
+        self._ctx.logger.warning(text, owner["kind"], meta["name"], error)
