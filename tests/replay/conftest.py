@@ -1,6 +1,6 @@
 """Our own operators under fault replay. A seeded few faults are tried, or with TIDEWHEEL_FAULTS=all, every one.
 
-The seeds are chosen so that the scenarios between them try each kind of fault once.
+The seeds are chosen so that the scenarios between them try each kind of fault.
 """
 
 import os
