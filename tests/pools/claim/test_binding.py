@@ -226,7 +226,8 @@ def test_a_pools_handle_whose_resource_may_not_be_read_can_be_deleted_or_put_rig
     try:
         pools.provider(override=pools.override(apiVersion="v1", kind="ConfigMap"))
         pool = pools.pool(2)
-        deleted, kept = eventually(lambda: [pools.own_handles()[each]["metadata"]["name"] for each in (0, 1)])
+        eventually(lambda: len(pools.own_handles()) == 2)
+        deleted, kept = (each["metadata"]["name"] for each in pools.own_handles())
         for name in (deleted, kept):
             pools.says(pools.handles, name, "False", "RequestFailed")
         pools.handles.delete(deleted)
