@@ -103,14 +103,15 @@ def finished(pools, scaling):
     return eventually(lambda: (status := pools.scalings.get(scaling)["status"])["state"] == "done" and status)
 
 
-def lose_handle(pools, start, cluster, owner, serial):
-    """Have an uncounted handle go before its pool is reconciled."""
-    pools.handles.delete(name := uncounted_handle(pools, owner, serial))
+def lose_handles(pools, start, cluster, owner, lost):
+    """Have uncounted handles with these serials go before their pool is reconciled."""
+    for serial in lost:
+        pools.handles.delete(uncounted_handle(pools, owner, serial))
     with Proxy(cluster) as proxy:
         # The pool's reconcile gets no further than writing its finalizer.
         held = proxy.hold_request(method="PATCH", path=f"/resourcepools/{pools.name('pool')}$", times=None)
         operator = start(proxy.kubeconfig)
-        pools.gone(pools.handles, name)
+        eventually(lambda: not pools.handles.list())
         operator.kill()
         held.discard()
 
@@ -129,7 +130,7 @@ def test_a_name_stays_used_if_its_handle_goes_before_the_pool_has_counted_it(
     alone.provider()
     pool = alone.pool(0)
     alone.pools.patch(pool, {"status": {"issued": 2, "provisioningSeconds": 7}}, "status")
-    lose_handle(alone, start, cluster, alone.pools.get(pool), serial)
+    lose_handles(alone, start, cluster, alone.pools.get(pool), [serial])
     assert alone.pools.get(pool)["status"] == {**recorded, "provisioningSeconds": 7}
     alone.pools.patch(pool, {"spec": {"minAvailable": 3}})
     start()
@@ -142,7 +143,7 @@ def test_a_scaling_makes_its_count_once_if_a_handle_goes_before_it_was_counted(a
     alone.provider()
     pool, name = alone.pool(0), alone.name("more")
     alone.scalings.create(name, {"resourcePool": {"name": pool}, "count": 4})
-    lose_handle(alone, start, cluster, alone.scalings.get(name), serial)
+    lose_handles(alone, start, cluster, alone.scalings.get(name), [serial])
     start()
     status = finished(alone, name)
     assert (status["count"], status["issued"], status.get("issuedAhead")) == (4, 4, None)
@@ -176,14 +177,7 @@ def test_a_whole_batch_of_uncounted_handles_is_recorded_as_it_goes(alone, start,
     alone.provider()
     pool, name = alone.pool(0), alone.name("more")
     alone.scalings.create(name, {"resourcePool": {"name": pool}, "count": BATCH_SIZE})
-    for serial in range(BATCH_SIZE):
-        alone.handles.delete(uncounted_handle(alone, alone.scalings.get(name), serial))
-    with Proxy(cluster) as proxy:
-        held = proxy.hold_request(method="PATCH", path=f"/resourcepools/{pool}$", times=None)
-        operator = start(proxy.kubeconfig)
-        eventually(lambda: not alone.handles.list())
-        operator.kill()
-        held.discard()
+    lose_handles(alone, start, cluster, alone.scalings.get(name), range(BATCH_SIZE))
     assert alone.scalings.get(name)["status"]["issued"] == BATCH_SIZE
 
 
